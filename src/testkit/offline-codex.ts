@@ -1,0 +1,31 @@
+import { type OfflineHome, offlineHome } from "./offline-home.js";
+import { type ModelScript, type ScriptedModel, scriptedModel } from "./scripted-model.js";
+
+/** A scripted model, and a home that points the real binary at it. */
+export interface OfflineCodex {
+  readonly model: ScriptedModel;
+  readonly home: OfflineHome;
+  /** Spread these into `Adapter.open`. */
+  readonly options: { env: Record<string, string> };
+  /** Stops the model and deletes the home. Close the adapter first. */
+  close(): Promise<void>;
+}
+
+/** Sets up all that the real codex binary needs to run from `script`, with no account. */
+export async function offlineCodex(script: ModelScript, { record = true } = {}): Promise<OfflineCodex> {
+  const model = await scriptedModel(script, { record });
+  const home = await offlineHome(model.url).catch(async (error) => {
+    await model.close();
+    throw error;
+  });
+  return {
+    model,
+    home,
+    // The child inherits proxy settings, and a proxy can't reach this process's loopback port.
+    options: { env: { CODEX_HOME: home.path, NO_PROXY: "127.0.0.1", no_proxy: "127.0.0.1" } },
+    async close() {
+      await model.close();
+      await home.remove();
+    },
+  };
+}

@@ -1,0 +1,59 @@
+import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { homedir } from "node:os";
+import { join } from "node:path";
+
+/** A throwaway `CODEX_HOME`. */
+export interface OfflineHome {
+  readonly path: string;
+  /** Deletes the folder. Close the adapters that use it first. */
+  remove(): Promise<void>;
+}
+
+/** Creates a `CODEX_HOME` that needs no account and sends the binary to `modelUrl` only. */
+export async function offlineHome(modelUrl: string): Promise<OfflineHome> {
+  if (!URL.canParse(modelUrl))
+    throw new TypeError(`modelUrl must be a URL, such as a scripted model's: got ${modelUrl}`);
+  // The binary warns about a home under the system's temp folder.
+  const parent = join(homedir(), ".cache", "codex-host");
+  await mkdir(parent, { recursive: true });
+  const path = await mkdtemp(join(parent, "offline-"));
+  await writeFile(join(path, "config.toml"), configFor(modelUrl));
+  return { path, remove: () => rm(path, { recursive: true, force: true, maxRetries: 5 }) };
+}
+
+/** Features that reach the network by themselves, or would retry a scripted failure without end. */
+const ONLINE_FEATURES = [
+  "api_key_model_discovery",
+  "apps",
+  "daemon_auto_start",
+  "daemon_updates",
+  "in_app_updates",
+  "model_catalog_lookup",
+  "plugin_sharing",
+  "plugins",
+  "remote_plugin",
+  "skill_mcp_dependency_install",
+  "tool_suggest",
+  "unbounded_connection_retries",
+  "workspace_dependencies",
+];
+
+function configFor(url: string): string {
+  const settings = {
+    model: "scripted",
+    model_provider: "scripted",
+    "model_providers.scripted.name": "Scripted model",
+    "model_providers.scripted.base_url": url,
+    "model_providers.scripted.wire_api": "responses",
+    "model_providers.scripted.request_max_retries": 0,
+    "model_providers.scripted.stream_max_retries": 1,
+    chatgpt_base_url: url,
+    check_for_update_on_startup: false,
+    "analytics.enabled": false,
+    "feedback.enabled": false,
+    ...Object.fromEntries(ONLINE_FEATURES.map((name) => [`features.${name}`, false])),
+  };
+  return Object.entries(settings)
+    .map(([name, value]) => `${name} = ${JSON.stringify(value)}\n`)
+    .join("");
+}
