@@ -1,0 +1,173 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import type { TurnResult } from "../conversations/events.js";
+import type { Input, Parts } from "../conversations/input.js";
+import type { ServerInfo } from "../dialects/dialect.js";
+import { AdapterError, withDiagnostics } from "../errors.js";
+import { Diagnostics } from "../process/diagnostics.js";
+import type { Deliver } from "../store/records.js";
+import type { Infer, Schema } from "../tools/schema.js";
+import { ignore } from "../waiting.js";
+import { check, checkInput, checkKey, checkOptions, checkTurnOptions } from "./arguments.js";
+import { assemble, dismantle } from "./assemble.js";
+import type { Core } from "./core.js";
+import { addEntries } from "./inbox.js";
+import type { AdapterOptions } from "./options.js";
+import { whileIdle } from "./ownership.js";
+import { startTurn } from "./start.js";
+import { closeThread } from "./threads.js";
+import type { Turn, TurnOptions } from "./turn.js";
+
+/** A key's ordered queue of input, kept in the store and drained by any turn on that key. */
+export interface Inbox {
+  /** Resolves once the entry is stored. `deliver` is `"next"` by default. */
+  add(input: Input, options?: { deliver?: Deliver }): Promise<void>;
+  /** Adds several entries: all of them, or none. */
+  addAll(inputs: readonly Input[], options?: { deliver?: Deliver }): Promise<void>;
+  /** How many entries the server has not recorded yet. */
+  size(): Promise<number>;
+}
+
+/** The type of `result.output` for a turn's `outputSchema`. */
+type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
+
+const inboxOptions = z.strictObject({ deliver: z.enum(["next", "now", "wake"]).default("next") });
+const closeOptions = z.strictObject({
+  drainMs: z
+    .number()
+    .min(0)
+    .max(2 ** 31 - 1)
+    .default(0),
+});
+
+/** Many conversations, by key, over one app-server child. */
+export class Adapter implements AsyncDisposable {
+  readonly #core: Core;
+  readonly #diagnostics: Diagnostics;
+  #closing: Promise<void> | undefined;
+
+  private constructor(core: Core, diagnostics: Diagnostics) {
+    this.#core = core;
+    this.#diagnostics = diagnostics;
+  }
+
+  /** Starts the server and shakes hands with it. */
+  static async open(options: AdapterOptions = {}): Promise<Adapter> {
+    const diagnostics = new Diagnostics();
+    try {
+      return new Adapter(await assemble(checkOptions(options), diagnostics, ignore), diagnostics);
+    } catch (error) {
+      throw withDiagnostics(error, diagnostics.read);
+    }
+  }
+
+  /** The server's version and what it offers. */
+  get server(): ServerInfo {
+    return this.#core.supervisor.info;
+  }
+
+  /** Starts a turn on a key, and resolves once the server has accepted it. The key's first turn starts its thread. */
+  startTurn<Given extends Schema | undefined = undefined>(
+    key: string,
+    input: Input,
+    options?: Omit<TurnOptions, "outputSchema"> & { outputSchema?: Given },
+  ): Promise<Turn<OutputOf<Given>>> {
+    return this.#on(key, (core) => {
+      if (options !== undefined) checkTurnOptions(options);
+      const parts = checkInput(input, core.options.limits);
+      core.dialect.check(options ?? {}, parts);
+      return startTurn(core, key, parts, { ...options }) as Promise<Turn<OutputOf<Given>>>;
+    });
+  }
+
+  /** `startTurn`, then `result()`. */
+  async run<Given extends Schema | undefined = undefined>(
+    key: string,
+    input: Input,
+    options?: Omit<TurnOptions, "outputSchema"> & { outputSchema?: Given },
+  ): Promise<TurnResult<OutputOf<Given>>> {
+    return (await this.startTurn(key, input, options)).result();
+  }
+
+  /** The turn that is running on a key, if any. */
+  activeTurn(key: string): Turn<unknown> | undefined {
+    const active = this.#core.keys.peek(key)?.active;
+    return active?.live.id ? active.turn : undefined;
+  }
+
+  /** A stop button: interrupts the key's turn, and drops its queued turns and background jobs. */
+  async interrupt(key: string): Promise<void> {
+    checkKey(key);
+    const conversation = this.#core.keys.peek(key);
+    if (!conversation) return;
+    const { tickets, active, jobs } = conversation;
+    conversation.waking = [];
+    for (const ticket of tickets)
+      if (ticket !== active?.ticket)
+        ticket.abort(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
+    await Promise.all([active?.turn.interrupt(), ...jobs.map((job) => job.cancel("dropped"))]);
+  }
+
+  /** A key's inbox. */
+  inbox(key: string): Inbox {
+    const addAll: Inbox["addAll"] = (inputs, options = {}) =>
+      this.#on(key, (core) => {
+        const { deliver } = check(inboxOptions, options, "inbox option");
+        const entries = inputs.map((input) => ({ id: randomUUID(), deliver, input: this.#entry(input) }));
+        return core.keys.use(key, (conversation) => addEntries(core, conversation, entries));
+      });
+    return {
+      add: (input, options) => addAll([input], options),
+      addAll,
+      size: () =>
+        this.#on(key, ({ keys, ledger }) =>
+          keys.use(key, (conversation) => conversation.inOrder("inbox", () => ledger.count("inbox", key))),
+        ),
+    };
+  }
+
+  /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */
+  closeConversation(key: string): Promise<void> {
+    return this.#on(key, (core) => whileIdle(core, key, (conversation) => closeThread(core, conversation)));
+  }
+
+  /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
+  diagnostics(): string {
+    return this.#diagnostics.read();
+  }
+
+  /** Stops the child, after letting running turns finish for up to `drainMs`. Stored conversations stay. */
+  async close(options: { drainMs?: number } = {}): Promise<void> {
+    const { drainMs } = check(closeOptions, options, "close option");
+    this.#closing ??= dismantle(this.#core, drainMs);
+    return this.#closing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #entry(input: Input): Parts {
+    const parts = checkInput(input, this.#core.options.limits);
+    if (parts.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
+    this.#core.dialect.check({}, parts);
+    return parts;
+  }
+
+  #on<Result>(key: string, work: (core: Core) => Promise<Result>): Promise<Result> {
+    return this.#guard((core) => {
+      checkKey(key);
+      return work(core);
+    });
+  }
+
+  async #guard<Result>(work: (core: Core) => Promise<Result>): Promise<Result> {
+    try {
+      if (this.#core.state !== "open")
+        throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
+      return await work(this.#core);
+    } catch (error) {
+      throw this.#core.stamp(error);
+    }
+  }
+}

@@ -1,0 +1,192 @@
+// Everything a host passes in is checked here, once, at the edge.
+
+import { inspect } from "node:util";
+import { z } from "zod";
+import type { Input, Parts } from "../conversations/input.js";
+import { DIALECTS } from "../dialects/index.js";
+import { AdapterError } from "../errors.js";
+import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
+import type { AdapterOptions, ConversationSettings } from "./options.js";
+import type { TurnOptions } from "./turn.js";
+
+/** The adapter's options with their defaults filled in. */
+export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "compaction"> {
+  limits: Limits;
+  timeouts: Timeouts;
+  compaction?: { contextWindow?: number; threshold: number };
+}
+
+const LONGEST_TIMER = 2 ** 31 - 1;
+const SECRET = new Set<PropertyKey | undefined>([
+  "env",
+  "provider",
+  "config",
+  "baseInstructions",
+  "developerInstructions",
+]);
+
+const name = z.string().min(1);
+const argument = z.string().refine((value) => !value.includes("\0"), "must not contain a NUL character");
+const callback = z.custom((value) => typeof value === "function", "expected a function");
+const object = z.custom((value) => Object(value) === value && !Array.isArray(value), "expected an object");
+const count = z.custom(
+  (value) => value === Number.POSITIVE_INFINITY || (Number.isInteger(value) && Number(value) > 0),
+  "expected a whole number above 0",
+);
+const duration = z.number().min(0).max(LONGEST_TIMER);
+const each = (names: object, schema: z.ZodType): z.ZodType =>
+  z.strictObject(Object.fromEntries(Object.keys(names).map((member) => [member, schema.optional()])));
+
+const tool = z
+  .object({
+    name: z.string().regex(/^[a-zA-Z0-9_-]{1,128}$/, "a tool name is 1 to 128 letters, digits, _ or -"),
+    description: z.string(),
+    inputSchema: object,
+    execute: callback.optional(),
+    background: z.boolean().optional(),
+    wake: z.boolean().optional(),
+    needsApproval: z.boolean().optional(),
+    directOnly: z.boolean().optional(),
+    cellName: name.optional(),
+    timeoutMs: duration.optional(),
+    concurrency: count.optional(),
+  })
+  .refine(({ background, execute }) => !background || execute, "a background tool needs `execute`")
+  .refine(({ wake, background }) => !wake || background, "`wake` needs `background: true`");
+
+const settings = z
+  .strictObject({
+    model: name,
+    reasoningEffort: name,
+    provider: z.strictObject({ baseUrl: z.url({ protocol: /^https?$/ }), apiKey: z.string().optional() }),
+    cwd: argument.min(1),
+    baseInstructions: z.string(),
+    developerInstructions: z.string(),
+    tools: z.array(tool),
+    toolMode: z.enum(["direct", "code"], 'invalid tool mode; use "direct" or "code"'),
+    builtinTools: z.boolean(),
+    sandbox: z.enum(["read-only", "workspace-write", "danger-full-access"]),
+    approvalPolicy: z.enum(["untrusted", "on-request", "never"]),
+    config: z.record(
+      z.string().regex(/^[^-=\s\0][^=\n\0]*$/),
+      z.custom(isConfigValue, "expected a string, a finite number, a boolean, or an array or object of those"),
+    ),
+    onSettingsChange: z.enum(["error", "keep", "migrate"]),
+    agentKey: name,
+    metadata: z.record(z.string(), z.json()),
+  })
+  .partial();
+
+const options = settings
+  .extend({
+    executable: argument.min(1),
+    args: z.array(argument),
+    env: z.custom(
+      (env) =>
+        Object(env) === env &&
+        Object.values(env as object).every((value) => argument.optional().safeParse(value).success),
+      "expected an object of strings",
+    ),
+    inheritEnv: z.boolean(),
+    dialect: z.enum(Object.keys(DIALECTS)),
+    conversation: callback,
+    onApproval: callback,
+    onUserInput: callback,
+    onTurn: callback,
+    onUsage: callback,
+    store: z.object({ open: callback }),
+    compaction: z.strictObject({ contextWindow: z.int().positive(), threshold: z.number().gt(0).max(1) }).partial(),
+    limits: each(LIMITS, count),
+    timeouts: each(TIMEOUTS, duration),
+    logger: object,
+    notifications: z.array(name),
+  })
+  .partial();
+
+const turnOptions = z
+  .strictObject({
+    signal: z.instanceof(AbortSignal),
+    context: z.unknown(),
+    whenBusy: z.enum(["reject", "queue"]),
+    model: name,
+    reasoningEffort: name,
+    outputSchema: object,
+    idempotencyKey: name,
+  })
+  .partial();
+
+const parts = z.array(
+  z.union(
+    [
+      z.string(),
+      z.strictObject({ type: z.literal("image"), url: name }),
+      z.strictObject({ type: z.literal("localImage"), path: name }),
+    ],
+    'expected a string, { type: "image", url } or { type: "localImage", path }',
+  ),
+  "expected a string, or an array of strings and images",
+);
+
+/** Checks the options of `Adapter.open`, and fills in the defaults. */
+export function checkOptions(given: AdapterOptions): Options {
+  check(options, given, "option");
+  return {
+    ...given,
+    limits: layered(LIMITS, given.limits),
+    timeouts: layered(TIMEOUTS, given.timeouts),
+    compaction: given.compaction && layered({ threshold: 0.85 }, given.compaction),
+  };
+}
+
+/** Checks what `conversation(key)` returned. */
+export function checkSettings(given: ConversationSettings): void {
+  check(settings, given, "conversation setting");
+}
+
+/** Checks a turn's options. */
+export function checkTurnOptions(given: TurnOptions): void {
+  check(turnOptions, given, "turn option");
+}
+
+/** Checks a conversation's key. */
+export function checkKey(key: string): void {
+  if (typeof key !== "string" || key === "")
+    throw new AdapterError("InvalidArgument", `a key must be a non-empty string, not ${inspect(key)}`);
+}
+
+/** Checks input, and returns a copy of it as a list. */
+export function checkInput(input: Input, { maxInputBytes }: Limits): Parts {
+  const list = typeof input === "string" ? [input] : check(parts, input, "input");
+  const bytes = list.reduce(
+    (sum, part) => sum + Buffer.byteLength(typeof part === "string" ? part : "url" in part ? part.url : part.path),
+    0,
+  );
+  if (bytes <= maxInputBytes) return list;
+  throw new AdapterError(
+    "LimitExceeded",
+    `the input is ${bytes} bytes, over the limit of ${maxInputBytes} (limits.maxInputBytes)`,
+  );
+}
+
+/** Checks any value. The error names the option and, unless it may be secret, what was given. */
+export function check<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
+  const parsed = schema.safeParse(value);
+  if (parsed.success) return parsed.data;
+  const faults = parsed.error.issues.map(({ path, message }) => {
+    const given = path.reduce((parent, step) => Object(parent)[step], value);
+    const shown =
+      SECRET.has(path[0]) || Object(given) === given ? "" : ` (got ${inspect(given, { maxStringLength: 140 })})`;
+    return `${path.length > 0 ? ` \`${path.map(String).join(".")}\`` : ""}: ${message}${shown}`;
+  });
+  throw new AdapterError("InvalidArgument", `invalid ${what}${faults.join(";")}`);
+}
+
+/** `base`, with the members of `over` that are not undefined. */
+export function layered<Base extends object>(base: Base, over: Partial<Base> = {}): Base {
+  return { ...base, ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)) };
+}
+
+function isConfigValue(value: unknown): boolean {
+  if (typeof value === "object" && value !== null) return Object.values(value).every(isConfigValue);
+  return typeof value === "string" || typeof value === "boolean" || Number.isFinite(value);
+}

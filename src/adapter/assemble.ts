@@ -1,0 +1,96 @@
+import PQueue from "p-queue";
+import { DIALECTS } from "../dialects/index.js";
+import { AdapterError, withDiagnostics } from "../errors.js";
+import type { Diagnostics } from "../process/diagnostics.js";
+import { Ledger } from "../store/ledger.js";
+import { memoryStore } from "../store/memory.js";
+import { ignore, within } from "../waiting.js";
+import type { Options } from "./arguments.js";
+import type { Conversation } from "./conversation.js";
+import type { Core } from "./core.js";
+import { Keys } from "./keys.js";
+import type { LinkListener } from "./link.js";
+import { createLog } from "./log.js";
+import { meter } from "./meter.js";
+import { openSettings } from "./settings.js";
+import { adopt, wake } from "./start.js";
+import { Supervisor } from "./supervisor.js";
+
+/** Wires an adapter's parts together, and starts its child. */
+export async function assemble(
+  options: Options,
+  diagnostics: Diagnostics,
+  notification: LinkListener["notification"],
+): Promise<Core> {
+  const dialect = DIALECTS[options.dialect ?? "codex"];
+  const log = createLog(options.logger);
+  const settings = await openSettings(options, dialect);
+  const ledger = await Ledger.open(options.store ?? memoryStore());
+  const keys = new Keys(options, ledger, log);
+  const { maxConcurrentTurns } = options.limits;
+  const places = Number.isFinite(maxConcurrentTurns) ? new PQueue({ concurrency: maxConcurrentTurns }) : undefined;
+
+  const on = (key: string, act: (conversation: Conversation) => unknown): void => {
+    const conversation = keys.peek(key);
+    if (conversation) act(conversation);
+  };
+  const listener: LinkListener = {
+    adopt: (key, turnId) => on(key, (conversation) => adopt(core, conversation, turnId)),
+    halt: (key, turnId) => on(key, ({ loaded }) => loaded?.thread.interrupt(turnId).catch(ignore)),
+    usage: (key, metered) => on(key, (conversation) => meter(core, conversation, metered)),
+    unloaded: (key) => on(key, (conversation) => conversation.loaded && keys.forgetThread(conversation)),
+    notification,
+  };
+  const server = {
+    ...options,
+    attended: options.onApproval !== undefined,
+    handshakeMs: options.timeouts.handshakeMs,
+    warn: (message: string) => log("warn", {}, message),
+  };
+  const noise = (line: string): void => diagnostics.append(`[stdout] ${line}\n`);
+  const supervisor = new Supervisor({ dialect, options, server, log, listener, noise }, diagnostics);
+  const core: Core = {
+    ...{ options, dialect, log, ledger, keys, supervisor, settings },
+    state: "open",
+    stamp: (error) => withDiagnostics(error, diagnostics.read),
+    // Each key has at most one turn in this line, so first come, first served is fair across keys.
+    admit: (until) =>
+      places &&
+      new Promise((admitted) => {
+        void places.add(() => {
+          admitted();
+          return until.catch(ignore);
+        });
+      }),
+    wake: (conversation) => wake(core, conversation),
+  };
+  try {
+    await supervisor.link();
+  } catch (error) {
+    await ledger.close().catch(ignore);
+    throw error;
+  }
+  return core;
+}
+
+/** Takes an adapter down: lets running turns finish for `drainMs`, fails the rest, and stops the child. */
+export async function dismantle(core: Core, drainMs: number): Promise<void> {
+  const { keys, supervisor, ledger, options } = core;
+  const closed = new AdapterError("Interrupted", "the adapter was closed");
+  core.state = "draining";
+  for (const { tickets, active } of keys.all()) {
+    // While draining, the first in line has as good as started.
+    const spared = active?.ticket ?? (drainMs > 0 ? tickets[0] : undefined);
+    for (const ticket of tickets) if (ticket !== spared) ticket.abort(closed);
+  }
+  if (drainMs > 0) await within(keys.quiet(), drainMs);
+  core.state = "closed";
+  const stopped = supervisor.close(closed);
+  for (const { tickets, active, jobs } of keys.all()) {
+    for (const ticket of tickets) if (ticket !== active?.ticket) ticket.abort(closed);
+    for (const job of jobs) void job.cancel("closing");
+  }
+  await Promise.all([stopped, within(keys.quiet(), options.timeouts.toolStopMs + options.timeouts.closeMs)]);
+  keys.close();
+  await ledger.close();
+}

@@ -1,0 +1,159 @@
+import type { Progress, ToolCall } from "../conversations/events.js";
+import type { ToolAnswer } from "../conversations/input.js";
+import type { Ask } from "../conversations/signals.js";
+import { AdapterError } from "../errors.js";
+import { dispatch, type Invocation, type Scope } from "../tools/dispatch.js";
+import { failure, toAnswer, tooLarge } from "../tools/results.js";
+import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
+import { type Deferred, deferred, ignore, within } from "../waiting.js";
+import { type Asker, decide, inquire } from "./approvals.js";
+import type { EventStream } from "./stream.js";
+
+/** What a turn's calls need from it. */
+export interface Caller extends Asker {
+  toolbox: Toolbox;
+  stream: EventStream;
+  journal: Scope["journal"];
+  /** Sends the answer to a request, unless it comes too late. */
+  answer(ask: Ask, result: unknown): Promise<void>;
+  interrupt(): void;
+  /** Counts text that enters the model's context. */
+  count(text: string): void;
+}
+
+interface HandedOver {
+  event: Progress;
+  answer: Deferred<ToolAnswer | undefined>;
+  /** Set once the call is over without the host's answer. */
+  late?: true;
+}
+
+const UNATTENDED = { success: false, output: "the host does not answer calls of this tool" };
+
+/** One turn's open requests: tool calls on their way through dispatch, approvals, and questions. */
+export class Calls {
+  readonly #turn: Caller;
+  readonly #scope: Scope;
+  readonly #open = new Map<Ask, { controller: AbortController; done: Promise<void> }>();
+  readonly #handedOver = new Map<string, HandedOver>();
+
+  constructor(turn: Caller) {
+    this.#turn = turn;
+    this.#scope = {
+      key: turn.key,
+      context: turn.context,
+      emit: (event) => turn.emit(event),
+      journal: (invocation, background) => turn.journal(invocation, background),
+      handOver: (invocation, written) => this.#handOver(invocation, written),
+      permit: async (proposal, signal) => {
+        const decision = await decide(turn, proposal, signal);
+        if (decision === "cancel") turn.interrupt();
+        return decision === "accept";
+      },
+    };
+  }
+
+  /** Takes a request, and sees to its answer. */
+  take(ask: Ask): void {
+    const controller = new AbortController();
+    const done = this.#answerTo(ask, controller.signal)
+      // It rejects only when the journal failed, and the turn with it.
+      .then((result) => this.#turn.answer(ask, result), ignore)
+      .then(() => void this.#open.delete(ask));
+    this.#open.set(ask, { controller, done });
+  }
+
+  /** The host's answer to a `toolCall` event. */
+  async respond(callId: string, result: { success: boolean; output: string }): Promise<void> {
+    const handed = this.#handedOver.get(callId);
+    // A loop that is still reading will learn of the turn's end there, and should not trip over it here.
+    if (!handed || (handed.late && this.#turn.stream.consumer !== "iterating")) {
+      throw new AdapterError("InvalidToolResult", `the call ${JSON.stringify(callId)} is unknown or already answered`);
+    }
+    if (typeof result?.success !== "boolean" || typeof result.output !== "string") {
+      throw new AdapterError(
+        "InvalidArgument",
+        "respond takes { success: boolean, output: string }. The call is still open",
+      );
+    }
+    const bytes = Buffer.byteLength(result.output);
+    const { maxToolOutputBytes } = this.#turn.options.limits;
+    if (bytes > maxToolOutputBytes)
+      throw new AdapterError("LimitExceeded", `${tooLarge(bytes, maxToolOutputBytes)}. The call is still open`);
+    this.#handedOver.delete(callId);
+    handed.answer.resolve({ success: result.success, output: result.output });
+    for (const [ask, { done }] of this.#open) if (ask.kind === "call" && ask.call.callId === callId) return done;
+  }
+
+  /** Nobody reads the turn's events, so its `toolCall`s are answered as failed. */
+  leaveUnattended(): void {
+    for (const { answer } of this.#handedOver.values()) answer.resolve(UNATTENDED);
+    this.#handedOver.clear();
+  }
+
+  /** Takes back the `toolCall`s that the consumer has not seen yet. */
+  recall(): void {
+    for (const { event } of this.#handedOver.values()) this.#turn.stream.release(event, "drop");
+  }
+
+  /** Aborts the work on one request, or on all. */
+  abort(ask?: Ask): void {
+    if (ask) this.#open.get(ask)?.controller.abort();
+    else for (const { controller } of this.#open.values()) controller.abort();
+  }
+
+  /** Waits, within the bound, for the tools that are still running. */
+  async drain(): Promise<void> {
+    if (this.#open.size === 0) return;
+    const { key, log, options } = this.#turn;
+    const stopped = await within(
+      Promise.all(Array.from(this.#open.values(), ({ done }) => done)),
+      options.timeouts.toolStopMs,
+    );
+    if (!stopped)
+      log("warn", { key, calls: this.#open.size }, "tools ignored their signal, and the turn settles without them");
+  }
+
+  async #answerTo(ask: Ask, signal: AbortSignal): Promise<unknown> {
+    if (ask.kind === "approval") return ask.encode(await decide(this.#turn, ask.proposal, signal));
+    if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, signal));
+    const { call } = ask;
+    const tool = this.#toolFor(call);
+    if (tool && !tool.definition.execute && this.#turn.stream.consumer === "discarding") return ask.encode(UNATTENDED);
+    const result = tool
+      ? await dispatch(tool, { call, signal }, this.#scope)
+      : failure("unknown_tool", `unknown tool ${JSON.stringify(call.name)}`);
+    const answer = await toAnswer(result, this.#turn.options.limits.maxToolOutputBytes);
+    this.#turn.count(answer.output);
+    return ask.encode(answer);
+  }
+
+  #toolFor({ name }: ToolCall): ReadyTool | undefined {
+    const { toolbox } = this.#turn;
+    if (toolbox.size > 0) return toolbox.get(name);
+    // A key that declares no tools may be attached to a thread that has some; the host answers those.
+    const declared = { name, description: "", inputSchema: {} };
+    return { definition: declared, declared };
+  }
+
+  #handOver({ call, signal }: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined> {
+    const { stream } = this.#turn;
+    if (stream.consumer === "discarding") return Promise.resolve(UNATTENDED);
+    const handed: HandedOver = { event: { type: "toolCall", call }, answer: deferred() };
+    const giveUp = (): void => {
+      handed.late = true;
+      handed.answer.resolve(undefined);
+    };
+    this.#handedOver.set(call.callId, handed);
+    signal.addEventListener("abort", giveUp, { once: true });
+    stream.reserve(handed.event);
+    written.then(
+      () => stream.release(handed.event, "deliver"),
+      () => {
+        stream.release(handed.event, "drop");
+        giveUp();
+      },
+    );
+    return handed.answer.promise;
+  }
+}

@@ -1,0 +1,27 @@
+import type { Dialect } from "../dialects/dialect.js";
+import type { Ledger } from "../store/ledger.js";
+import type { Options } from "./arguments.js";
+import type { Conversation } from "./conversation.js";
+import type { Keys } from "./keys.js";
+import type { Log } from "./log.js";
+import type { SettingsSource } from "./settings.js";
+import type { Supervisor } from "./supervisor.js";
+
+/** The parts of one adapter, as the files in this folder share them. */
+export interface Core {
+  readonly options: Options;
+  readonly dialect: Dialect;
+  readonly log: Log;
+  readonly ledger: Ledger;
+  readonly keys: Keys;
+  readonly supervisor: Supervisor;
+  readonly settings: SettingsSource;
+  /** `draining` takes no new work and lets running turns finish. */
+  state: "open" | "draining" | "closed";
+  /** Gives an error the child's stderr. */
+  stamp<Thrown>(error: Thrown): Thrown;
+  /** Waits for a place under `limits.maxConcurrentTurns`, which is kept until `until` settles. */
+  admit(until: Promise<unknown>): Promise<void> | undefined;
+  /** Starts a turn if the key's inbox wants one and none is running. */
+  wake(conversation: Conversation): void;
+}

@@ -1,0 +1,133 @@
+import { randomUUID } from "node:crypto";
+import type { Artifact } from "../conversations/events.js";
+import { AdapterError } from "../errors.js";
+import { put, remove, trim } from "../store/ledger.js";
+import type { JournalEntry, TurnRecord } from "../store/records.js";
+import type { Change } from "../store/store.js";
+import type { Invocation, Launch } from "../tools/dispatch.js";
+import { CallFailure, type CallResult, failure, toAnswer, toJson } from "../tools/results.js";
+import { within } from "../waiting.js";
+import type { Conversation } from "./conversation.js";
+import type { Core } from "./core.js";
+import { addEntries } from "./inbox.js";
+import type { LiveTurn } from "./live-turn.js";
+
+/** Journals a call as started. If that or its end cannot be written, the turn fails. */
+export function openLaunch(
+  core: Core,
+  conversation: Conversation,
+  turn: { live: LiveTurn; record: TurnRecord },
+  invocation: Invocation,
+  background: boolean,
+): Launch {
+  const { key } = conversation;
+  const { live, record } = turn;
+  const { call, parent } = invocation;
+  const entry: JournalEntry = {
+    id: randomUUID(),
+    turnId: live.id,
+    ...call,
+    parentId: parent?.callId,
+    background: background || undefined,
+    status: "started",
+    startedAt: Date.now(),
+  };
+  const write = (changes: Change[]): Promise<void> =>
+    core.ledger.write(changes).catch((error) => {
+      live.stop(error);
+      throw error;
+    });
+  const marked = record.toolStarted ? [] : [put("turn", key, record.id, { ...record, toolStarted: true })];
+  return {
+    written: write([put("launch", key, entry.id, entry), ...marked]).then(() => {
+      record.toolStarted = true;
+    }),
+    async finish(result, artifacts) {
+      if (!isCutOff(core, result)) await write(closeLaunch(core, key, entry, statusOf(result), artifacts));
+    },
+    detach: (run, artifacts, wake) => startJob(core, conversation, entry, { run, artifacts, wake }),
+  };
+}
+
+/** The changes that move a call from the open launches to the journal. */
+export function closeLaunch(
+  core: Core,
+  key: string,
+  entry: JournalEntry,
+  status: JournalEntry["status"],
+  artifacts: Artifact[] = [],
+): Change[] {
+  const ended = { ...entry, status, artifacts: artifacts.length > 0 ? storable(artifacts) : undefined };
+  return [
+    remove("launch", key, entry.id),
+    put("journal", key, entry.id, ended),
+    trim("journal", key, core.options.limits.maxJournalEntries),
+  ];
+}
+
+interface Work {
+  run(signal: AbortSignal): Promise<CallResult>;
+  artifacts: Artifact[];
+  wake: boolean;
+}
+
+function startJob(core: Core, conversation: Conversation, entry: JournalEntry, { run, artifacts, wake }: Work): void {
+  const { key } = conversation;
+  const { id, callId, name, startedAt } = entry;
+  const { limits, timeouts } = core.options;
+  const controller = new AbortController();
+  let stopped: "cancelled" | "dropped" | "closing" | undefined;
+  const forget = (): void => {
+    conversation.jobs = conversation.jobs.filter((job) => job.id !== id);
+  };
+  if (conversation.jobs.length >= limits.maxJobs) {
+    controller.abort(
+      new CallFailure(
+        "limit_exceeded",
+        `LimitExceeded: ${limits.maxJobs} jobs are running already (limits.maxJobs), so this one did not start`,
+      ),
+    );
+  }
+  const done = core.keys.use(key, async () => {
+    try {
+      const ran = await run(controller.signal);
+      if (isCutOff(core, ran)) return;
+      const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
+      const answer = await toAnswer(result, limits.maxToolOutputBytes);
+      const closed = closeLaunch(core, key, entry, statusOf(result), artifacts);
+      forget();
+      if (stopped === "dropped") await core.ledger.write(closed);
+      else
+        await addEntries(
+          core,
+          conversation,
+          [{ id, deliver: wake && !stopped ? "wake" : "now", result: { name, callId, ...answer } }],
+          closed,
+        );
+    } catch (err) {
+      core.log("error", { key, callId, err }, "a job's result could not be stored; it will be reported as lost");
+    } finally {
+      forget();
+    }
+  });
+  const cancel = async (reason: NonNullable<typeof stopped>): Promise<void> => {
+    stopped = reason;
+    forget();
+    controller.abort(new AdapterError("Interrupted", "the job was cancelled"));
+    await within(done, timeouts.toolStopMs);
+  };
+  conversation.jobs.push({ id, key, callId, name, startedAt, cancel });
+}
+
+/** A call that the adapter's closing stopped stays open in the journal, to be reported after the restart. */
+function isCutOff(core: Core, result: CallResult): boolean {
+  return core.state === "closed" && !result.ok && result.code === "aborted";
+}
+
+function statusOf(result: CallResult): JournalEntry["status"] {
+  return result.ok ? "completed" : result.code === "aborted" || result.code === "timeout" ? "unknown" : "failed";
+}
+
+function storable(artifacts: Artifact[]): Artifact[] {
+  return JSON.parse(toJson(artifacts) ?? "[]");
+}

@@ -1,0 +1,59 @@
+const MIB = 1024 * 1024;
+
+/** The default of every limit. */
+export const LIMITS = {
+  /** One line from the server. */
+  maxLineBytes: 64 * MIB,
+  /** One input, with its inline images. */
+  maxInputBytes: 32 * MIB,
+  /** One tool's output, with its images. */
+  maxToolOutputBytes: 32 * MIB,
+  /** Events waiting for one turn's consumer, after its text has been merged. */
+  maxHeldEvents: 10_000,
+  /** Characters of text and output waiting for one turn's consumer. */
+  maxHeldText: 64 * MIB,
+  /** Unanswered calls and approvals in one turn. */
+  maxOpenCalls: 256,
+  /** Turns waiting behind the running one, per key. */
+  maxQueuedTurns: 1000,
+  /** Turns running at once, across all keys. Others wait their turn. */
+  maxConcurrentTurns: Number.POSITIVE_INFINITY,
+  /** Entries in one key's inbox. */
+  maxInboxEntries: 10_000,
+  /** Threads loaded in the child. The longest idle one makes room. */
+  maxLoadedThreads: 1000,
+  /** Background jobs running for one key. */
+  maxJobs: 256,
+  /** Ended calls that the journal keeps, per key. */
+  maxJournalEntries: 200,
+  /** Idempotency keys that are remembered, per key. */
+  maxIdempotencyKeys: 1000,
+  /** Crashes in a row, with no turn completed between them, before the child is left down for a while. */
+  maxRestarts: 5,
+};
+
+/** The default of every timeout. None of them bounds a turn: that is the host's `signal`. */
+export const TIMEOUTS = {
+  /** For the answer to `initialize`. */
+  handshakeMs: 30_000,
+  /** For the answer to any other request, and for the child to read what we write. */
+  requestMs: 60_000,
+  /** For the server to end a turn after an interrupt. */
+  interruptMs: 5000,
+  /** For aborted tools to return. */
+  toolStopMs: 5000,
+  /** For the end of a turn that has gone quiet, or of a line that is too long. */
+  graceMs: 3000,
+  /** For the child to exit after stdin closes, and again after SIGTERM. */
+  closeMs: 2000,
+  /** Before an idle thread is unloaded. */
+  idleMs: 300_000,
+  /** How long the child is left down after a crash loop. */
+  crashLoopMs: 30_000,
+};
+
+/** How much the adapter takes or holds. Past a limit, that turn or call fails with `LimitExceeded`. */
+export type Limits = typeof LIMITS;
+
+/** How long the adapter waits, in milliseconds. */
+export type Timeouts = typeof TIMEOUTS;

@@ -1,0 +1,186 @@
+import type { Outcome, TurnEffect } from "../conversations/effects.js";
+import type { Progress } from "../conversations/events.js";
+import type { Ask, Ending } from "../conversations/signals.js";
+import type { Thread } from "../dialects/dialect.js";
+import { AdapterError } from "../errors.js";
+import type { Invocation, Launch } from "../tools/dispatch.js";
+import type { Toolbox } from "../tools/toolbox.js";
+import { deferred, ignore, within } from "../waiting.js";
+import type { Options } from "./arguments.js";
+import { type Caller, Calls } from "./calls.js";
+import type { Link, TurnHandle } from "./link.js";
+import type { Log } from "./log.js";
+import { EventStream } from "./stream.js";
+
+/** What a turn runs on, and whom it reports to. */
+export interface TurnSetup {
+  key: string;
+  context: unknown;
+  model: string | undefined;
+  options: Options;
+  log: Log;
+  link: Link;
+  thread: Thread;
+  toolbox: Toolbox;
+  journal(turn: LiveTurn, invocation: Invocation, background: boolean): Launch;
+  /** Sees each event before the consumer does. */
+  observe(turn: LiveTurn, event: Progress): void;
+  recorded(turn: LiveTurn, receipt: string | undefined): void;
+  count(text: string): void;
+}
+
+/** A turn that the server has been asked for. It carries out the state machine's effects until the turn settles. */
+export class LiveTurn implements TurnHandle, Caller {
+  id = "";
+  model: string | undefined;
+  readonly key: string;
+  readonly context: unknown;
+  readonly options: Options;
+  readonly log: Log;
+  readonly thread: Thread;
+  readonly toolbox: Toolbox;
+  readonly stream: EventStream;
+  readonly calls: Calls;
+  /** Resolves when the server has named the turn. It rejects if the turn is bound to fail before that. */
+  readonly named = deferred();
+  readonly #setup: TurnSetup;
+  readonly #settled = deferred<Outcome>();
+  #phase: "running" | "stopping" | "settled" = "running";
+  #failure: AdapterError | undefined;
+  #ranCommand = false;
+  #verifying: NodeJS.Timeout | undefined;
+
+  constructor(setup: TurnSetup) {
+    this.#setup = setup;
+    this.key = setup.key;
+    this.context = setup.context;
+    this.model = setup.model;
+    this.options = setup.options;
+    this.log = setup.log;
+    this.thread = setup.thread;
+    this.toolbox = setup.toolbox;
+    this.stream = new EventStream(setup.options.limits, (error) => this.stop(error));
+    this.calls = new Calls(this);
+  }
+
+  /** Whether the server would still take input for this turn. */
+  get steerable(): boolean {
+    return this.#phase === "running" && this.id !== "";
+  }
+
+  /** The server has named the turn. */
+  confirm(id: string): void {
+    const { link } = this.#setup;
+    this.id = id;
+    this.named.resolve();
+    link.perform(link.machine.confirm(this, id));
+  }
+
+  /** Settles the turn without the server's word on it. */
+  conclude(ending: Ending): void {
+    const { link } = this.#setup;
+    link.perform(link.machine.conclude(this, ending));
+  }
+
+  /** Stops the turn from our side. With an error it fails, even if the server has just completed it. */
+  stop(error?: AdapterError): void {
+    const { link } = this.#setup;
+    this.#failure ??= error;
+    if (this.#phase !== "settled") this.calls.recall();
+    link.perform(link.machine.stop(this, error));
+  }
+
+  interrupt(): void {
+    this.stop();
+  }
+
+  /** How the turn ended, once its tools and commands have stopped too. */
+  async ended(): Promise<Outcome> {
+    const outcome = await this.#settled.promise;
+    const cleaning = this.#ranCommand && outcome.status !== "completed" && this.thread.endCommands?.();
+    await this.calls.drain();
+    if (cleaning !== false) await within(cleaning ?? Promise.resolve(), this.options.timeouts.interruptMs);
+    return this.#failure ? { status: "failed", error: this.#failure } : outcome;
+  }
+
+  apply(effect: TurnEffect<TurnHandle>): void {
+    switch (effect.type) {
+      case "emit":
+        return void this.emit(effect.event);
+      case "ask":
+        return void (this.#phase === "running" && this.calls.take(effect.ask));
+      case "withdraw":
+        return void this.calls.abort(effect.ask);
+      case "recorded":
+        return void this.#setup.recorded(this, effect.receipt);
+      case "rerouted":
+        this.model = effect.model;
+        return;
+      case "abort":
+        this.#phase = "stopping";
+        this.#failure ??= effect.error;
+        if (effect.error) this.named.reject(effect.error);
+        return void this.calls.abort();
+      case "interrupt":
+        return void this.#interruptOnServer();
+      case "verify":
+        return void this.#verifyLater(effect.error);
+      case "settle":
+        this.#phase = "settled";
+        clearTimeout(this.#verifying);
+        this.calls.abort();
+        return void this.#settled.resolve(effect.outcome);
+    }
+  }
+
+  emit(event: Progress): void {
+    if (event.type === "item" && event.item.type === "command") this.#ranCommand = true;
+    this.#setup.observe(this, event);
+    this.stream.push(event);
+  }
+
+  journal(invocation: Invocation, background: boolean): Launch {
+    return this.#setup.journal(this, invocation, background);
+  }
+
+  answer(ask: Ask, result: unknown): Promise<void> {
+    return this.#setup.link.answer(ask, result);
+  }
+
+  count(text: string): void {
+    this.#setup.count(text);
+  }
+
+  async #interruptOnServer(): Promise<void> {
+    const settled = this.#settled.promise;
+    const insist = async (): Promise<unknown> => {
+      // The server refuses an interrupt until the turn has begun, and may never say when that is.
+      for (let delay = 10; this.#phase !== "settled"; delay = Math.min(2 * delay, 250)) {
+        const verdict = await this.thread.interrupt(this.id).catch(ignore);
+        // With nobody waiting for the turn's last events, its being stopped is enough.
+        if (verdict === "stopped" && (this.#failure || this.stream.consumer === "finished")) return;
+        if (verdict === "stopped" || verdict === "stopping") return settled;
+        await within(settled, delay);
+      }
+    };
+    const heeded = await within(Promise.race([insist(), settled]), this.options.timeouts.interruptMs);
+    if (!heeded) this.log("warn", { key: this.key, turnId: this.id }, "the server did not end an interrupted turn");
+    this.conclude({ status: "interrupted" });
+  }
+
+  #verifyLater(error: AdapterError | undefined): void {
+    if (this.#verifying && !error) return;
+    clearTimeout(this.#verifying);
+    this.#verifying = setTimeout(async () => {
+      this.#verifying = undefined;
+      const ending = await this.thread.inspect(this.id).catch((cause): Ending => {
+        const unknown = new AdapterError("Protocol", "the turn went quiet, and the server could not say how it ended", {
+          cause,
+        });
+        return { status: "failed", error: error ?? unknown };
+      });
+      if (ending) this.conclude(error && ending.status !== "completed" ? { status: "failed", error } : ending);
+      else if (error) this.stop(error);
+    }, this.options.timeouts.graceMs);
+  }
+}

@@ -1,0 +1,90 @@
+import type { ApprovalRequest, Decision, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
+import type { Usage } from "../conversations/usage.js";
+import type { Config } from "../dialects/dialect.js";
+import type { DIALECTS } from "../dialects/index.js";
+import type { Store } from "../store/store.js";
+import type { Tool } from "../tools/tool.js";
+import type { Limits, Timeouts } from "./limits.js";
+import type { Logger } from "./log.js";
+import type { Turn } from "./turn.js";
+
+/** Settings that may differ from key to key. They are never stored. */
+export interface ConversationSettings {
+  model?: string;
+  reasoningEffort?: string;
+  /** A Responses API endpoint to use in place of the server's own login. */
+  provider?: { baseUrl: string; apiKey?: string };
+  /** The folder that the agent works in. */
+  cwd?: string;
+  /** Replaces the server's system prompt. */
+  baseInstructions?: string;
+  developerInstructions?: string;
+  tools?: readonly Tool[];
+  /** `"code"` adds an `exec` tool that calls the others from JavaScript. The default is `"direct"`. */
+  toolMode?: "direct" | "code";
+  /** `false` leaves the model only the host's tools: no shell, files or web. */
+  builtinTools?: boolean;
+  /** The default is `"read-only"`. */
+  sandbox?: "read-only" | "workspace-write" | "danger-full-access";
+  /** The default is `"on-request"` with an `onApproval`, and `"never"` without. */
+  approvalPolicy?: "untrusted" | "on-request" | "never";
+  config?: Config;
+  /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
+  onSettingsChange?: "error" | "keep" | "migrate";
+  /** vv-agent only: which agent to talk to. */
+  agentKey?: string;
+  /** vv-agent only: kept with the thread. */
+  metadata?: Record<string, unknown>;
+}
+
+/** What a handler gets beside the request. */
+export interface RequestContext {
+  /** Aborts when the answer is no longer wanted. */
+  signal: AbortSignal;
+  /** The turn's `context`. */
+  context: unknown;
+}
+
+/** What one model call spent. */
+export interface UsageReport {
+  key: string;
+  threadId: string;
+  turnId: string | undefined;
+  model: string | undefined;
+  source: "turn" | "compaction" | "subAgent";
+  usage: Usage;
+  /** The turn's `context`. */
+  context: unknown;
+}
+
+/** Everything `Adapter.open` takes. Its conversation settings are the defaults for every key. */
+export interface AdapterOptions extends ConversationSettings {
+  /** The server's program. By default CODEX_HOST_EXECUTABLE, an installed `@openai/codex`, or `codex` on PATH. */
+  executable?: string;
+  /** Replaces `["app-server"]`. */
+  args?: readonly string[];
+  /** Added to the child's environment, which the agent's commands can read. */
+  env?: Record<string, string | undefined>;
+  /** Gives the child all of the host's environment, secrets included. */
+  inheritEnv?: boolean;
+  dialect?: keyof typeof DIALECTS;
+  /** A key's own settings, asked for before each turn and laid over the defaults. */
+  conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
+  /** Decides what the agent may do. Without it, and when it throws, the request is declined. */
+  onApproval?(request: ApprovalRequest, context: RequestContext): Decision | Promise<Decision>;
+  /** Answers the agent's questions and MCP elicitations. Without it they are declined. */
+  onUserInput?(request: UserInputRequest, context: RequestContext): UserInputAnswer | Promise<UserInputAnswer>;
+  /** Gets the turns that no caller is waiting for: those the server starts, and those an inbox entry wakes. */
+  onTurn?(turn: Turn): unknown;
+  /** Hears of every model call that the server counts, once. */
+  onUsage?(report: UsageReport): unknown;
+  /** Where conversations are kept. By default in memory. */
+  store?: Store;
+  /** Compacts before a turn that would take the context past `threshold` (0.85) of the window. */
+  compaction?: { contextWindow?: number; threshold?: number };
+  limits?: Partial<Limits>;
+  timeouts?: Partial<Timeouts>;
+  logger?: Logger;
+  /** Notifications to keep for `raw(adapter).on` that the adapter would otherwise opt out of. */
+  notifications?: readonly string[];
+}

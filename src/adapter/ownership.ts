@@ -1,0 +1,56 @@
+import { AdapterError } from "../errors.js";
+import { put } from "../store/ledger.js";
+import type { Change } from "../store/store.js";
+import type { Conversation } from "./conversation.js";
+import type { Core } from "./core.js";
+
+/** Makes this adapter the key's owner, and reads what the store has on it. */
+export async function own({ ledger }: Core, conversation: Conversation): Promise<void> {
+  if (conversation.owned) return;
+  const { key } = conversation;
+  if (!(await ledger.claim(key))) {
+    throw new AdapterError(
+      "Busy",
+      "another process owns this key. It is freed when that one closes, dies or unloads it",
+    );
+  }
+  try {
+    [conversation.record, conversation.deliveries] = await Promise.all([
+      ledger.get("conversation", key),
+      ledger.list("delivery", key),
+    ]);
+  } catch (error) {
+    await ledger.release(key);
+    throw error;
+  }
+  conversation.owned = true;
+}
+
+/** Runs `work` as the key's owner, with no turn running. It is `Busy` if one is, or is waiting. */
+export function whileIdle<Result>(
+  core: Core,
+  key: string,
+  work: (conversation: Conversation) => Promise<Result>,
+): Promise<Result> {
+  return core.keys.use(key, async (conversation) => {
+    if (conversation.tickets.length > 0) throw busy(key);
+    return conversation.inOrder("thread", async () => {
+      await own(core, conversation);
+      while (conversation.active) await conversation.active.over;
+      return work(conversation);
+    });
+  });
+}
+
+/** The change that stores a key's record as it now is. */
+export function saveRecord({ key, record }: Conversation): Change[] {
+  return record ? [put("conversation", key, "", record)] : [];
+}
+
+/** The error for a key that has a turn. */
+export function busy(key: string): AdapterError {
+  return new AdapterError(
+    "Busy",
+    `the key ${JSON.stringify(key)} has a turn running. Wait for it, interrupt it, or start turns with whenBusy: "queue"`,
+  );
+}

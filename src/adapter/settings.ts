@@ -1,0 +1,74 @@
+import { createHash } from "node:crypto";
+import { resolve } from "node:path";
+import type { Dialect, ThreadSettings } from "../dialects/dialect.js";
+import { AdapterError, messageOf } from "../errors.js";
+import { prepareTools, type Toolbox } from "../tools/toolbox.js";
+import { checkSettings, layered, type Options } from "./arguments.js";
+import type { ConversationSettings } from "./options.js";
+
+/** A key's settings for one turn. */
+export interface Settings {
+  thread: ThreadSettings;
+  toolbox: Toolbox;
+  /** A hash of each setting that a thread cannot change. This is all of the settings that is stored. */
+  fingerprint: Record<string, string>;
+  /** A hash of all that the server is told. When it changes, the thread is loaded afresh. */
+  hash: string;
+  onChange: "error" | "keep" | "migrate";
+}
+
+/** Gives a key's settings. */
+export type SettingsSource = (key: string) => Promise<Settings>;
+
+/** Checks the adapter's own settings, and returns the source that lays each key's over them. */
+export async function openSettings(options: Options, dialect: Dialect): Promise<SettingsSource> {
+  // The adapter's own `config` is on the command line, so a thread needs only its key's.
+  const base: ConversationSettings = { ...options, cwd: resolve(options.cwd ?? "."), config: undefined };
+  const defaults = await compile(base, dialect);
+  return async (key) => {
+    let own: ConversationSettings | undefined;
+    try {
+      own = await options.conversation?.(key);
+    } catch (cause) {
+      throw new AdapterError("InvalidArgument", `the \`conversation\` callback threw: ${messageOf(cause)}`, { cause });
+    }
+    if (own == null) return defaults;
+    checkSettings(own);
+    return compile(layered(base, own), dialect);
+  };
+}
+
+/** The names of the settings that differ between two fingerprints. */
+export function changedSettings(before: Record<string, string>, after: Record<string, string>): string[] {
+  return Object.keys({ ...before, ...after }).filter((name) => before[name] !== after[name]);
+}
+
+async function compile(given: ConversationSettings, dialect: Dialect): Promise<Settings> {
+  const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
+  const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata } = given;
+  const toolbox = await prepareTools(given.tools ?? []);
+  const tools = Array.from(toolbox.values(), ({ declared }) => declared);
+  const thread = {
+    ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },
+    ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata },
+  };
+  dialect.check(thread);
+  const frozen = Object.entries(dialect.frozen(thread)).filter(([, value]) => value !== undefined);
+  const fingerprint = Object.fromEntries(frozen.map(([name, value]) => [name, digest(value)]));
+  return {
+    thread,
+    toolbox,
+    fingerprint,
+    hash: digest({ ...thread, tools: undefined }),
+    onChange: given.onSettingsChange ?? "error",
+  };
+}
+
+function digest(value: unknown): string {
+  const canonical = JSON.stringify(value, (_, member) =>
+    member?.constructor === Object
+      ? Object.fromEntries(Object.entries(member).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : member,
+  );
+  return createHash("sha256").update(canonical).digest("base64url").slice(0, 16);
+}

@@ -1,0 +1,137 @@
+// How a turn comes to run: accepted at once, then in line for its key, then prepared, then sent.
+
+import type { Parts } from "../conversations/input.js";
+import { AdapterError, asAdapterError, detailsOf } from "../errors.js";
+import { put, remove } from "../store/ledger.js";
+import { toAnswerSchema, validatorOf } from "../tools/schema.js";
+import { ignore, unlessAborted } from "../waiting.js";
+import { activate, newTurnRecord } from "./active.js";
+import type { Conversation } from "./conversation.js";
+import type { Core } from "./core.js";
+import { deliverUrgent, draw } from "./inbox.js";
+import { callHost } from "./log.js";
+import { busy, own } from "./ownership.js";
+import { loadThread } from "./threads.js";
+import { OpenTicket } from "./ticket.js";
+import type { Turn, TurnOptions } from "./turn.js";
+
+/** Accepts a turn or refuses it, in the caller's own tick, and resolves once the server has named it. */
+export function startTurn(core: Core, key: string, input: Parts, options: TurnOptions): Promise<Turn<unknown>> {
+  return core.keys.use(key, async (conversation) => {
+    const { tickets } = conversation;
+    const { maxQueuedTurns } = core.options.limits;
+    if (tickets.length > 0 && options.whenBusy !== "queue") throw busy(key);
+    if (tickets.length > maxQueuedTurns) {
+      throw new AdapterError(
+        "LimitExceeded",
+        `${maxQueuedTurns} turns are waiting on this key already (limits.maxQueuedTurns)`,
+        { retryable: true },
+      );
+    }
+    const ticket = new OpenTicket(core, conversation, options);
+    void core.keys.use(key, () =>
+      conversation
+        .inOrder("thread", () => run(core, conversation, ticket, input, options))
+        .catch((error) => {
+          ticket.close({ error: asAdapterError(error, "Protocol", "the turn could not start") });
+          core.wake(conversation);
+        }),
+    );
+    return ticket.started;
+  });
+}
+
+/** Starts a turn for the inbox entries that ask for one, unless the key has a turn that will get to them. */
+export function wake(core: Core, conversation: Conversation): void {
+  const { key } = conversation;
+  if (conversation.waking.length === 0 || conversation.tickets.length > 0 || core.state !== "open") return;
+  conversation.waking = [];
+  startTurn(core, key, [], {}).then(
+    (turn) => announce(core, turn),
+    (err) => core.log("warn", { key, err }, "an inbox entry could not start its turn, and waits for the next"),
+  );
+}
+
+/** Takes on a turn that the server has started by itself. */
+export function adopt(core: Core, conversation: Conversation, turnId: string): void {
+  const { loaded, claimant } = conversation;
+  if (!loaded) return;
+  conversation.claimant = undefined;
+  const ticket = new OpenTicket(core, conversation, {});
+  const active = activate(core, conversation, loaded, { ticket, record: newTurnRecord(), context: claimant?.context });
+  active.live.confirm(turnId);
+  if (claimant) claimant.take(active);
+  else announce(core, active.turn);
+}
+
+function announce({ options, log }: Core, turn: Turn<unknown>): void {
+  const unattended = (): Promise<unknown> =>
+    turn.result().catch((err) => log("warn", { key: turn.key, err }, "a turn that nobody awaited failed"));
+  if (!options.onTurn) return void unattended();
+  void callHost(log, "onTurn", async () => {
+    try {
+      await options.onTurn?.(turn as Turn);
+    } catch (error) {
+      turn.result().catch(ignore);
+      throw error;
+    }
+  });
+}
+
+async function run(
+  core: Core,
+  conversation: Conversation,
+  ticket: OpenTicket,
+  input: Parts,
+  options: TurnOptions,
+): Promise<void> {
+  const { key } = conversation;
+  const { signal } = ticket;
+  const { context, model, reasoningEffort, outputSchema: schema } = options;
+  signal.throwIfAborted();
+  const outputSchema = schema && toAnswerSchema(schema, "outputSchema");
+  const validate = schema && (await validatorOf(schema, "outputSchema"));
+  const admission = core.admit(ticket.result);
+  if (admission) await unlessAborted(admission, signal);
+  await own(core, conversation);
+  const settings = await unlessAborted(core.settings(key), signal);
+  const record = newTurnRecord(options.idempotencyKey);
+
+  // The server may start a turn of its own at any await, and then ours waits for it.
+  for (;;) {
+    while (conversation.active) await unlessAborted(conversation.active.over, signal);
+    const loaded = await loadThread(core, conversation, settings);
+    signal.throwIfAborted();
+    if (conversation.active) continue;
+    const message = await draw(core, conversation, loaded.thread, input, [put("turn", key, record.id, record)]);
+    if (!message) throw new AdapterError("InvalidArgument", "the input is empty, and so is the key's inbox");
+    if (conversation.active || signal.aborted || !loaded.link.alive) {
+      conversation.deliveries = conversation.deliveries.filter(({ id }) => id !== message.receipt);
+      await core.ledger.write([remove("turn", key, record.id), remove("delivery", key, message.receipt ?? "")]);
+      signal.throwIfAborted();
+      continue;
+    }
+    conversation.claimant = undefined;
+    const { live, over } = activate(core, conversation, loaded, { ticket, record, context, model, validate });
+    for (const part of message.input) if (typeof part === "string") live.count(part);
+    try {
+      await loaded.thread.startTurn(message.input, message.receipt, { model, reasoningEffort, outputSchema }, (id) =>
+        live.confirm(id),
+      );
+      if (conversation.urgent) void deliverUrgent(core, conversation);
+    } catch (error) {
+      live.conclude({
+        status: "failed",
+        error: unacknowledged(conversation, asAdapterError(error, "Protocol", "the turn could not start")),
+      });
+    }
+    return over;
+  }
+}
+
+/** A start that timed out may still run. If it does, it is stopped: its caller has been told that it failed. */
+function unacknowledged(conversation: Conversation, error: AdapterError): AdapterError {
+  if (error.kind !== "Timeout") return error;
+  conversation.claimant = { context: undefined, take: ({ turn }) => void turn[Symbol.asyncDispose]() };
+  return new AdapterError("Timeout", error.message, { ...detailsOf(error), retryable: false });
+}

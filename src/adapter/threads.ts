@@ -1,0 +1,105 @@
+import { existsSync } from "node:fs";
+import type { Thread } from "../dialects/dialect.js";
+import { AdapterError, detailsOf } from "../errors.js";
+import { put, remove, trim } from "../store/ledger.js";
+import type { ConversationRecord } from "../store/records.js";
+import type { Conversation, Loaded } from "./conversation.js";
+import type { Core } from "./core.js";
+import type { Link } from "./link.js";
+import { changedSettings, type Settings } from "./settings.js";
+
+/** Has the key's thread loaded with these settings: as it is, resumed, or started. The caller owns the key. */
+export async function loadThread(core: Core, conversation: Conversation, settings: Settings): Promise<Loaded> {
+  const { record, loaded } = conversation;
+  if (record) refuseChanges(record, settings);
+  if (loaded?.link.alive && loaded.settings.hash === settings.hash) return Object.assign(loaded, { settings });
+  const { cwd } = settings.thread;
+  if (cwd && !existsSync(cwd))
+    throw new AdapterError(
+      "InvalidArgument",
+      `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`,
+    );
+  // The server keeps a loaded thread's old settings without a word.
+  await core.keys.unload(conversation);
+  const link = await core.supervisor.link();
+  await core.keys.makeRoom(conversation);
+  const thread =
+    (record && (await resume(link, conversation.key, record, settings))) ??
+    (await start(core, link, conversation, settings));
+  conversation.loaded = { link, thread, settings };
+  return conversation.loaded;
+}
+
+/** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
+export async function closeThread(core: Core, conversation: Conversation): Promise<void> {
+  const { key } = conversation;
+  await Promise.all(conversation.jobs.map((job) => job.cancel("dropped")));
+  await conversation.inOrder("inbox", async () => {
+    const results = (await core.ledger.list("inbox", key)).filter((entry) => entry.result);
+    await core.ledger.write([
+      trim("conversation", key, 0),
+      trim("delivery", key, 0),
+      ...results.map(({ id }) => remove("inbox", key, id)),
+    ]);
+    conversation.record = undefined;
+    conversation.deliveries = [];
+  });
+  await core.keys.unload(conversation);
+}
+
+function refuseChanges(record: ConversationRecord, settings: Settings): void {
+  const changed = changedSettings(record.fingerprint, settings.fingerprint);
+  // Keeping the old provider would spend somebody else's credentials.
+  if (changed.length === 0 || (settings.onChange === "keep" && !changed.includes("provider"))) return;
+  throw new AdapterError(
+    "InvalidArgument",
+    `this key's ${changed.join(", ")} changed, which its thread cannot follow. Set onSettingsChange to "migrate" (a new thread with the same history) or "keep" (the old tools and instructions), or call closeConversation to start afresh`,
+    { code: "settingsChanged" },
+  );
+}
+
+async function resume(
+  link: Link,
+  key: string,
+  record: ConversationRecord,
+  settings: Settings,
+): Promise<Thread | undefined> {
+  // Listen first: the thread's usage is replayed right behind the reply.
+  link.machine.attach(record.threadId, key, "resumed");
+  try {
+    return await link.client.resumeThread(record.threadId, settings.thread, record.memo);
+  } catch (error) {
+    link.machine.detach(record.threadId);
+    if (!(error instanceof AdapterError) || error.code !== "threadMissing") throw error;
+    if (!record.hasHistory) return undefined;
+    const message = `the history of this key is gone from the server (${error.message}). Restore its home folder, or call closeConversation to start afresh`;
+    throw new AdapterError("Server", message, detailsOf(error));
+  }
+}
+
+async function start(core: Core, link: Link, conversation: Conversation, settings: Settings): Promise<Thread> {
+  const { key } = conversation;
+  const thread = await link.client.startThread(settings.thread);
+  const record = newRecord(thread, settings);
+  try {
+    await core.ledger.write([put("conversation", key, "", record), trim("delivery", key, 0)]);
+  } catch (error) {
+    await thread.unload().catch(() => Promise.reject(error));
+    throw error;
+  }
+  conversation.record = record;
+  conversation.deliveries = [];
+  link.machine.attach(thread.id, key, "fresh");
+  return thread;
+}
+
+function newRecord({ id, memo }: Thread, { fingerprint }: Settings): ConversationRecord {
+  return {
+    threadId: id,
+    memo,
+    fingerprint,
+    hasHistory: false,
+    context: { estimate: 0, correction: 0 },
+    updatedAt: Date.now(),
+  };
+}

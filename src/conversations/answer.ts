@@ -1,0 +1,40 @@
+import type { Notice } from "./signals.js";
+
+/** A turn's text. Messages may come as deltas, whole, or both; each character is emitted once. */
+export class Answer {
+  /** How many characters of each unfinished message were streamed, by item id. */
+  readonly #streamed = new Map<string | undefined, number>();
+  #joined = "";
+  #final: { text: string; certain: boolean } | undefined;
+
+  /** The final answer, or else everything that was streamed. */
+  get text(): string {
+    return this.#final?.text ?? this.#joined;
+  }
+
+  /** Takes a delta. */
+  stream(itemId: string | undefined, delta: string): void {
+    this.#joined += delta;
+    this.#streamed.set(itemId, (this.#streamed.get(itemId) ?? 0) + delta.length);
+  }
+
+  /** Takes a whole message, and returns the part of it that has not been streamed. */
+  complete({ itemId, text, phase }: Notice & { type: "message" }): string {
+    // Item ids may be missing on either side.
+    const known = itemId === undefined ? [...this.#streamed.keys()].at(-1) : itemId;
+    const id = this.#streamed.has(known) ? known : undefined;
+    const streamed = this.#streamed.get(id) ?? 0;
+    this.#streamed.delete(id);
+    if (phase === "final" || (phase === "unknown" && !this.#final?.certain))
+      this.#final = { text, certain: phase === "final" };
+    const rest = streamed < text.length && this.#joined.endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";
+    this.#joined += rest;
+    return rest;
+  }
+
+  /** Takes the server's last word on the answer, and returns it if nothing at all was streamed. */
+  conclude(text: string): string {
+    this.#final = { text, certain: true };
+    return this.#joined === "" ? text : "";
+  }
+}

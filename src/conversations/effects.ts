@@ -1,0 +1,48 @@
+import type { AdapterError } from "../errors.js";
+import type { Progress, Summary } from "./events.js";
+import type { Ask } from "./signals.js";
+import type { Usage } from "./usage.js";
+
+/** How a turn settles. */
+export type Outcome =
+  { status: "completed" | "interrupted"; summary: Summary } | { status: "failed"; error: AdapterError };
+
+/** One usage report of the server's, less what earlier ones had counted. */
+export interface Metered {
+  threadId: string;
+  turnId: string | undefined;
+  spent: Usage | undefined;
+  /** Set when a sub-agent spent it. */
+  subAgent: { model: string | undefined } | undefined;
+  contextTokens: number | undefined;
+  contextWindow: number | undefined;
+}
+
+/** What must happen to one turn. */
+export type TurnEffect<Turn> = { turn: Turn } & (
+  | { type: "emit"; event: Progress }
+  | { type: "ask"; ask: Ask }
+  | { type: "withdraw"; ask: Ask }
+  | { type: "recorded"; receipt: string | undefined }
+  | { type: "rerouted"; model: string }
+  /** The turn is being stopped: abort its tools. With an `error` its outcome is already decided. */
+  | { type: "abort"; error: AdapterError | undefined }
+  | { type: "interrupt" }
+  /** If the turn has not ended after a short grace, ask the server about it. */
+  | { type: "verify"; error: AdapterError | undefined }
+  | { type: "settle"; outcome: Outcome }
+);
+
+/** What the state machine wants done. `Owner` and `Turn` are the caller's own handles. */
+export type Effect<Owner, Turn> =
+  | TurnEffect<Turn>
+  /** Answer in the negative: a failed call, a declined approval. */
+  | { type: "refuse"; ask: Ask; routed: boolean }
+  /** Answer with an error. */
+  | { type: "reject"; id: number | string; flaw: "unknown" | "malformed" | "misplaced" | "duplicate"; message: string }
+  /** The server started a turn by itself: `begin` and `confirm` it before the next signal. */
+  | { type: "adopt"; owner: Owner; turnId: string }
+  /** A turn that we gave up on has started after all. */
+  | { type: "halt"; owner: Owner; turnId: string }
+  | { type: "usage"; owner: Owner; metered: Metered }
+  | { type: "unloaded"; owner: Owner };

@@ -1,0 +1,66 @@
+import type { ApprovalRequest, Decision, FileChange } from "./requests.js";
+import type { Usage } from "./usage.js";
+
+/** The model's call of a host tool. */
+export interface ToolCall {
+  callId: string;
+  name: string;
+  arguments: unknown;
+}
+
+/** Something that a tool made, recorded with its call. */
+export interface Artifact {
+  name: string;
+  uri?: string;
+  mediaType?: string;
+  data?: unknown;
+}
+
+/** A piece of the agent's work. It is reported when it starts and again, under the same `id`, when it ends. */
+export type Item = { id: string; status: "running" | "completed" | "failed" | "declined" } & (
+  | { type: "command"; command: string; cwd?: string; output?: string; exitCode?: number }
+  | { type: "fileChange"; changes: FileChange[] }
+  | { type: "tool"; name: string; arguments?: unknown; output?: string; parentId?: string; artifacts?: Artifact[] }
+  | { type: "subAgent"; action: string; threadIds: string[]; prompt?: string }
+  | { type: "webSearch"; query: string }
+);
+
+/** What happens during a turn. More types may be added. */
+export type Progress =
+  | { type: "text"; delta: string }
+  | { type: "toolCall"; call: ToolCall }
+  | { type: "reasoning"; delta: string }
+  | { type: "item"; item: Item }
+  /** Live output of the command or tool with this id. */
+  | { type: "output"; itemId: string; delta: string }
+  /** All of the turn's file changes so far, as a unified diff. */
+  | { type: "diff"; diff: string }
+  | { type: "plan"; explanation?: string; steps: { step: string; status: string }[] }
+  /** What one model call spent. */
+  | { type: "usage"; usage: Usage }
+  | { type: "retry"; message: string; code?: string }
+  | { type: "warning"; message: string; code?: string }
+  | { type: "compaction"; status: "running" | "completed" }
+  | { type: "approval"; request: ApprovalRequest }
+  | { type: "decision"; requestId: string; decision: Decision };
+
+/** What a turn's iterator yields. `done` is always the last. */
+export type TurnEvent<Output = undefined> = Progress | { type: "done"; result: TurnResult<Output> };
+
+/** What a turn that did not fail came to, whatever its status. */
+export interface Summary {
+  /** The final answer without commentary; if there is none, the joined deltas. */
+  text: string;
+  /** This turn's alone. */
+  usage?: Usage;
+  threadId: string;
+  turnId: string;
+  /** The server's id for the run, where it has one. */
+  runId?: string;
+  /** Why the server ended the turn, where it says. `"wait_user"` means that `text` is a question. */
+  completionReason?: string;
+}
+
+/** How a turn ended. `output` is the answer, parsed and validated by the turn's `outputSchema`. */
+export type TurnResult<Output = undefined> = Summary &
+  ({ status: "completed"; output: Output } | { status: "interrupted" });

@@ -1,0 +1,34 @@
+/** An image for the model: a URL (usually `data:`), or a file that the server reads. */
+export type ImagePart = { type: "image"; url: string } | { type: "localImage"; path: string };
+
+/** What a host says to the model. */
+export type Input = string | readonly (string | ImagePart)[];
+
+/** Input, always as a list. */
+export type Parts = (string | ImagePart)[];
+
+/** Joins several inputs into one message. Where text meets text, a newline goes between. */
+export function joinInputs(inputs: readonly Parts[]): Parts {
+  const joined: Parts = [];
+  for (const [first, ...rest] of inputs) {
+    const last = joined.at(-1);
+    if (typeof last === "string" && typeof first === "string") joined[joined.length - 1] = `${last}\n${first}`;
+    else if (first !== undefined) joined.push(first);
+    joined.push(...rest);
+  }
+  return joined;
+}
+
+/** What a tool gave back, as the model will read it. */
+export interface ToolAnswer {
+  success: boolean;
+  output: string;
+  /** Image URLs. */
+  images?: string[];
+}
+
+/** The result of a background call, which reaches the model after the call was acknowledged. */
+export interface LateResult extends ToolAnswer {
+  name: string;
+  callId: string;
+}

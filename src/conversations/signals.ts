@@ -1,0 +1,47 @@
+import type { AdapterError } from "../errors.js";
+import type { Progress, Summary, ToolCall } from "./events.js";
+import type { ToolAnswer } from "./input.js";
+import type { Decision, Inquiry, Proposal, UserInputAnswer } from "./requests.js";
+import type { Usage } from "./usage.js";
+
+/** A request of the server's that a turn must answer. `encode` spells an answer for the wire. */
+export type Ask = { id: number | string } & (
+  | { kind: "call"; call: ToolCall; encode(answer: ToolAnswer): unknown }
+  | { kind: "approval"; proposal: Proposal; encode(decision: Decision): unknown }
+  | { kind: "inquiry"; inquiry: Inquiry; encode(answer: UserInputAnswer): unknown }
+);
+
+/** A request of the server's, as a dialect reads it. */
+export type Request = { type: "request"; id: number | string; threadId?: string; turnId?: string } & (
+  | { ask: Ask }
+  /** It gets an error reply. A `malformed` one also fails the turn it names. */
+  | { ask?: undefined; flaw: "unknown" | "malformed" | "misplaced"; message: string }
+);
+
+/** How the server says a turn ended. `text` is its own word on the final answer. */
+export type Ending =
+  | ({ status: "completed" | "interrupted"; text?: string } & Pick<Summary, "runId" | "completionReason">)
+  | { status: "failed"; error: AdapterError };
+
+/** A notification of the server's, in our terms. With no `turnId` it is about whichever turn is running. */
+export type Notice = { threadId: string; turnId?: string } & (
+  | { type: "started"; turnId: string }
+  | { type: "text"; itemId?: string; delta: string }
+  | { type: "message"; itemId?: string; text: string; phase: "commentary" | "final" | "unknown" }
+  | { type: "progress"; event: Progress }
+  /** Some input is now in the thread's history: that which was sent under this receipt, if it had one. */
+  | { type: "recorded"; receipt: string | undefined }
+  /** `last` is one model call; `total`, where given, is the thread's running total and overrules it. */
+  | { type: "usage"; last?: Usage; total?: Usage; contextTokens?: number; contextWindow?: number }
+  | { type: "rerouted"; model: string }
+  /** The turn seems to be over, and `ended` should follow. */
+  | { type: "quiet"; error?: AdapterError }
+  | { type: "ended"; ending: Ending }
+  | { type: "spawned"; childId: string; model?: string }
+  /** The server no longer waits for the answer to this request. */
+  | { type: "withdrawn"; id: number | string }
+  | { type: "unloaded" }
+);
+
+/** Anything the server says unasked. */
+export type Signal = Notice | Request;

@@ -1,0 +1,30 @@
+/** Tokens spent. A count that the server did not report is absent, not 0. */
+export interface Usage {
+  inputTokens: number;
+  outputTokens: number;
+  /** The part of `inputTokens` that was read from the provider's cache. */
+  cachedInputTokens?: number;
+  /** How the cache count was obtained, where the server says. */
+  cacheStatus?: string;
+}
+
+/** The sum of two counts. */
+export function addUsage(sum: Usage | undefined, more: Usage): Usage {
+  return sum ? combine(sum, more, 1) : { ...more };
+}
+
+/** What was spent between two of a thread's running totals, or nothing when the second only repeats the first. */
+export function spentSince(before: Usage, total: Usage): Usage | undefined {
+  const spent = combine(total, before, -1);
+  return spent.inputTokens > 0 || spent.outputTokens > 0 ? spent : undefined;
+}
+
+function combine(base: Usage, other: Usage, sign: 1 | -1): Usage {
+  const merge = (a = 0, b = 0): number => Math.max(0, a + sign * b);
+  const cached = base.cachedInputTokens !== undefined || other.cachedInputTokens !== undefined;
+  return {
+    inputTokens: merge(base.inputTokens, other.inputTokens),
+    outputTokens: merge(base.outputTokens, other.outputTokens),
+    ...(cached && { cachedInputTokens: merge(base.cachedInputTokens, other.cachedInputTokens) }),
+  };
+}

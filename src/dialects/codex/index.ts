@@ -1,0 +1,59 @@
+import { AdapterError } from "../../errors.js";
+import { locateCodex, thisMachine } from "../../process/locate.js";
+import type { Dialect } from "../dialect.js";
+import { defined } from "../wire.js";
+import { CodexClient } from "./client.js";
+import { toToml } from "./toml.js";
+
+// The server accepts a host tool with one of these names, and then never calls it.
+const BUILT_IN = new Set(
+  [
+    "exec_command write_stdin shell shell_command local_shell apply_patch view_image update_plan message_user",
+    "request_user_input request_permissions web_search tool_search image_generation",
+    "goals get_goal create_goal update_goal multi_agent_v1 spawn_agent send_input wait_agent resume_agent close_agent",
+    "list_mcp_resources list_mcp_resource_templates read_mcp_resource",
+  ].flatMap((names) => names.split(" ")),
+);
+
+/** OpenAI's `codex app-server`. */
+export const codex: Dialect = {
+  envelope: {},
+
+  command({ executable, args = ["app-server"], reasoningEffort, config }, env) {
+    const overrides = {
+      "history.persistence": "none",
+      ...defined({ model_reasoning_effort: reasoningEffort }),
+      ...config,
+    };
+    const flags = Object.entries(overrides).flatMap(([name, value]) => ["-c", `${name}=${toToml(value ?? "")}`]);
+    return {
+      executable: executable ?? (env.CODEX_HOST_EXECUTABLE || locateCodex(thisMachine(env.PATH ?? env.Path))),
+      args: [...args, ...flags],
+    };
+  },
+
+  isTransient: (stderr) => stderr.includes("failed to initialize sqlite state runtime"),
+
+  check({ tools = [], agentKey, metadata }) {
+    if (agentKey !== undefined || metadata !== undefined) {
+      throw new AdapterError("Unsupported", '`agentKey` and `metadata` need `dialect: "vv-agent"`');
+    }
+    for (const { name } of tools) {
+      const clash = BUILT_IN.has(name)
+        ? "belongs to a built-in tool"
+        : /^mcp($|__)/.test(name) && "is reserved by the server";
+      if (clash)
+        throw new AdapterError("InvalidArgument", `the tool name "${name}" ${clash}. Give the tool another name`);
+    }
+  },
+
+  frozen: ({ tools, baseInstructions, developerInstructions, provider, config }) => ({
+    tools: tools.length > 0 ? tools.toSorted((a, b) => (a.name < b.name ? -1 : 1)) : undefined,
+    baseInstructions,
+    developerInstructions,
+    // A provider's address and key can change, but not which provider the thread uses.
+    provider: provider ? true : config?.model_provider,
+  }),
+
+  connect: (connection, options) => new CodexClient(connection, options),
+};

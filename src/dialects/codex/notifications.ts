@@ -1,0 +1,210 @@
+import { z } from "zod";
+import type { Progress } from "../../conversations/events.js";
+import type { FileChange } from "../../conversations/requests.js";
+import type { Ending, Notice } from "../../conversations/signals.js";
+import { AdapterError } from "../../errors.js";
+import { address, defined, maybe, text } from "../wire.js";
+import { faultShape, toError } from "./faults.js";
+import { itemShape, toWork, type WireItem } from "./items.js";
+import { receiptIn } from "./outgoing.js";
+
+/** What a notification is read with. */
+export interface Reading {
+  emit(notice: Notice): void;
+  warn(message: string): void;
+  /** File changes in progress, by item id: a request to approve one does not repeat them. */
+  changes: Map<string, FileChange[]>;
+}
+
+/** A turn, as far as we read it. */
+export const turnShape = z.object({ id: text, status: z.string(), error: maybe(faultShape) });
+
+const at = { threadId: z.string(), turnId: text };
+const count = z
+  .object({
+    inputTokens: z.number(),
+    outputTokens: z.number(),
+    cachedInputTokens: maybe(z.number()),
+    totalTokens: maybe(z.number()),
+  })
+  .transform(({ totalTokens, ...usage }) => ({
+    usage: defined(usage),
+    size: totalTokens ?? usage.inputTokens + usage.outputTokens,
+  }));
+
+type Handler = (params: unknown, reading: Reading) => boolean;
+
+function on<Shape extends z.ZodRawShape>(
+  shape: Shape,
+  handle: (params: z.output<z.ZodObject<Shape>>, reading: Reading) => void,
+): Handler {
+  let schema: z.ZodObject<Shape> | undefined;
+  return (params, reading) => {
+    schema ??= z.object(shape);
+    const parsed = schema.safeParse(params);
+    if (parsed.success) handle(parsed.data, reading);
+    return parsed.success;
+  };
+}
+
+function progress({ threadId, turnId }: { threadId: string; turnId?: string }, event: Progress): Notice {
+  return { type: "progress", threadId, turnId, event };
+}
+
+const reasoning = on({ ...at, delta: z.string() }, (params, { emit }) =>
+  emit(progress(params, { type: "reasoning", delta: params.delta })),
+);
+
+const HANDLERS = new Map<string, Handler>(
+  Object.entries({
+    "turn/started": on({ ...at, turn: z.object({ id: z.string() }) }, ({ threadId, turn }, { emit }) =>
+      emit({ type: "started", threadId, turnId: turn.id }),
+    ),
+    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit }) =>
+      emit({ type: "ended", threadId, turnId: turn.id ?? turnId, ending: toEnding(turn) }),
+    ),
+    "item/started": on(
+      { ...at, item: maybe(itemShape) },
+      ({ item, ...where }, reading) => item && readItem(item, false, where, reading),
+    ),
+    "item/completed": on(
+      { ...at, item: maybe(itemShape) },
+      ({ item, ...where }, reading) => item && readItem(item, true, where, reading),
+    ),
+    "item/reasoning/summaryTextDelta": reasoning,
+    "item/reasoning/textDelta": reasoning,
+    "item/commandExecution/outputDelta": on({ ...at, itemId: text, delta: z.string() }, (params, { emit }) =>
+      emit(progress(params, { type: "output", itemId: params.itemId ?? "", delta: params.delta })),
+    ),
+    "turn/diff/updated": on({ ...at, diff: z.string() }, (params, { emit }) =>
+      emit(progress(params, { type: "diff", diff: params.diff })),
+    ),
+    "turn/plan/updated": on(
+      { ...at, explanation: text, plan: z.array(z.object({ step: z.string(), status: z.string() })) },
+      (params, { emit }) =>
+        emit(progress(params, defined({ type: "plan", explanation: params.explanation, steps: params.plan }))),
+    ),
+    "thread/tokenUsage/updated": on(
+      {
+        ...at,
+        tokenUsage: z.object({ total: maybe(count), last: maybe(count), modelContextWindow: maybe(z.number()) }),
+      },
+      ({ threadId, turnId, tokenUsage: { total, last, modelContextWindow } }, { emit }) =>
+        emit({
+          type: "usage",
+          threadId,
+          turnId,
+          total: total?.usage,
+          last: last?.usage,
+          contextTokens: last?.size,
+          contextWindow: modelContextWindow,
+        }),
+    ),
+    error: on(
+      { ...at, error: faultShape, willRetry: maybe(z.boolean()) },
+      ({ error: fault, willRetry, ...where }, { emit }) => {
+        const error = toError(fault);
+        if (willRetry) emit(progress(where, defined({ type: "retry", message: error.message, code: error.code })));
+        else emit({ type: "quiet", ...where, error });
+      },
+    ),
+    warning: on({ threadId: text, message: z.string() }, ({ threadId, message }, { emit, warn }) =>
+      threadId ? emit(progress({ threadId }, { type: "warning", message })) : warn(message),
+    ),
+    configWarning: on({ summary: z.string() }, ({ summary }, { warn }) => warn(summary)),
+    "model/rerouted": on(
+      { ...at, fromModel: text, toModel: z.string(), reason: text },
+      ({ fromModel, toModel, reason, ...where }, { emit }) => {
+        const message = `the model was rerouted from ${fromModel ?? "the chosen one"} to ${toModel}${reason ? ` (${reason})` : ""}`;
+        emit({ type: "rerouted", ...where, model: toModel });
+        emit(progress(where, { type: "warning", code: "modelRerouted", message }));
+      },
+    ),
+    "thread/started": on(
+      { thread: z.object({ id: z.string(), parentThreadId: text, model: text }) },
+      ({ thread }, { emit }) => {
+        if (thread.parentThreadId)
+          emit({ type: "spawned", threadId: thread.parentThreadId, childId: thread.id, model: thread.model });
+      },
+    ),
+    "thread/status/changed": on({ ...at, status: z.object({ type: z.string() }) }, ({ threadId, status }, { emit }) => {
+      if (status.type === "idle" || status.type === "systemError") emit({ type: "quiet", threadId });
+    }),
+    "thread/closed": on(at, ({ threadId }, { emit }) => emit({ type: "unloaded", threadId })),
+    "serverRequest/resolved": on(
+      { ...at, requestId: z.union([z.number(), z.string()]) },
+      ({ threadId, requestId }, { emit }) => emit({ type: "withdrawn", threadId, id: requestId }),
+    ),
+  }),
+);
+
+/** Reads one notification. Those we don't know are passed over. */
+export function readNotification(method: string, params: unknown, reading: Reading): void {
+  // Nearly every message is a delta, so these skip the general path.
+  if (method === "item/agentMessage/delta") {
+    const { threadId, turnId, itemId, delta } = (params ?? {}) as Record<string, unknown>;
+    if (typeof threadId === "string" && typeof delta === "string") {
+      return void reading.emit({ type: "text", threadId, turnId: asString(turnId), itemId: asString(itemId), delta });
+    }
+  } else if (HANDLERS.get(method)?.(params, reading) !== false) return;
+  reading.warn(`a malformed ${method} was ignored`);
+  const { threadId } = address.parse(params);
+  if (method === "turn/completed" && threadId) {
+    reading.emit({
+      type: "quiet",
+      threadId,
+      error: new AdapterError("Protocol", "the server sent a malformed turn/completed"),
+    });
+  }
+}
+
+/** How a turn that is over ended. A status that we don't know is never taken for success. */
+export function toEnding({ status, error }: z.output<typeof turnShape>): Ending {
+  if (status === "completed" || status === "interrupted") return { status };
+  const unknown =
+    status === "failed" ? undefined : { message: `the turn ended with status "${status}"`, codexErrorInfo: status };
+  return { status: "failed", error: toError(error ?? unknown) };
+}
+
+function readItem(
+  item: WireItem,
+  ended: boolean,
+  where: { threadId: string; turnId?: string },
+  { emit, changes }: Reading,
+): void {
+  switch (item.type) {
+    case "agentMessage": {
+      const phase = item.phase === "commentary" ? "commentary" : item.phase === "final_answer" ? "final" : "unknown";
+      return void (ended && emit({ type: "message", ...where, itemId: item.id, text: item.text, phase }));
+    }
+    case "userMessage":
+    case "functionCallOutput": {
+      const receipt =
+        item.type === "userMessage"
+          ? item.clientId
+          : receiptIn(typeof item.output === "string" ? item.output : (item.output[0]?.text ?? ""));
+      return void (ended && emit({ type: "recorded", ...where, receipt }));
+    }
+    case "contextCompaction":
+      return void emit(progress(where, { type: "compaction", status: ended ? "completed" : "running" }));
+    case "dynamicToolCall":
+      // The host's own calls are reported as they are dispatched.
+      return;
+    case "fileChange":
+      if (ended) changes.delete(item.id);
+      else changes.set(item.id, item.changes);
+      break;
+    case "collabAgentToolCall":
+    case "subAgentActivity": {
+      const spawned = item.type === "subAgentActivity" ? [item.agentThreadId] : item.receiverThreadIds;
+      for (const childId of spawned)
+        emit({ type: "spawned", threadId: where.threadId, childId, model: item.model || undefined });
+    }
+  }
+  const work = toWork(item, ended);
+  if (work) emit(progress(where, { type: "item", item: work }));
+}
+
+function asString(value: unknown): string | undefined {
+  return typeof value === "string" ? value : undefined;
+}

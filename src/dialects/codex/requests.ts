@@ -1,0 +1,190 @@
+import { z } from "zod";
+import type { ToolAnswer } from "../../conversations/input.js";
+import type { Decision, FileChange, UserInputAnswer } from "../../conversations/requests.js";
+import type { Ask, Request } from "../../conversations/signals.js";
+import type { RequestId } from "../../rpc/connection.js";
+import { defined, faultsOf, flawed, maybe, text } from "../wire.js";
+
+type Changes = ReadonlyMap<string, FileChange[]>;
+type Handler = (id: RequestId, method: string, params: unknown, changes: Changes) => Request;
+
+const DECISIONS: Decision[] = ["accept", "acceptForSession", "decline", "cancel"];
+const LEGACY = {
+  accept: "approved",
+  acceptForSession: "approved_for_session",
+  decline: { denied: { rejection: "declined" } },
+  cancel: "abort",
+};
+
+// Approvals are read leniently: one that says little is still declined in due form.
+const at = { threadId: text, turnId: text, conversationId: text, reason: text };
+const present = z.unknown().refine((value) => value !== undefined, "missing");
+const question = z.object({
+  id: z.string(),
+  question: z.string(),
+  header: text,
+  isSecret: maybe(z.boolean()),
+  options: maybe(z.array(z.object({ label: z.string() }))),
+});
+
+function on<Shape extends z.ZodRawShape>(
+  shape: Shape,
+  toAsk: (id: RequestId, params: z.output<z.ZodObject<Shape>>, changes: Changes) => Ask,
+): Handler {
+  let schema: z.ZodObject<Shape> | undefined;
+  return (id, method, params, changes) => {
+    schema ??= z.object(shape);
+    const parsed = schema.safeParse(params ?? {});
+    if (!parsed.success) return flawed(id, params, "malformed", `malformed ${method}: ${faultsOf(parsed.error)}`);
+    const { threadId, conversationId, turnId } = parsed.data as Record<string, string | undefined>;
+    return { type: "request", id, threadId: threadId ?? conversationId, turnId, ask: toAsk(id, parsed.data, changes) };
+  };
+}
+
+const HANDLERS = new Map<string, Handler>(
+  Object.entries({
+    "item/tool/call": on(
+      { threadId: z.string(), turnId: z.string(), callId: z.string(), tool: z.string(), arguments: present },
+      (id, params) => ({
+        id,
+        kind: "call",
+        call: { callId: params.callId, name: params.tool, arguments: params.arguments },
+        encode: encodeAnswer,
+      }),
+    ),
+    "item/commandExecution/requestApproval": on(
+      { ...at, command: text, cwd: text, availableDecisions: maybe(z.array(z.unknown())) },
+      (id, params) => {
+        const { command = "", cwd, reason, availableDecisions = DECISIONS } = params;
+        const decisions = DECISIONS.filter(
+          (decision) => decision === "decline" || availableDecisions.includes(decision),
+        );
+        return {
+          id,
+          kind: "approval",
+          proposal: defined({ type: "command", command, cwd, reason, decisions }),
+          encode: (decision) => ({ decision }),
+        };
+      },
+    ),
+    "item/fileChange/requestApproval": on(
+      { ...at, itemId: text, grantRoot: text },
+      (id, { itemId = "", grantRoot, reason }, changes) => ({
+        id,
+        kind: "approval",
+        proposal: defined({
+          type: "fileChange",
+          changes: changes.get(itemId) ?? [],
+          grantRoot,
+          reason,
+          decisions: [...DECISIONS],
+        }),
+        encode: (decision) => ({ decision }),
+      }),
+    ),
+    "item/permissions/requestApproval": on(
+      { ...at, permissions: z.record(z.string(), z.unknown()).catch({}) },
+      (id, { permissions, reason }) => ({
+        id,
+        kind: "approval",
+        proposal: defined({
+          type: "permissions",
+          permissions: structuredClone(permissions),
+          reason,
+          decisions: DECISIONS.slice(0, 3),
+        }),
+        encode: (decision) => ({
+          permissions: decision.startsWith("accept") ? permissions : {},
+          scope: decision === "acceptForSession" ? "session" : "turn",
+        }),
+      }),
+    ),
+    execCommandApproval: on(
+      { ...at, command: z.array(z.string()).catch([]), cwd: text },
+      (id, { command, cwd, reason }) => ({
+        id,
+        kind: "approval",
+        proposal: defined({
+          type: "command",
+          command: command.map(quote).join(" "),
+          cwd,
+          reason,
+          decisions: [...DECISIONS],
+        }),
+        encode: (decision) => ({ decision: LEGACY[decision] }),
+      }),
+    ),
+    applyPatchApproval: on(
+      {
+        ...at,
+        grantRoot: text,
+        fileChanges: z.record(z.string(), z.object({ type: text, unified_diff: text, content: text })).catch({}),
+      },
+      (id, { fileChanges, grantRoot, reason }) => {
+        const changes = Object.entries(fileChanges).map(([path, file]) => ({
+          path,
+          kind: file.type ?? "update",
+          diff: file.unified_diff ?? file.content ?? "",
+        }));
+        const proposal = defined({
+          type: "fileChange" as const,
+          changes,
+          grantRoot,
+          reason,
+          decisions: [...DECISIONS],
+        });
+        return { id, kind: "approval", proposal, encode: (decision) => ({ decision: LEGACY[decision] }) };
+      },
+    ),
+    "item/tool/requestUserInput": on({ ...at, questions: z.array(question).catch([]) }, (id, params) => {
+      const questions = params.questions.map(({ isSecret = false, options = [], ...asked }) =>
+        defined({ ...asked, secret: isSecret, options: options.map(({ label }) => label) }),
+      );
+      return { id, kind: "inquiry", inquiry: { type: "questions", questions }, encode: encodeAnswers };
+    }),
+    "mcpServer/elicitation/request": on(
+      { ...at, serverName: text, message: text, requestedSchema: z.unknown().optional(), url: text },
+      (id, params) => ({
+        id,
+        kind: "inquiry",
+        inquiry: defined({
+          type: "elicitation",
+          server: params.serverName ?? "",
+          message: params.message ?? "",
+          schema: params.requestedSchema,
+          url: params.url,
+        }),
+        encode: (answer) =>
+          answer === "decline" ? { action: "decline", content: null } : { action: "accept", content: answer },
+      }),
+    ),
+  }),
+);
+
+/** Reads one request. Its shape is checked before it is routed. */
+export function readRequest(id: RequestId, method: string, params: unknown, changes: Changes): Request {
+  if (method === "model/rerouted")
+    return flawed(id, params, "misplaced", "model/rerouted is a notification, not a request");
+  return (
+    HANDLERS.get(method)?.(id, method, params, changes) ?? flawed(id, params, "unknown", `unknown method ${method}`)
+  );
+}
+
+function encodeAnswer({ success, output, images = [] }: ToolAnswer): unknown {
+  return {
+    success,
+    contentItems: [
+      { type: "inputText", text: output },
+      ...images.map((imageUrl) => ({ type: "inputImage", imageUrl })),
+    ],
+  };
+}
+
+function encodeAnswers(answer: UserInputAnswer): unknown {
+  const given = answer === "decline" ? [] : Object.entries(answer);
+  return { answers: Object.fromEntries(given.map(([id, value]) => [id, { answers: [value].flat().map(String) }])) };
+}
+
+function quote(word: string): string {
+  return /^[\w./=:@%+-]+$/.test(word) ? word : `'${word.replaceAll("'", `'\\''`)}'`;
+}

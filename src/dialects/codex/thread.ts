@@ -1,0 +1,134 @@
+import { z } from "zod";
+import type { LateResult, Parts } from "../../conversations/input.js";
+import type { Ending } from "../../conversations/signals.js";
+import { AdapterError } from "../../errors.js";
+import type { Connection } from "../../rpc/connection.js";
+import type { Thread, TurnSettings } from "../dialect.js";
+import { maybe, reading, refused, text } from "../wire.js";
+import { itemShape } from "./items.js";
+import { toEnding, turnShape } from "./notifications.js";
+import { toInput, toLateOutput } from "./outgoing.js";
+
+/** Reads the answer to starting, resuming or forking a thread. */
+export const readThread = reading(
+  z.object({
+    thread: z.object({ id: z.string(), path: text }),
+    model: text,
+    modelProvider: text,
+    reasoningEffort: text,
+  }),
+);
+const readStarted = reading(z.object({ turn: z.object({ id: z.string() }) }));
+const readTurns = reading(
+  z.object({ data: z.array(turnShape.extend({ items: z.array(maybe(itemShape)).catch([]) })) }),
+);
+
+const NO_SUCH_TURN = /no active turn|expected active turn/;
+
+/** A thread loaded in `codex app-server`. */
+export class CodexThread implements Thread {
+  readonly id: string;
+  readonly model: string | undefined;
+  readonly memo: string | undefined;
+  readonly #effort: string | undefined;
+  readonly #connection: Connection;
+  /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
+  readonly #environments: [] | undefined;
+  /** What an earlier turn set for itself, which the server would keep. */
+  #lingering: TurnSettings | undefined;
+
+  constructor(connection: Connection, opened: ReturnType<typeof readThread>, builtinTools: boolean | undefined) {
+    this.#connection = connection;
+    this.id = opened.thread.id;
+    this.model = opened.model;
+    this.memo = opened.modelProvider;
+    this.#effort = opened.reasoningEffort;
+    this.#environments = builtinTools === false ? [] : undefined;
+  }
+
+  async startTurn(
+    input: Parts,
+    receipt: string | undefined,
+    settings: TurnSettings,
+    named: (turnId: string) => void,
+  ): Promise<void> {
+    const params = {
+      threadId: this.id,
+      input: toInput(input),
+      clientUserMessageId: receipt,
+      environments: this.#environments,
+      outputSchema: settings.outputSchema,
+      ...this.#overrides(settings),
+    };
+    await this.#connection.request("turn/start", params, (result) => {
+      const { model, reasoningEffort } = settings;
+      this.#lingering = model || reasoningEffort ? { model, reasoningEffort } : undefined;
+      named(readStarted(result).turn.id);
+    });
+  }
+
+  async steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
+    const params = { threadId: this.id, expectedTurnId: turnId, input: toInput(input), clientUserMessageId: receipt };
+    return this.#connection
+      .request("turn/steer", params, () => true)
+      .catch((error) => !refused(error, NO_SUCH_TURN) && Promise.reject(error));
+  }
+
+  async interrupt(turnId: string): Promise<"stopped" | "refused"> {
+    try {
+      await this.#connection.request("turn/interrupt", { threadId: this.id, turnId });
+      return "stopped";
+    } catch (error) {
+      if (refused(error, -32600)) return "refused";
+      throw error;
+    }
+  }
+
+  async inspect(turnId: string): Promise<Ending | undefined> {
+    const params = { threadId: this.id, limit: 5, sortDirection: "desc", itemsView: "summary" };
+    const turn = (await this.#connection.request("thread/turns/list", params, readTurns)).data.find(
+      ({ id }) => id === turnId,
+    );
+    if (!turn) throw new AdapterError("Protocol", "the server does not know the turn");
+    if (turn.status === "inProgress") return undefined;
+    const ending = toEnding(turn);
+    const last = turn.items.findLast((item) => item?.type === "agentMessage" && item.phase !== "commentary");
+    return ending.status === "failed" || last?.type !== "agentMessage" ? ending : { ...ending, text: last.text };
+  }
+
+  async unload(): Promise<void> {
+    await this.#connection.request("thread/unsubscribe", { threadId: this.id });
+  }
+
+  async endCommands(): Promise<void> {
+    await this.#connection.request("thread/backgroundTerminals/clean", { threadId: this.id });
+  }
+
+  async inject(results: LateResult[], receipt: string): Promise<void> {
+    const items = results.map((result) => ({
+      type: "function_call_output",
+      name: result.name,
+      output: toLateOutput(result, receipt),
+    }));
+    await this.#connection.request("thread/inject_items", { threadId: this.id, items });
+  }
+
+  async handIn(result: LateResult, receipt: string): Promise<void> {
+    const toolOutput = { name: result.name, output: toLateOutput(result, receipt), retain: true };
+    await this.#connection.request("turn/start", {
+      threadId: this.id,
+      input: [],
+      toolOutput,
+      environments: this.#environments,
+    });
+  }
+
+  #overrides(settings: TurnSettings): object {
+    const model = settings.model ?? (this.#lingering?.model && this.model);
+    const effort = settings.reasoningEffort ?? (this.#lingering?.reasoningEffort && this.#effort);
+    if (effort || !this.#lingering?.reasoningEffort || !this.model) return { model, effort };
+    // `effort: null` changes nothing; only a collaboration mode can go back to having none.
+    const own = { model: model ?? this.model, reasoning_effort: null, developer_instructions: "" };
+    return { collaborationMode: { mode: "default", settings: own } };
+  }
+}

@@ -1,0 +1,126 @@
+import type { LateResult, Parts } from "../conversations/input.js";
+import type { Ending, Notice, Request } from "../conversations/signals.js";
+import { AdapterError } from "../errors.js";
+import type { Connection, RequestId } from "../rpc/connection.js";
+
+/** A value in the server's configuration. */
+export type ConfigValue = string | number | boolean | readonly ConfigValue[] | { readonly [name: string]: ConfigValue };
+
+/** Server configuration by dotted path, such as `{ "features.goals": false }`. */
+export type Config = Readonly<Record<string, ConfigValue>>;
+
+/** What the server needs to know about a key. */
+export interface ThreadSettings {
+  model?: string;
+  reasoningEffort?: string;
+  provider?: { baseUrl: string; apiKey?: string };
+  cwd?: string;
+  baseInstructions?: string;
+  developerInstructions?: string;
+  tools: { name: string; description: string; inputSchema: unknown }[];
+  builtinTools?: boolean;
+  sandbox?: string;
+  approvalPolicy?: string;
+  config?: Config;
+  agentKey?: string;
+  metadata?: Record<string, unknown>;
+}
+
+/** The adapter's options that hold for the whole child. */
+export interface ServerOptions {
+  executable?: string;
+  args?: readonly string[];
+  reasoningEffort?: string;
+  config?: Config;
+  compaction?: { contextWindow?: number; threshold: number };
+  /** Notifications that the host wants although we have no use for them. */
+  notifications?: readonly string[];
+  /** Whether anyone answers approvals. */
+  attended: boolean;
+  handshakeMs: number;
+  warn(message: string): void;
+}
+
+/** Which server this is, and what it offers. */
+export interface ServerInfo {
+  dialect: string;
+  /** Absent when the server does not say. */
+  version?: string;
+  userAgent?: string;
+  capabilities: Record<
+    "hostTools" | "steer" | "followUp" | "compaction" | "fork" | "history" | "models" | "account",
+    boolean
+  >;
+}
+
+/** What holds for one turn only. */
+export interface TurnSettings {
+  model?: string;
+  reasoningEffort?: string;
+  outputSchema?: unknown;
+}
+
+/** A thread that is loaded in the child. A method that the dialect lacks is absent. */
+export interface Thread {
+  readonly id: string;
+  /** The key's own model, where the server says. */
+  readonly model: string | undefined;
+  /** What `resumeThread` wants back. It is stored, so it holds no secret. */
+  readonly memo: string | undefined;
+  /** Calls `named` with the turn's id before any later signal. A `recorded` notice quotes the `receipt`. */
+  startTurn(
+    input: Parts,
+    receipt: string | undefined,
+    settings: TurnSettings,
+    named: (turnId: string) => void,
+  ): Promise<void>;
+  /** False if that turn is over. */
+  steer(turnId: string, input: Parts, receipt: string): Promise<boolean>;
+  /** `refused` means that the turn has not begun yet, or has just ended. */
+  interrupt(turnId: string): Promise<"stopped" | "stopping" | "refused">;
+  /** How a turn ended, or nothing if it is still running. */
+  inspect(turnId: string): Promise<Ending | undefined>;
+  unload(): Promise<void>;
+  /** Ends the commands that an interrupted turn left running. */
+  endCommands?(): Promise<void>;
+  /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
+  inject?(results: LateResult[], receipt: string): Promise<void>;
+  /** Hands a late result to the running turn. */
+  handIn?(result: LateResult, receipt: string): Promise<void>;
+}
+
+/** One child, spoken to in our terms. A method that the dialect lacks is absent. */
+export interface Client {
+  handshake(): Promise<ServerInfo>;
+  /** Reads a notification, and passes on what it means to us, if anything. It never throws. */
+  notice(method: string, params: unknown, emit: (notice: Notice) => void): void;
+  /** Reads a request. It never throws. */
+  request(id: RequestId, method: string, params: unknown): Request;
+  startThread(settings: ThreadSettings): Promise<Thread>;
+  /** Rejects with the code `threadMissing` if the server has nothing to resume. */
+  resumeThread(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
+}
+
+/** One kind of server: its command line and its wire. */
+export interface Dialect {
+  /** Members of every message we send. */
+  readonly envelope: object;
+  command(options: ServerOptions, env: NodeJS.ProcessEnv): { executable: string; args: string[] };
+  /** Whether a child that died while starting, with this on its stderr, is worth starting again. */
+  isTransient(stderr: string): boolean;
+  /** Refuses settings or input that this server would reject or silently ignore. */
+  check(settings: Partial<ThreadSettings> & TurnSettings, input?: Parts): void;
+  /** The settings that a thread cannot change once it exists, by option name. */
+  frozen(settings: ThreadSettings): Record<string, unknown>;
+  connect(connection: Connection, options: ServerOptions): Client;
+}
+
+/** The error for something that this server does not offer. */
+export function unsupported(what: string, dialect: string): AdapterError {
+  return new AdapterError("Unsupported", `the ${dialect} server does not offer ${what}`);
+}
+
+/** The thread named in a piece of a message that was too long to parse. */
+export function threadNamedIn(excerpt: string): string | undefined {
+  return /"threadId":\s*"([^"]+)"/.exec(excerpt)?.[1];
+}

@@ -1,0 +1,84 @@
+/** Why something failed. More kinds may be added. */
+export type ErrorKind =
+  | "Busy"
+  | "Interrupted"
+  | "InvalidToolResult"
+  | "LaunchRejected"
+  | "Protocol"
+  | "Server"
+  | "Unavailable"
+  | "InvalidOutput"
+  | "Unsupported"
+  | "Store"
+  | "InvalidArgument"
+  | "Timeout"
+  | "LimitExceeded";
+
+/** What an error can say beside its kind and message. */
+export interface ErrorDetails {
+  cause?: unknown;
+  retryable?: boolean;
+  code?: string;
+  rpcCode?: number;
+  text?: string;
+}
+
+const TRANSIENT: readonly ErrorKind[] = ["Busy", "Unavailable", "Timeout"];
+
+// Kept off the error itself, so that logging or serialising one never prints the child's stderr.
+const stderrOf = new WeakMap<AdapterError, () => string>();
+
+/** The one error this library throws. Switch on `kind`. */
+export class AdapterError extends Error {
+  override readonly name: string = "AdapterError";
+  readonly kind: ErrorKind;
+  /** Whether trying again may work and repeats nothing. False once a tool of the turn has started. */
+  readonly retryable: boolean;
+  /** The server's own name for the fault, such as `"usageLimitExceeded"`. */
+  declare readonly code?: string;
+  /** The JSON-RPC error code of a refused request. */
+  declare readonly rpcCode?: number;
+  /** For `InvalidOutput`, the answer that did not fit. */
+  declare readonly text?: string;
+
+  constructor(kind: ErrorKind, message: string, { cause, retryable, code, rpcCode, text }: ErrorDetails = {}) {
+    super(message, cause === undefined ? undefined : { cause });
+    this.kind = kind;
+    this.retryable = retryable ?? TRANSIENT.includes(kind);
+    if (code !== undefined) this.code = code;
+    if (rpcCode !== undefined) this.rpcCode = rpcCode;
+    if (text !== undefined) this.text = text;
+  }
+
+  /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
+  get diagnostics(): string {
+    return stderrOf.get(this)?.() ?? "";
+  }
+}
+
+/** Says where an error's `diagnostics` come from. Anything but an `AdapterError` passes through. */
+export function withDiagnostics<Thrown>(error: Thrown, read: () => string): Thrown {
+  if (error instanceof AdapterError && !stderrOf.has(error)) stderrOf.set(error, read);
+  return error;
+}
+
+/** The details of an error, to build a variant of it. */
+export function detailsOf({ cause, retryable, code, rpcCode, text }: AdapterError): ErrorDetails {
+  return { cause, retryable, code, rpcCode, text };
+}
+
+/** Passes our own errors through, and wraps anything else as `kind`. */
+export function asAdapterError(error: unknown, kind: ErrorKind, what: string): AdapterError {
+  return error instanceof AdapterError
+    ? error
+    : new AdapterError(kind, `${what}: ${messageOf(error)}`, { cause: error });
+}
+
+/** The message of anything that was thrown. */
+export function messageOf(error: unknown): string {
+  try {
+    return error instanceof Error ? error.message : String(error);
+  } catch {
+    return "an unprintable value was thrown";
+  }
+}

@@ -1,0 +1,23 @@
+export { Adapter, type Inbox } from "./adapter/adapter.js";
+export type { Limits, Timeouts } from "./adapter/limits.js";
+export type { Logger } from "./adapter/log.js";
+export type { AdapterOptions, ConversationSettings, RequestContext, UsageReport } from "./adapter/options.js";
+export type { Turn, TurnOptions } from "./adapter/turn.js";
+export type { Artifact, Item, ToolCall, TurnEvent, TurnResult } from "./conversations/events.js";
+export type { ImagePart, Input } from "./conversations/input.js";
+export type {
+  ApprovalRequest,
+  Decision,
+  FileChange,
+  UserInputAnswer,
+  UserInputRequest,
+} from "./conversations/requests.js";
+export type { Usage } from "./conversations/usage.js";
+export type { ServerInfo } from "./dialects/dialect.js";
+export { AdapterError, type ErrorKind } from "./errors.js";
+export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
+export { memoryStore } from "./store/memory.js";
+export type { Change, Row, Store, StoreSession } from "./store/store.js";
+export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
+export type { Schema } from "./tools/schema.js";
+export { defineTool, type Tool, type ToolContext } from "./tools/tool.js";

@@ -1,0 +1,92 @@
+import { existsSync, statSync } from "node:fs";
+import type { Readable, Writable } from "node:stream";
+import { execa } from "execa";
+import { AdapterError } from "../errors.js";
+import { within } from "../waiting.js";
+
+/** What to run. */
+export interface Command {
+  executable: string;
+  args: string[];
+  cwd: string | undefined;
+  env: NodeJS.ProcessEnv;
+}
+
+/** A running server process. */
+export interface Child {
+  readonly pid: number | undefined;
+  readonly stdin: Writable;
+  readonly stdout: Readable;
+  /** Resolves once the process is gone and its last output has been read, with how it ended. */
+  readonly gone: Promise<AdapterError>;
+  /** Closes stdin, then sends SIGTERM, then SIGKILL, waiting `patienceMs` after each. */
+  stop(patienceMs: number): Promise<void>;
+}
+
+const WINDOWS = process.platform === "win32";
+const LAST_OUTPUT_MS = 1000;
+
+/** Starts the child in a process group of its own, so that its whole tree can be ended. */
+export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (chunk: Buffer) => void): Child {
+  if (cwd !== undefined && !(existsSync(cwd) && statSync(cwd).isDirectory())) {
+    throw cannotStart(
+      `the working folder ${JSON.stringify(cwd)} does not exist. Create it, or change the \`cwd\` option`,
+    );
+  }
+  const subprocess = execa(executable, args, {
+    cwd,
+    env,
+    extendEnv: false,
+    buffer: false,
+    reject: false,
+    detached: !WINDOWS,
+  });
+  const { pid, stdin, stdout, stderr } = subprocess;
+  stderr.on("data", onStderr);
+
+  const signalTree = (signal: NodeJS.Signals): void => {
+    if (pid === undefined) return;
+    if (WINDOWS) return void execa("taskkill", ["/pid", String(pid), "/t", "/f"], { reject: false });
+    try {
+      process.kill(-pid, signal);
+    } catch {
+      // The group is empty already.
+    }
+  };
+
+  subprocess.once("exit", async () => {
+    if (!WINDOWS) signalTree("SIGKILL");
+    // A grandchild that left the group can hold the pipes open for ever.
+    if (await within(subprocess, LAST_OUTPUT_MS)) return;
+    stdout.destroy();
+    stderr.destroy();
+  });
+
+  const gone = subprocess.then(({ code, cause }) => {
+    if (pid === undefined) {
+      const problem = code === "ENOENT" ? "was not found" : `could not be run (${code})`;
+      return cannotStart(
+        `the executable ${JSON.stringify(executable)} ${problem}. Check the \`executable\` option and CODEX_HOST_EXECUTABLE, or run \`npm install @openai/codex\``,
+        cause,
+      );
+    }
+    const { exitCode, signalCode } = subprocess;
+    const how = signalCode ? `was killed by signal ${signalCode}` : `exited with code ${exitCode}`;
+    return new AdapterError("Unavailable", `the app-server ${how}`);
+  });
+
+  const stop = async (patienceMs: number): Promise<void> => {
+    stdin.end();
+    for (const signal of ["SIGTERM", "SIGKILL"] as const) {
+      if (await within(gone, patienceMs)) return;
+      if (subprocess.exitCode === null && subprocess.signalCode === null) signalTree(signal);
+    }
+    await gone;
+  };
+
+  return { pid, stdin, stdout, gone, stop };
+}
+
+function cannotStart(message: string, cause?: unknown): AdapterError {
+  return new AdapterError("Unavailable", message, { cause, retryable: false });
+}

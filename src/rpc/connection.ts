@@ -1,0 +1,201 @@
+import type { Readable, Writable } from "node:stream";
+import { AdapterError, asAdapterError } from "../errors.js";
+import { backoff } from "../waiting.js";
+import { Reader } from "./reader.js";
+import { Writer } from "./writer.js";
+
+/** The id of a request. `41` and `"41"` are different ids. */
+export type RequestId = number | string;
+
+/** What the server sends unasked, and what goes wrong on the way. */
+export interface Listener {
+  notification(method: string, params: unknown): void;
+  request(id: RequestId, method: string, params: unknown): void;
+  noise(line: string): void;
+  /** A message that was not a reply was too long to read. `excerpt` is its two ends. */
+  lost(excerpt: string, error: AdapterError): void;
+  /** The pipes can no longer be used. */
+  broken(error: AdapterError): void;
+}
+
+/** How a connection frames, waits and reports. */
+export interface ConnectionOptions {
+  /** Members added to every message we send. */
+  envelope: object;
+  maxLineBytes: number;
+  requestMs: number;
+  /** How long a line past the size limit may go on before the connection counts as broken. */
+  graceMs: number;
+}
+
+interface Pending {
+  method: string;
+  params: unknown;
+  attempt: number;
+  deadline: NodeJS.Timeout;
+  resolve(result: unknown): void;
+  reject(error: AdapterError): void;
+}
+
+const OVERLOADED = -32001;
+const OVERLOAD_RETRIES = 6;
+const LEADING_ID = /^\{(?:\s*"(?:jsonrpc|method)":\s*"[^"]*",)*\s*"id":\s*(0|-?[1-9]\d*|"[\w .:/-]*")/;
+
+/** JSON-RPC over a pair of pipes: our request table, and the server's messages sorted by kind. */
+export class Connection {
+  readonly #pending = new Map<unknown, Pending>();
+  readonly #writer: Writer;
+  readonly #options: ConnectionOptions;
+  readonly #listener: Listener;
+  #nextId = 0;
+  #closed: AdapterError | undefined;
+
+  constructor(pipes: { stdin: Writable; stdout: Readable }, options: ConnectionOptions, listener: Listener) {
+    this.#options = options;
+    this.#listener = listener;
+    this.#writer = new Writer(pipes.stdin, options.requestMs, () =>
+      listener.broken(new AdapterError("Timeout", "the app-server stopped reading its input (timeouts.requestMs)")),
+    );
+    let endless: NodeJS.Timeout | undefined;
+    const reader = new Reader(options.maxLineBytes, {
+      message: (message) => this.#receive(message),
+      noise: (line) => listener.noise(line),
+      overflowing: () => {
+        endless = setTimeout(() => listener.broken(this.#tooLong()), options.graceMs).unref();
+      },
+      overflowed: (head, tail) => {
+        clearTimeout(endless);
+        this.#lose(head, tail);
+      },
+    });
+    pipes.stdout.on("data", (chunk: Buffer) => reader.write(chunk)).on("end", () => reader.end());
+  }
+
+  /**
+   * Sends a request; an overloaded server is asked again, with backoff. `read` checks the result and runs before
+   * any later message is handled.
+   */
+  request<Result = unknown>(
+    method: string,
+    params: unknown,
+    read: (result: unknown) => Result = (result) => result as Result,
+    timeout = { ms: this.#options.requestMs, option: "requestMs" },
+  ): Promise<Result> {
+    return new Promise((fulfil, reject) => {
+      if (this.#closed) return reject(this.#closed);
+      const resolve = (result: unknown): void => {
+        try {
+          fulfil(read(result));
+        } catch (error) {
+          reject(asAdapterError(error, "Protocol", `the answer to ${method} is malformed`));
+        }
+      };
+      const expire = (): void => {
+        for (const [id, other] of this.#pending) if (other === pending) this.#pending.delete(id);
+        reject(
+          new AdapterError("Timeout", `no answer to ${method} within ${timeout.ms} ms (timeouts.${timeout.option})`),
+        );
+      };
+      const pending: Pending = {
+        method,
+        params,
+        attempt: 0,
+        deadline: setTimeout(expire, timeout.ms),
+        resolve,
+        reject,
+      };
+      this.#ask(pending, 0);
+    });
+  }
+
+  /** Sends a notification. */
+  notify(method: string): Promise<void> {
+    return this.#send({ method });
+  }
+
+  /** Answers one of the server's requests, and resolves on the write. */
+  reply(id: RequestId, answer: { result: unknown } | { error: { code: number; message: string } }): Promise<void> {
+    return this.#send({ id, ...answer });
+  }
+
+  /** Fails every request, now and later, with `error`, and stops listening. */
+  close(error: AdapterError): void {
+    this.#closed ??= error;
+    for (const id of this.#pending.keys()) this.#take(id)?.reject(error);
+  }
+
+  #send(message: object): Promise<void> {
+    return this.#closed ? Promise.resolve() : this.#writer.write({ ...this.#options.envelope, ...message });
+  }
+
+  #ask(pending: Pending, delayMs: number): void {
+    const id = this.#nextId++;
+    this.#pending.set(id, pending);
+    const send = (): void => {
+      try {
+        if (this.#pending.has(id)) void this.#send({ id, method: pending.method, params: pending.params });
+      } catch (error) {
+        this.#take(id)?.reject(
+          asAdapterError(error, "InvalidArgument", `the parameters of ${pending.method} are not JSON`),
+        );
+      }
+    };
+    if (delayMs > 0) setTimeout(send, delayMs).unref();
+    else send();
+  }
+
+  #take(id: unknown): Pending | undefined {
+    const pending = this.#pending.get(id);
+    this.#pending.delete(id);
+    clearTimeout(pending?.deadline);
+    return pending;
+  }
+
+  #receive(message: Record<string, unknown>): void {
+    if (this.#closed) return;
+    const { id, method, params, error } = message;
+    if (typeof method === "string") {
+      if (typeof id === "number" || typeof id === "string") this.#listener.request(id, method, params);
+      else this.#listener.notification(method, params);
+    } else if (error != null) {
+      // A server that cannot read our envelope answers with no id; that can only be the handshake.
+      this.#refused(id == null && this.#nextId === 1 ? 0 : id, error);
+    } else if (this.#pending.has(id)) {
+      this.#take(id)?.resolve(message.result);
+    } else if (id === undefined) {
+      this.#listener.noise(`not a JSON-RPC message: ${Object.keys(message).join(", ")}`);
+    }
+  }
+
+  #refused(id: unknown, error: { code?: unknown; message?: unknown; data?: unknown }): void {
+    const pending = this.#pending.get(id);
+    const reason = typeof error.message === "string" ? error.message : "no reason given";
+    const rpcCode = typeof error.code === "number" ? error.code : undefined;
+    if (!pending) return void this.#listener.noise(`an error for no open request: ${reason}`);
+    if (rpcCode === OVERLOADED && pending.attempt < OVERLOAD_RETRIES) {
+      this.#pending.delete(id);
+      return void this.#ask(pending, backoff(pending.attempt++, 50));
+    }
+    const details = { rpcCode, cause: error.data ?? undefined, retryable: rpcCode === OVERLOADED };
+    this.#take(id)?.reject(new AdapterError("Server", `${pending.method} was refused: ${reason}`, details));
+  }
+
+  #lose(head: string, tail: string): void {
+    const error = this.#tooLong();
+    const spelled = LEADING_ID.exec(head)?.[1];
+    const id: RequestId | undefined = spelled && JSON.parse(spelled);
+    const isReply = id !== undefined && !/^\{[^{]*"method":/.test(head);
+    if (isReply) return void this.#take(id)?.reject(error);
+    if (id !== undefined) void this.reply(id, { error: { code: -32600, message: error.message } });
+    if (head.startsWith("{")) this.#listener.lost(`${head}\n${tail}`, error);
+    else this.#listener.noise(`${head} […]`);
+  }
+
+  #tooLong(): AdapterError {
+    const { maxLineBytes } = this.#options;
+    return new AdapterError(
+      "LimitExceeded",
+      `the app-server sent a line of over ${maxLineBytes} bytes. Raise limits.maxLineBytes to read it`,
+    );
+  }
+}

@@ -1,0 +1,46 @@
+import type { Change, Row, Store, StoreSession } from "./store.js";
+
+/** A store that lasts as long as the process. Adapters that are given the same one share its conversations. */
+export function memoryStore(): Store {
+  const kinds = new Map<string, Map<string, Map<string, string>>>();
+  const owners = new Map<string, StoreSession>();
+
+  const apply = (change: Change): void => {
+    const keys = kinds.get(change.kind) ?? new Map<string, Map<string, string>>();
+    const rows = keys.get(change.key) ?? new Map<string, string>();
+    if (change.op === "put") rows.set(change.id, change.value);
+    else if (change.op === "delete") rows.delete(change.id);
+    else for (const id of rows.keys()) if (rows.size <= change.keep || !rows.delete(id)) break;
+    if (rows.size > 0) keys.set(change.key, rows);
+    else keys.delete(change.key);
+    kinds.set(change.kind, keys);
+  };
+
+  const list = (kind: string, key: string): Row[] =>
+    Array.from(kinds.get(kind)?.get(key) ?? [], ([id, value]) => ({ key, id, value }));
+
+  return {
+    async open() {
+      const session: StoreSession = {
+        async claim(key) {
+          if (!owners.has(key)) owners.set(key, session);
+          return owners.get(key) === session;
+        },
+        async release(key) {
+          if (owners.get(key) === session) owners.delete(key);
+        },
+        get: async (kind, key, id) => kinds.get(kind)?.get(key)?.get(id),
+        list: async (kind, key) =>
+          key === undefined
+            ? [...(kinds.get(kind)?.keys() ?? [])].flatMap((each) => list(kind, each))
+            : list(kind, key),
+        count: async (kind, key) => kinds.get(kind)?.get(key)?.size ?? 0,
+        write: async (changes) => changes.forEach(apply),
+        async close() {
+          for (const [key, owner] of owners) if (owner === session) owners.delete(key);
+        },
+      };
+      return session;
+    },
+  };
+}

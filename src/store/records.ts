@@ -1,0 +1,87 @@
+import type { Artifact, Summary } from "../conversations/events.js";
+import type { LateResult, Parts } from "../conversations/input.js";
+import type { Usage } from "../conversations/usage.js";
+import type { ErrorKind } from "../errors.js";
+
+/** How full a conversation's context is. */
+export interface ContextGauge {
+  /** Our own count of what went in, in tokens. */
+  estimate: number;
+  /** The server's last reported count, less the estimate at that time. */
+  correction: number;
+  window?: number;
+}
+
+/** A key's thread. It holds no setting, only hashes of those that a thread cannot change. */
+export interface ConversationRecord {
+  threadId: string;
+  /** What the dialect needs to resume the thread. */
+  memo?: string;
+  fingerprint: Record<string, string>;
+  /** Whether the server is known to have recorded anything. If not, a thread that cannot be resumed is no loss. */
+  hasHistory: boolean;
+  /** Threads that this conversation was migrated from, to erase with it. */
+  formerThreads?: string[];
+  total?: Usage;
+  context: ContextGauge;
+  updatedAt: number;
+}
+
+/** When an inbox entry is delivered: with the next turn, into the running one, or by starting one. */
+export type Deliver = "next" | "now" | "wake";
+
+/** Something that waits to enter a thread's history. */
+export type InboxEntry = { id: string; deliver: Deliver } & (
+  | { input: Parts; result?: undefined }
+  | { result: LateResult }
+);
+
+/** Inbox entries that were sent under one receipt, and that the server may or may not have recorded. */
+export interface Delivery {
+  id: string;
+  threadId: string;
+  entries: string[];
+  as: "message" | "result";
+}
+
+/** A turn that has not settled. */
+export interface TurnRecord {
+  id: string;
+  idempotencyKey?: string;
+  toolStarted: boolean;
+  startedAt: number;
+}
+
+/** A tool call, from just before it starts. */
+export interface JournalEntry {
+  id: string;
+  turnId: string;
+  callId: string;
+  name: string;
+  arguments: unknown;
+  /** The `exec` call that made this one. */
+  parentId?: string;
+  background?: boolean;
+  /** `unknown` means that it was cut off, and may or may not have had its effect. */
+  status: "started" | "completed" | "failed" | "unknown";
+  artifacts?: Artifact[];
+  startedAt: number;
+}
+
+/** What a repeat of an idempotency key gets. */
+export type Receipt =
+  | { outcome: { status: "completed" | "interrupted"; summary: Summary } }
+  | { failure: { kind: ErrorKind; message: string; code?: string } };
+
+/** What is stored under each kind. Changing one of these shapes changes the format's version. */
+export interface Records {
+  conversation: ConversationRecord;
+  inbox: InboxEntry;
+  delivery: Delivery;
+  turn: TurnRecord;
+  /** Calls that have started and not ended. */
+  launch: JournalEntry;
+  /** Calls that have ended. */
+  journal: JournalEntry;
+  receipt: Receipt;
+}

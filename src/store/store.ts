@@ -1,0 +1,39 @@
+/** One stored value. A store never looks inside `value`, and any string may be a key or an id. */
+export interface Row {
+  key: string;
+  id: string;
+  value: string;
+}
+
+/** One step of a write. Rows are addressed by conversation key, kind and id. */
+export type Change = {
+  key: string;
+  kind: string;
+} /** Adds a row at the end of its kind, or replaces a row's value in its place. */ & (
+  | { op: "put"; id: string; value: string }
+  | { op: "delete"; id: string }
+  /** Deletes all but the newest `keep` rows of this key and kind. */
+  | { op: "trim"; keep: number }
+);
+
+/** Where conversations are kept. Implement it for your own database; the test kit has the contract's tests. */
+export interface Store {
+  /** Opens a session for one adapter. */
+  open(): Promise<StoreSession>;
+}
+
+/** One owner's use of a store. Calls take effect in the order they are made. */
+export interface StoreSession {
+  /** Makes this session the key's owner. False if another live session is; a dead owner's keys are free at once. */
+  claim(key: string): Promise<boolean>;
+  /** Gives a key up, if this session owns it. */
+  release(key: string): Promise<void>;
+  get(kind: string, key: string, id: string): Promise<string | undefined>;
+  /** The rows of one kind, for one key or all keys. A key's rows come oldest first. */
+  list(kind: string, key?: string): Promise<Row[]>;
+  count(kind: string, key: string): Promise<number>;
+  /** Applies all of the changes or none. They are durable when it resolves. */
+  write(changes: readonly Change[]): Promise<void>;
+  /** Releases every key of this session. */
+  close(): Promise<void>;
+}

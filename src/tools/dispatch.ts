@@ -1,0 +1,172 @@
+// The one path of every call, direct or nested: validate → permit → journal → execute → journal → answer.
+
+import type { Artifact, Item, Progress, ToolCall } from "../conversations/events.js";
+import type { ToolAnswer } from "../conversations/input.js";
+import type { Proposal } from "../conversations/requests.js";
+import { messageOf } from "../errors.js";
+import { unlessAborted } from "../waiting.js";
+import { ASYNC_TOOL_ACKNOWLEDGEMENT, CallFailure, type CallResult, failure, splitImages, toText } from "./results.js";
+import type { ToolContext } from "./tool.js";
+import type { ReadyTool } from "./toolbox.js";
+
+/** A call on its way to a tool. */
+export interface Invocation {
+  call: ToolCall;
+  signal: AbortSignal;
+  /** The `exec` call that made this one, which hears its live output. */
+  parent?: { callId: string; onOutput(text: string): void };
+}
+
+/** A call that has been journalled as started. */
+export interface Launch {
+  /** Resolves once that is durable. It rejects if the journal cannot be written, and then the turn has failed. */
+  written: Promise<void>;
+  /** Journals the call's end, and rejects likewise. */
+  finish(result: CallResult, artifacts: Artifact[]): Promise<void>;
+  /** Runs the call as a job that outlives the turn, and journals its end when it comes. */
+  detach(run: (signal: AbortSignal) => Promise<CallResult>, artifacts: Artifact[], wake: boolean): void;
+}
+
+/** What a call needs from its turn. */
+export interface Scope {
+  key: string;
+  context: unknown;
+  emit(event: Progress): void;
+  permit(proposal: Proposal, signal: AbortSignal): Promise<boolean>;
+  journal(invocation: Invocation, background: boolean): Launch;
+  /** Shows the host a `toolCall`, in its place among the events but not before `written`, and awaits the answer. */
+  handOver(invocation: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined>;
+}
+
+const ABORTED = failure("aborted", "the call was stopped");
+
+/** Takes a call to its result. It rejects only if the journal cannot be written. */
+export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: Scope): Promise<CallResult> {
+  const { definition, validate } = tool;
+  const { call, signal, parent } = invocation;
+  let args = call.arguments;
+  if (validate || definition.needsApproval) {
+    try {
+      const checked = validate ? await validate(args) : { value: args };
+      if (checked.fault !== undefined) return failure("invalid_arguments", `invalid arguments: ${checked.fault}`);
+      args = checked.value;
+      if (definition.needsApproval) await permit(call, undefined, signal, scope);
+    } catch (error) {
+      return failureOf(error, signal);
+    }
+    if (signal.aborted) return ABORTED;
+  }
+
+  const launch = scope.journal(invocation, definition.background === true);
+  if (!definition.execute) {
+    const answer = await scope.handOver(invocation, launch.written);
+    const result = !answer
+      ? ABORTED
+      : answer.success
+        ? { ok: true as const, value: answer.output }
+        : failure("tool_error", answer.output);
+    await launch.written;
+    await launch.finish(result, []);
+    return result;
+  }
+
+  await launch.written;
+  const artifacts: Artifact[] = [];
+  const item = {
+    type: "tool" as const,
+    id: call.callId,
+    name: call.name,
+    arguments: call.arguments,
+    ...(parent && { parentId: parent.callId }),
+  };
+  const run = async (stop: AbortSignal): Promise<CallResult> => {
+    const result = await execute(tool, args, { ...invocation, signal: stop }, artifacts, scope);
+    scope.emit({ type: "item", item: { ...item, ...endOf(result), ...(artifacts.length > 0 && { artifacts }) } });
+    return result;
+  };
+  scope.emit({ type: "item", item: { ...item, status: "running" } });
+  if (definition.background && !signal.aborted) {
+    launch.detach(run, artifacts, definition.wake === true);
+    return { ok: true, value: ASYNC_TOOL_ACKNOWLEDGEMENT };
+  }
+  const result = await run(signal);
+  await launch.finish(result, artifacts);
+  return result;
+}
+
+async function execute(
+  tool: ReadyTool,
+  args: unknown,
+  invocation: Invocation,
+  artifacts: Artifact[],
+  scope: Scope,
+): Promise<CallResult> {
+  const { definition, queue } = tool;
+  const { call, parent } = invocation;
+  const clock = definition.timeoutMs === undefined ? undefined : new AbortController();
+  const signal = clock ? AbortSignal.any([invocation.signal, clock.signal]) : invocation.signal;
+  const context: ToolContext = {
+    signal,
+    key: scope.key,
+    callId: call.callId,
+    context: scope.context,
+    emitOutput(text) {
+      const delta = toText(text);
+      parent?.onOutput(delta);
+      if (!signal.aborted) scope.emit({ type: "output", itemId: call.callId, delta });
+    },
+    recordArtifact: (artifact) => void artifacts.push(artifact),
+    requestPermission: (reason) => permit(call, reason, signal, scope),
+  };
+  let timer: NodeJS.Timeout | undefined;
+  let started = false;
+  const start = async (): Promise<unknown> => {
+    signal.throwIfAborted();
+    started = true;
+    if (clock)
+      timer = setTimeout(
+        () => clock.abort(new CallFailure("timeout", `the tool timed out after ${definition.timeoutMs} ms`)),
+        definition.timeoutMs,
+      );
+    return definition.execute?.(args, context);
+  };
+  try {
+    // A stop waits for a tool that is running, but not for its place in the queue; a timeout waits for neither.
+    const queued = queue?.add(start);
+    const running = queued
+      ? unlessAborted(queued, signal).catch((error) => (started ? queued : Promise.reject(error)))
+      : start();
+    return { ok: true, value: await (clock ? unlessAborted(running, clock.signal) : running) };
+  } catch (error) {
+    return failureOf(error, invocation.signal);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+async function permit(call: ToolCall, reason: string | undefined, signal: AbortSignal, scope: Scope): Promise<true> {
+  const proposal: Proposal = {
+    type: "tool",
+    ...call,
+    ...(reason && { reason }),
+    decisions: ["accept", "decline", "cancel"],
+  };
+  const accepted = await scope.permit(proposal, signal);
+  signal.throwIfAborted();
+  if (!accepted) throw new CallFailure("denied", `permission to run ${call.name} was denied`);
+  return true;
+}
+
+function failureOf(error: unknown, signal: AbortSignal): CallResult {
+  if (error instanceof CallFailure) return failure(error.code, error.message);
+  return signal.aborted ? ABORTED : failure("tool_error", messageOf(error));
+}
+
+function endOf(result: CallResult): { status: Item["status"]; output: string } {
+  if (!result.ok) return { status: result.code === "denied" ? "declined" : "failed", output: result.message };
+  try {
+    return { status: "completed", output: toText(splitImages(result.value).rest) };
+  } catch {
+    return { status: "completed", output: "" };
+  }
+}

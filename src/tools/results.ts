@@ -1,0 +1,94 @@
+import { readFile } from "node:fs/promises";
+import { extname } from "node:path";
+import type { ImagePart, ToolAnswer } from "../conversations/input.js";
+import { messageOf } from "../errors.js";
+
+/** What the model is told when a call is launched and its result will come later. */
+export const ASYNC_TOOL_ACKNOWLEDGEMENT =
+  "The work has started and is running in the background. Its result will be given to you later. Do not wait for it, poll for it or start it again.";
+
+/** Why a call failed. */
+export type FailureCode =
+  "unknown_tool" | "invalid_arguments" | "denied" | "aborted" | "timeout" | "tool_error" | "limit_exceeded";
+
+/** What came of a call. */
+export type CallResult = { ok: true; value: unknown } | { ok: false; code: FailureCode; message: string };
+
+/** Thrown inside a call to fail it with a given code and message. */
+export class CallFailure extends Error {
+  readonly code: FailureCode;
+
+  constructor(code: FailureCode, message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
+/** A failed call. */
+export function failure(code: FailureCode, message: string): CallResult {
+  return { ok: false, code, message };
+}
+
+/** The result as the model will read it, with local images loaded. One over `maxBytes` becomes a failure. */
+export async function toAnswer(result: CallResult, maxBytes: number): Promise<ToolAnswer> {
+  try {
+    const { rest, images } = splitImages(result.ok ? result.value : result.message);
+    const output = images.length > 0 && Array.isArray(rest) ? rest.map(toText).join("\n") : toText(rest);
+    const urls = images.length > 0 ? await Promise.all(images.map(toUrl)) : [];
+    const bytes = urls.reduce((sum, url) => sum + url.length, Buffer.byteLength(output));
+    if (bytes > maxBytes) return { success: false, output: tooLarge(bytes, maxBytes) };
+    return urls.length > 0 ? { success: result.ok, output, images: urls } : { success: result.ok, output };
+  } catch (error) {
+    return { success: false, output: `the tool ran, but its result could not be read: ${messageOf(error)}` };
+  }
+}
+
+/** Says that a tool's output is over the limit. */
+export function tooLarge(bytes: number, maxBytes: number): string {
+  return `LimitExceeded: the tool's output is ${bytes} bytes, over the limit of ${maxBytes} (limits.maxToolOutputBytes)`;
+}
+
+/** Takes the image parts out of a tool's value. */
+export function splitImages(value: unknown): { rest: unknown; images: ImagePart[] } {
+  if (isImage(value)) return { rest: [], images: [value] };
+  if (!Array.isArray(value) || !value.some(isImage)) return { rest: value, images: [] };
+  return { rest: value.filter((part) => !isImage(part)), images: value.filter(isImage) };
+}
+
+/** Text as it is, and anything else as JSON. */
+export function toText(value: unknown): string {
+  return typeof value === "string" ? value : (toJson(value) ?? "");
+}
+
+/** JSON, in which a BigInt becomes its digits and a cycle `"[Circular]"`. */
+export function toJson(value: unknown): string | undefined {
+  try {
+    return JSON.stringify(value);
+  } catch {
+    const ancestors: unknown[] = [];
+    return JSON.stringify(value, function (this: unknown, _, member: unknown) {
+      if (typeof member !== "object" || member === null) return typeof member === "bigint" ? String(member) : member;
+      ancestors.length = ancestors.lastIndexOf(this) + 1;
+      if (ancestors.includes(member)) return "[Circular]";
+      ancestors.push(member);
+      return member;
+    });
+  }
+}
+
+function isImage(value: unknown): value is ImagePart {
+  if (typeof value !== "object" || value === null) return false;
+  const { type, url, path } = value as Record<string, unknown>;
+  // The server takes only inline images from a tool, and a record that merely looks like a part stays JSON.
+  const isPart =
+    (type === "image" && typeof url === "string" && url.startsWith("data:")) ||
+    (type === "localImage" && typeof path === "string");
+  return isPart && Object.keys(value).length === 2;
+}
+
+async function toUrl(image: ImagePart): Promise<string> {
+  if (image.type === "image") return image.url;
+  const format = /^\.(png|jpe?g|gif|webp)$/.exec(extname(image.path).toLowerCase())?.[1];
+  if (!format) throw new Error(`${image.path} is not a PNG, JPEG, GIF or WebP file`);
+  return `data:image/${format.replace("jpg", "jpeg")};base64,${await readFile(image.path, "base64")}`;
+}

@@ -1,0 +1,42 @@
+import PQueue from "p-queue";
+import { AdapterError } from "../errors.js";
+import { type JsonSchema, toJsonSchema, type Validator, validatorOf } from "./schema.js";
+import type { Tool } from "./tool.js";
+
+/** A tool, ready to be called. */
+export interface ReadyTool {
+  definition: Tool;
+  declared: { name: string; description: string; inputSchema: JsonSchema };
+  /** Only a tool that we run has its arguments checked. */
+  validate?: Validator;
+  queue?: PQueue;
+}
+
+/** A key's tools, by name. */
+export type Toolbox = ReadonlyMap<string, ReadyTool>;
+
+const prepared = new WeakMap<Tool, Promise<ReadyTool>>();
+
+/** Compiles a key's tools. Each tool object is compiled once, however many keys share it. */
+export async function prepareTools(tools: readonly Tool[]): Promise<Toolbox> {
+  const toolbox = new Map<string, ReadyTool>();
+  for (const tool of tools) {
+    if (toolbox.has(tool.name))
+      throw new AdapterError("InvalidArgument", `two tools are named "${tool.name}". Give each its own name`);
+    const ready = prepared.get(tool) ?? prepare(tool);
+    prepared.set(tool, ready);
+    toolbox.set(tool.name, await ready);
+  }
+  return toolbox;
+}
+
+async function prepare(definition: Tool): Promise<ReadyTool> {
+  const { name, description, inputSchema, execute, concurrency } = definition;
+  const what = `the inputSchema of tool "${name}"`;
+  return {
+    definition,
+    declared: { name, description, inputSchema: toJsonSchema(inputSchema, what) },
+    validate: execute && (await validatorOf(inputSchema, what)),
+    queue: concurrency ? new PQueue({ concurrency }) : undefined,
+  };
+}
