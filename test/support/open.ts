@@ -1,0 +1,46 @@
+import { onTestFinished } from "vitest";
+import { Adapter } from "../../src/index.js";
+import { fakeServer, offlineCodex } from "../../src/testkit/index.js";
+
+/** Opens an adapter that is closed when the test ends. */
+export async function open(options) {
+  const adapter = await Adapter.open(options);
+  onTestFinished(() => adapter.close());
+  return adapter;
+}
+
+/** Starts a fake server that is closed when the test ends. */
+export async function startFake(handlers = {}, options = {}) {
+  const fake = await fakeServer(handlers, options);
+  onTestFinished(() => fake.close());
+  return fake;
+}
+
+/** Sets up a scripted model and its home, both gone when the test ends. */
+export async function startCodex(script) {
+  const codex = await offlineCodex(script);
+  onTestFinished(() => codex.close());
+  return codex;
+}
+
+/** An adapter on a fake server. `start` begins a turn and gives both of its ends. */
+export async function onFake(options = {}, handlers = {}) {
+  const fake = await startFake(handlers);
+  const adapter = await open({ ...fake.options, ...options });
+  async function start(key = "alpha", input = "go", turnOptions = {}) {
+    const turn = await adapter.startTurn(key, input, turnOptions);
+    return { turn, server: await fake.nextTurn() };
+  }
+  /** Resolves once each side has read all that the other wrote before. */
+  const roundTrip = () => fake.request("test/roundTrip", {}, "round-trip");
+  return { adapter, fake, start, roundTrip };
+}
+
+/** An adapter on the real binary, with a scripted model. */
+export async function onCodex(script, options = {}) {
+  const codex = await startCodex(script);
+  // The snapshot runs the developer's login shell for every thread.
+  const config = { "features.shell_snapshot": false, ...options.config };
+  const adapter = await open({ ...options, config, env: { ...codex.options.env, ...options.env } });
+  return { adapter, codex, model: codex.model };
+}
