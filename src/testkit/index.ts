@@ -1,3 +1,4 @@
+export { type ConformanceOptions, runConformance } from "./conformance.js";
 export type { FakeMessage, FakeRequest } from "./fake-peer.js";
 export { type FakeHandlers, type FakeServer, fakeServer } from "./fake-server.js";
 export type { FakeTurn } from "./fake-turn.js";
