@@ -81,6 +81,8 @@ export class Calls {
     if (bytes > maxToolOutputBytes)
       throw new AdapterError("LimitExceeded", `${tooLarge(bytes, maxToolOutputBytes)}. The call is still open`);
     this.#handedOver.delete(callId);
+    // The calls in line behind one that was answered too late have been refused as well, and must not start.
+    if (handed.late) this.recall();
     handed.answer.resolve({ success: result.success, output: result.output });
     for (const [ask, { done }] of this.#open) if (ask.kind === "call" && ask.call.callId === callId) return done;
   }
