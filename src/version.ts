@@ -1,4 +1,2 @@
-import { createRequire } from "node:module";
-
-/** This package's version. */
-export const VERSION: string = createRequire(import.meta.url)("../package.json").version;
+/** This package's version. It is spelled out because a bundled host has no package.json of ours to read. */
+export const VERSION = "0.1.0";
