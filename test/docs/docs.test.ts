@@ -1,0 +1,66 @@
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join } from "node:path";
+import { execa } from "execa";
+import { expect, onTestFinished, test } from "vitest";
+import { pages, proseOf, root, samplesOf } from "./pages.js";
+
+test("every TypeScript sample type-checks against the package's exports", async () => {
+  // The package's own manifest lets a sample import it by name, through `exports` and no other way.
+  const project = mkdtempSync(join(tmpdir(), "codex-host-docs-"));
+  onTestFinished(() => rmSync(project, { recursive: true }));
+  writeFileSync(join(project, "package.json"), readFileSync(join(root, "package.json")));
+  for (const folder of ["dist", "node_modules"]) symlinkSync(join(root, folder), join(project, folder), "junction");
+
+  const files = pages().flatMap((page) =>
+    samplesOf(page).map(({ code, line }) => {
+      const file = join(project, `${page}.${line}.ts`);
+      mkdirSync(dirname(file), { recursive: true });
+      // Padded, so that an error's line number is the page's.
+      writeFileSync(file, "\n".repeat(line) + code);
+      return file;
+    }),
+  );
+  const compilerOptions = { noEmit: true, declaration: false, rootDir: "." };
+  const tsconfig = { extends: join(root, "tsconfig.json"), compilerOptions, files, include: [] };
+  writeFileSync(join(project, "tsconfig.json"), JSON.stringify(tsconfig));
+
+  const { all, exitCode } = await execa("tsc", { cwd: project, preferLocal: true, all: true, reject: false });
+  expect(files).not.toEqual([]);
+  expect(all).toBe("");
+  expect(exitCode).toBe(0);
+});
+
+test("every relative link leads to a file, and to a heading if it names one", () => {
+  const broken = pages().flatMap((page) =>
+    linksOf(page)
+      .filter((link) => !resolves(page, link))
+      .map((link) => `${page}: ${link}`),
+  );
+  expect(broken).toEqual([]);
+});
+
+test("the README lists every page at the top of docs/", () => {
+  const listed = pages().filter((page) => dirname(page) === "docs");
+  expect(linksOf("README.md").map((link) => join(link))).toEqual(expect.arrayContaining(listed));
+});
+
+function linksOf(page) {
+  const prose = proseOf(page).replace(/`[^`\n]*`/g, "");
+  return [...prose.matchAll(/\]\(([^)\s]+)[^)]*\)|^\[[^\]]+\]: +(\S+)/gm)]
+    .map((match) => match[1] ?? match[2])
+    .filter((link) => !URL.canParse(link));
+}
+
+function resolves(page, link) {
+  const [path, anchor] = link.split("#").map(decodeURIComponent);
+  const target = path ? join(dirname(page), path) : page;
+  if (!existsSync(join(root, target))) return false;
+  if (!anchor || !target.endsWith(".md")) return true;
+  const slug = (heading) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\p{L}\p{N} _-]/gu, "")
+      .replaceAll(" ", "-");
+  return [...proseOf(target).matchAll(/^#+ (.*)/gm)].some((match) => slug(match[1]) === anchor);
+}

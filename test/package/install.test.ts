@@ -1,0 +1,75 @@
+import { cpSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { execa } from "execa";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import { offlineCodex } from "../../src/testkit/offline-codex.js";
+import { root, samplesOf } from "../docs/pages.js";
+
+const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+const INSTALL_MS = 600_000;
+
+// Packing builds, so it happens in a copy: other tests are reading this checkout's dist/.
+async function tarball(scratch) {
+  const copy = join(scratch, "copy");
+  for (const name of ["package.json", "tsconfig.json", "README.md", "LICENSE", "src", "scripts", "fixtures"]) {
+    cpSync(join(root, name), join(copy, name), { recursive: true });
+  }
+  symlinkSync(join(root, "node_modules"), join(copy, "node_modules"), "junction");
+  await execa("npm", ["pack"], { cwd: copy });
+  return join(copy, `${manifest.name}-${manifest.version}.tgz`);
+}
+
+describe("installed from a tarball", () => installedFrom(tarball));
+
+// This installs the last commit and all its build tools, which is slow.
+describe.runIf(process.env.CI)("installed from a git URL", () => installedFrom(() => `git+${pathToFileURL(root)}`));
+
+function installedFrom(source) {
+  let scratch;
+  let app;
+  const run = async (program, env = {}) => {
+    writeFileSync(join(app, "main.mjs"), program);
+    // Nothing on PATH leads back to the checkout's own codex.
+    const PATH = "/usr/bin:/bin";
+    return (await execa(process.execPath, ["main.mjs"], { cwd: app, env: { ...env, PATH } })).stdout;
+  };
+
+  beforeAll(async () => {
+    scratch = mkdtempSync(join(tmpdir(), "codex-host-install-"));
+    app = join(scratch, "app");
+    mkdirSync(app);
+    writeFileSync(join(app, "package.json"), "{}");
+    const codex = `@openai/codex@${manifest.devDependencies["@openai/codex"]}`;
+    await execa("npm", ["install", "--prefer-offline", "--no-audit", await source(scratch), codex], { cwd: app });
+  }, INSTALL_MS);
+  afterAll(() => rmSync(scratch, { recursive: true, force: true }));
+
+  test("every export has its code and its types", () => {
+    const targets = Object.values(manifest.exports).flatMap((path) => [path, path.replace(/\.js$/, ".d.ts")]);
+    expect(targets.filter((path) => !existsSync(join(app, "node_modules", manifest.name, path)))).toEqual([]);
+  });
+
+  test("the README's example runs on the real binary, and its process ends by itself", async () => {
+    const codex = await offlineCodex((request) => `You said: ${request.lastUserText}`);
+    onTestFinished(() => codex.close());
+    const output = await run(samplesOf("README.md")[0].code, codex.options.env);
+    expect(output).toBe("You said: Name a prime number.\nYou said: And the next?\nYou said: Name a colour.");
+  });
+
+  test("the test kit drives the real binary and passes the conformance run", async () => {
+    const output = await run(`
+      import { Adapter } from "codex-host";
+      import { offlineCodex, runConformance } from "codex-host/testkit";
+
+      const codex = await offlineCodex(["Hello"]);
+      const adapter = await Adapter.open(codex.options);
+      console.log((await adapter.run("key", "Hi")).text);
+      await adapter.close();
+      await codex.close();
+      console.log((await runConformance()).join(" "));
+    `);
+    expect(output).toMatch(/^Hello\nstart keys .* shim_rejection$/);
+  });
+}
