@@ -24,6 +24,7 @@ export type SettingsSource = (key: string) => Promise<Settings>;
 export async function openSettings(options: Options, dialect: Dialect): Promise<SettingsSource> {
   // The adapter's own `config` is on the command line, so a thread needs only its key's.
   const base: ConversationSettings = { ...options, cwd: resolve(options.cwd ?? "."), config: undefined };
+  dialect.check({ compaction: options.compaction, config: options.config });
   const defaults = await compile(base, dialect);
   return async (key) => {
     let own: ConversationSettings | undefined;

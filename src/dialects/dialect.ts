@@ -1,3 +1,4 @@
+import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { Ending, Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
@@ -53,6 +54,26 @@ export interface ServerInfo {
   >;
 }
 
+/** A model that the server offers. */
+export interface Model {
+  /** What the `model` option takes. */
+  id: string;
+  name?: string;
+  description?: string;
+  isDefault?: boolean;
+  reasoningEfforts?: string[];
+}
+
+/** Who is logged in, and how much of their allowance is used. */
+export interface Account {
+  /** Absent when nobody is. */
+  login?: { type: string; email?: string; plan?: string };
+  /** Whether the server's provider needs a login. */
+  requiresLogin: boolean;
+  /** Empty unless the login has a plan with limits. */
+  rateLimits: { usedPercent: number; windowMinutes?: number; resetsAt?: Date }[];
+}
+
 /** What holds for one turn only. */
 export interface TurnSettings {
   model?: string;
@@ -81,6 +102,12 @@ export interface Thread {
   /** How a turn ended, or nothing if it is still running. */
   inspect(turnId: string): Promise<Ending | undefined>;
   unload(): Promise<void>;
+  /** Has the server start a turn with this input once that turn completes. False if that turn is over. */
+  followUp?(turnId: string, input: Parts): Promise<boolean>;
+  /** Asks for a compaction, which the server then runs as a turn of its own. */
+  compact?(): Promise<void>;
+  /** Gives this new thread what the model remembers of another. */
+  inherit?(threadId: string): Promise<void>;
   /** Ends the commands that an interrupted turn left running. */
   endCommands?(): Promise<void>;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
@@ -99,6 +126,13 @@ export interface Client {
   startThread(settings: ThreadSettings): Promise<Thread>;
   /** Rejects with the code `threadMissing` if the server has nothing to resume. */
   resumeThread(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
+  forkThread?(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
+  /** Erases a thread. One that is gone already is no error. */
+  deleteThread?(id: string): Promise<void>;
+  /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
+  history?(id: string, query: HistoryQuery): Promise<HistoryPage>;
+  models?(): Promise<Model[]>;
+  account?(): Promise<Account>;
 }
 
 /** One kind of server: its command line and its wire. */
@@ -108,8 +142,8 @@ export interface Dialect {
   command(options: ServerOptions, env: NodeJS.ProcessEnv): { executable: string; args: string[] };
   /** Whether a child that died while starting, with this on its stderr, is worth starting again. */
   isTransient(stderr: string): boolean;
-  /** Refuses settings or input that this server would reject or silently ignore. */
-  check(settings: Partial<ThreadSettings> & TurnSettings, input?: Parts): void;
+  /** Refuses options, settings or input that this server would reject or silently ignore. */
+  check(settings: Partial<ThreadSettings & ServerOptions> & TurnSettings, input?: Parts): void;
   /** The settings that a thread cannot change once it exists, by option name. */
   frozen(settings: ThreadSettings): Record<string, unknown>;
   connect(connection: Connection, options: ServerOptions): Client;

@@ -1,0 +1,28 @@
+import type { Item } from "./events.js";
+import type { ImagePart } from "./input.js";
+
+/** Something that was said or done in a past turn. */
+export type HistoryItem = Item | { type: "message"; role: "user" | "assistant"; text: string; images?: ImagePart[] };
+
+/** A turn, as the server has recorded it. */
+export interface HistoryTurn {
+  id: string;
+  status: "running" | "completed" | "interrupted" | "failed";
+  items: HistoryItem[];
+}
+
+/** Which page of a history to read. */
+export interface HistoryQuery {
+  /** The `nextCursor` of the page before. */
+  cursor?: string;
+  /** The most turns on a page; 50 by default. */
+  limit: number;
+  /** Which turns come first; `"oldest"` by default. */
+  order: "oldest" | "newest";
+}
+
+/** Some of a conversation's turns. The last page has no `nextCursor`. */
+export interface HistoryPage {
+  turns: HistoryTurn[];
+  nextCursor?: string;
+}
