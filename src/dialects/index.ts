@@ -1,4 +1,5 @@
 import { codex } from "./codex/index.js";
+import { vvAgent } from "./vv-agent/index.js";
 
 /** The dialects, by the name that the `dialect` option takes. */
-export const DIALECTS = { codex };
+export const DIALECTS = { codex, "vv-agent": vvAgent };

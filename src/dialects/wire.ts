@@ -1,5 +1,6 @@
 import { z } from "zod";
-import type { Request } from "../conversations/signals.js";
+import type { Progress } from "../conversations/events.js";
+import type { Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
 import type { RequestId } from "../rpc/connection.js";
 
@@ -53,4 +54,38 @@ export function refused(error: unknown, reason: RegExp | number): error is Adapt
 /** Drops the members that are undefined, so that events compare and serialise as they read. */
 export function defined<Shape extends object>(value: Shape): Shape {
   return Object.fromEntries(Object.entries(value).filter(([, member]) => member !== undefined)) as Shape;
+}
+
+/** Handles one kind of notification. False if it was malformed. */
+export type Handler<Reading> = (params: unknown, reading: Reading) => boolean;
+
+/** A handler for notifications of this shape. Its schema is built on first use, which keeps importing cheap. */
+export function on<Shape extends z.ZodRawShape, Reading>(
+  shape: Shape,
+  handle: (params: z.output<z.ZodObject<Shape>>, reading: Reading) => void,
+): Handler<Reading> {
+  let schema: z.ZodObject<Shape> | undefined;
+  return (params, reading) => {
+    schema ??= z.object(shape);
+    const parsed = schema.safeParse(params);
+    if (parsed.success) handle(parsed.data, reading);
+    return parsed.success;
+  };
+}
+
+/** Reports a notification that could not be read. If it was a turn's end, the turn must not wait for another. */
+export function malformed(
+  method: string,
+  params: unknown,
+  { emit, warn }: { emit(notice: Notice): void; warn(message: string): void },
+): void {
+  warn(`a malformed ${method} was ignored`);
+  const { threadId } = address.parse(params);
+  if (method !== "turn/completed" || !threadId) return;
+  emit({ type: "quiet", threadId, error: new AdapterError("Protocol", "the server sent a malformed turn/completed") });
+}
+
+/** The notice that carries an event to its turn. */
+export function progress({ threadId, turnId }: { threadId: string; turnId?: string }, event: Progress): Notice {
+  return { type: "progress", threadId, turnId, event };
 }

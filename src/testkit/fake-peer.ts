@@ -53,13 +53,15 @@ export interface FakePeer {
 interface PeerBehaviour {
   /** Members that every outgoing message carries. */
   envelope?: Members;
+  /** The error for a message that must not get as far as a handler, or count as an answer. */
+  screen?(message: FakeMessage): FakeMessage["error"];
   defaults: Record<string, (request: FakeRequest) => void>;
   handlers: Record<string, (request: FakeRequest) => unknown>;
   record: boolean;
 }
 
 /** Starts the part of a fake server that knows JSON-RPC but no method. */
-export async function fakePeer({ envelope, defaults, handlers, record }: PeerBehaviour): Promise<FakePeer> {
+export async function fakePeer({ envelope, screen, defaults, handlers, record }: PeerBehaviour): Promise<FakePeer> {
   const recording = new Recording<FakeMessage>(record);
   const children: ChildStart[] = [];
   let newest: { child: RelayChild; answers: Recording<FakeMessage>; nextId: number } | undefined;
@@ -96,7 +98,9 @@ export async function fakePeer({ envelope, defaults, handlers, record }: PeerBeh
     return (line) => {
       const message: FakeMessage = JSON.parse(line);
       recording.add(message);
-      if (message.method === undefined) answers.add(message);
+      const error = screen?.(message);
+      if (error) send(child, { id: message.id ?? null, error });
+      else if (message.method === undefined) answers.add(message);
       else if (message.id !== undefined) void serve(child, message.id, message.method, message.params ?? {});
     };
   });

@@ -2,6 +2,8 @@ export { type ConformanceOptions, runConformance } from "./conformance.js";
 export type { FakeMessage, FakeRequest } from "./fake-peer.js";
 export { type FakeHandlers, type FakeServer, fakeServer } from "./fake-server.js";
 export type { FakeTurn } from "./fake-turn.js";
+export { type FakeVvAgent, type FakeVvOptions, fakeVvAgent } from "./fake-vv-agent.js";
+export type { FakeVvTurn, FakeVvUsage } from "./fake-vv-turn.js";
 export type { ModelReply, ModelStep } from "./model-reply.js";
 export type { ModelRequest } from "./model-request.js";
 export { type OfflineCodex, offlineCodex } from "./offline-codex.js";

@@ -1,0 +1,123 @@
+import { randomUUID } from "node:crypto";
+import { z } from "zod";
+import type { Notice, Request } from "../../conversations/signals.js";
+import { AdapterError } from "../../errors.js";
+import type { Connection, RequestId } from "../../rpc/connection.js";
+import { VERSION } from "../../version.js";
+import type { Client, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
+import { defined, maybe, reading, text } from "../wire.js";
+import { explainMissing, readHistory } from "./history.js";
+import { readNotification } from "./notifications.js";
+import { readRequest } from "./requests.js";
+import { VvThread } from "./thread.js";
+import { Trails } from "./trail.js";
+
+const flag = maybe(z.boolean());
+const readGreeting = reading(
+  z
+    .object({
+      userAgent: text,
+      protocolVersion: text,
+      codexHome: text,
+      capabilities: maybe(z.object({ modelList: flag, threadLifecycle: flag })),
+    })
+    .catch({}),
+);
+const readStarted = reading(z.object({ threadId: z.string() }));
+const readModels = reading(z.object({ models: z.array(z.object({ id: z.string(), displayName: text })) }));
+
+/** One `vv-agent app-server`, spoken to in our terms. The handshake adds the methods that it offers. */
+export class VvClient implements Client {
+  history?: Client["history"];
+  models?: Client["models"];
+  readonly #connection: Connection;
+  readonly #options: ServerOptions;
+  readonly #trails = new Trails();
+  /** The memo of each thread that this child started. The next child gives the same ids to other threads. */
+  readonly #started = new Map<string, string>();
+  #lifecycle = true;
+
+  constructor(connection: Connection, options: ServerOptions) {
+    this.#connection = connection;
+    this.#options = options;
+  }
+
+  async handshake(): Promise<ServerInfo> {
+    const connection = this.#connection;
+    const { userAgent, protocolVersion, codexHome, capabilities } = await connection.request(
+      "initialize",
+      { clientInfo: { name: "codex-host", version: VERSION } },
+      readGreeting,
+      { ms: this.#options.handshakeMs, option: "handshakeMs" },
+    );
+    if (codexHome !== undefined || /^codex/i.test(userAgent ?? "")) {
+      const message = 'the server does not speak the vv-agent dialect. For a codex server, set `dialect: "codex"`';
+      throw new AdapterError("Unsupported", message);
+    }
+    if (protocolVersion !== undefined && protocolVersion !== "v1") {
+      const message = `the server speaks vv-agent protocol ${JSON.stringify(protocolVersion)}. Use a server that speaks "v1"`;
+      throw new AdapterError("Unsupported", message);
+    }
+    await connection.notify("initialized");
+
+    const models = capabilities?.modelList ?? true;
+    this.#lifecycle = capabilities?.threadLifecycle ?? true;
+    if (this.#lifecycle) {
+      this.history = async (id, query, memo?: string) => {
+        this.#refuseNamesake(id, memo);
+        return readHistory(connection, id, query);
+      };
+    }
+    if (models) {
+      this.models = async () =>
+        (await connection.request("model/list", {}, readModels)).models.map(({ id, displayName }) =>
+          defined({ id, name: displayName }),
+        );
+    }
+    return defined({
+      dialect: "vv-agent",
+      version: /\/(\d+\.\d+\.\d+\S*)/.exec(userAgent ?? "")?.[1],
+      userAgent,
+      capabilities: {
+        ...{ steer: true, followUp: true, history: this.#lifecycle, models },
+        ...{ hostTools: false, compaction: false, fork: false, account: false },
+      },
+    });
+  }
+
+  notice(method: string, params: unknown, emit: (notice: Notice) => void): void {
+    readNotification(method, params, { emit, warn: this.#options.warn, trails: this.#trails });
+  }
+
+  request(id: RequestId, method: string, params: unknown): Request {
+    return readRequest(id, method, params, this.#trails);
+  }
+
+  async startThread({ agentKey = "default", cwd, metadata }: ThreadSettings): Promise<Thread> {
+    const memo = randomUUID();
+    return this.#connection.request("thread/start", { agentKey, cwd, metadata }, (result) => {
+      const { threadId } = readStarted(result);
+      this.#started.set(threadId, memo);
+      return this.#thread(threadId, memo);
+    });
+  }
+
+  async resumeThread(threadId: string, _settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
+    this.#refuseNamesake(threadId, memo);
+    // Without the lifecycle methods, a thread of this child was never unloaded.
+    if (this.#lifecycle || !this.#started.has(threadId))
+      await this.#connection.request("thread/resume", { threadId }).catch(explainMissing);
+    return this.#thread(threadId, memo);
+  }
+
+  #refuseNamesake(threadId: string, memo: string | undefined): void {
+    const own = this.#started.get(threadId);
+    if (own === undefined || memo === undefined || own === memo) return;
+    const message = `the server has restarted, and ${threadId} now names another conversation's thread`;
+    throw new AdapterError("Server", message, { code: "threadMissing" });
+  }
+
+  #thread(id: string, memo: string | undefined): Thread {
+    return new VvThread(this.#connection, this.#trails, { id, memo, unloads: this.#lifecycle });
+  }
+}
