@@ -63,7 +63,7 @@ export class VvClient implements Client {
     const models = capabilities?.modelList ?? true;
     this.#lifecycle = capabilities?.threadLifecycle ?? true;
     if (this.#lifecycle) {
-      this.history = async (id, query, memo?: string) => {
+      this.history = async (id, query, memo) => {
         this.#refuseNamesake(id, memo);
         return readHistory(connection, id, query);
       };
