@@ -13,6 +13,7 @@ export interface Asker {
   options: Options;
   log: Log;
   emit(event: Progress): void;
+  interrupt(): void;
 }
 
 /** Asks `onApproval`. Whatever goes wrong, the answer is to decline. */
@@ -29,9 +30,11 @@ export async function decide(asker: Asker, proposal: Proposal, signal: AbortSign
   const decision =
     offered.find((each) => each === given) ??
     (given === "acceptForSession" && offered.includes("accept") ? "accept" : "decline");
-  if (decision === "decline" && given !== "decline")
+  if (decision === "decline" && given !== "decline" && given !== "cancel")
     asker.log("warn", { key, offered }, "onApproval gave no decision that was on offer; declined");
   asker.emit({ type: "decision", requestId: request.id, decision });
+  // The server ends the turn on a `cancel` that it offered. Any other is ours to carry out.
+  if (given === "cancel" && decision !== "cancel") asker.interrupt();
   return decision;
 }
 

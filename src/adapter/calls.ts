@@ -16,7 +16,6 @@ export interface Caller extends Asker {
   journal: Scope["journal"];
   /** Sends the answer to a request, unless it comes too late. */
   answer(ask: Ask, result: unknown): Promise<void>;
-  interrupt(): void;
   /** Counts text that enters the model's context. */
   count(text: string): void;
 }

@@ -44,7 +44,8 @@ export async function deliverUrgent(core: Core, conversation: Conversation): Pro
 }
 
 /** Steers a turn. The input goes through the inbox, so it outlives an interrupt that the server would drop it on. */
-export function steer(core: Core, conversation: Conversation, live: LiveTurn, input: Parts): Promise<void> {
+export async function steer(core: Core, conversation: Conversation, live: LiveTurn, input: Parts): Promise<void> {
+  if (input.length === 0) throw new AdapterError("InvalidArgument", "a steer cannot be empty");
   return conversation.inOrder("inbox", async () => {
     const entry: InboxEntry = { id: randomUUID(), deliver: "now", input };
     let accepted = false;

@@ -63,10 +63,20 @@ export class Machine<Owner, Turn> {
     this.#threads.set(id, { id, owner, total: origin === "fresh" ? { inputTokens: 0, outputTokens: 0 } : undefined });
   }
 
+  /** Whose a thread is, if we listen to it. */
+  ownerOf(id: string): Owner | undefined {
+    return this.#threads.get(id)?.owner;
+  }
+
   /** Forgets a thread that has no turn, and its sub-agents. */
   detach(id: string): void {
     for (const child of this.#threads.get(id)?.children ?? []) this.#threads.delete(child);
     this.#threads.delete(id);
+  }
+
+  /** The threads of a thread's sub-agents, and of theirs. */
+  subAgentsOf(id: string): readonly string[] {
+    return this.#threads.get(id)?.children ?? [];
   }
 
   /** A turn is about to be asked for. False if the thread is unknown or has one. */

@@ -7,11 +7,21 @@ export interface FileChange {
   /** `add`, `update` or `delete`. */
   kind: string;
   diff: string;
+  /** Where an updated file ends up, if it is also moved. */
+  movedTo?: string;
 }
 
 /** What would be done if a request were accepted. */
 export type Proposal = { reason?: string; decisions: Decision[] } & (
-  | { type: "command"; command: string; cwd?: string }
+  | {
+      type: "command";
+      command: string;
+      cwd?: string;
+      /** What the command would get beyond the sandbox. */
+      permissions?: Record<string, unknown>;
+      /** The host that it wants to reach. */
+      network?: { host: string; protocol?: string };
+    }
   | { type: "fileChange"; changes: FileChange[]; grantRoot?: string }
   | { type: "permissions"; permissions: Record<string, unknown> }
   | { type: "tool"; name: string; callId: string; arguments: unknown }

@@ -7,9 +7,13 @@ export const faultShape = z.object({ message: text, additionalDetails: text, cod
 
 const withStatus = maybe(z.object({ httpStatusCode: z.number() }));
 
+const SPENT = "Raise the spending limit with the provider, or use another API key";
 const REMEDIES: Record<string, string> = {
   unauthorized: "Log in again with `codex login`, or check the API key",
   usageLimitExceeded: "Wait for the limit to reset (`adapter.account()` says when), or use another account",
+  apiKeySpendLimitExceeded: SPENT,
+  projectSpendLimitExceeded: SPENT,
+  organizationSpendLimitExceeded: SPENT,
   contextWindowExceeded: "Compact the conversation, or close it and start afresh",
   modelNotFound: "Choose a model from `adapter.models()`",
 };

@@ -5,8 +5,11 @@ import { defined, maybe, text } from "../wire.js";
 
 const id = z.string().catch("");
 const change = z
-  .object({ path: z.string(), kind: maybe(z.object({ type: z.string() })), diff: text })
-  .transform(({ path, kind, diff }): FileChange => ({ path, kind: kind?.type ?? "update", diff: diff ?? "" }));
+  .object({ path: z.string(), kind: maybe(z.object({ type: z.string(), move_path: text })), diff: text })
+  .transform(
+    ({ path, kind, diff }): FileChange =>
+      defined({ path, kind: kind?.type ?? "update", diff: diff ?? "", movedTo: kind?.move_path }),
+  );
 const part = z.object({ type: z.string(), text, url: text, path: text });
 
 /** The items that mean something to us. Any other fails to parse, and is passed over. */
@@ -57,10 +60,15 @@ export const itemShape = z.discriminatedUnion("type", [
 /** An item of the server's, as far as we read it. */
 export type WireItem = z.output<typeof itemShape>;
 
+/** Names a file change across threads. Item ids come from the model, so two threads may use the same one. */
+export function changeKey(threadId: string, itemId: string): string {
+  return `${threadId} ${itemId}`;
+}
+
 /** The item as a piece of work, if it is one. */
 export function toWork(item: WireItem, ended: boolean): Item | undefined {
   const reported = "status" in item ? item.status : undefined;
-  const status = !ended ? "running" : reported === "failed" || reported === "declined" ? reported : "completed";
+  const status = ended ? endStatus(reported) : "running";
   switch (item.type) {
     case "commandExecution": {
       const { id, command, cwd, aggregatedOutput: output, exitCode } = item;
@@ -96,4 +104,9 @@ export function toWork(item: WireItem, ended: boolean): Item | undefined {
     default:
       return undefined;
   }
+}
+
+/** A status that we don't know is never taken for success. */
+function endStatus(reported = "completed"): Item["status"] {
+  return reported === "completed" || reported === "declined" ? reported : "failed";
 }

@@ -1,18 +1,16 @@
 import { z } from "zod";
-import type { Progress } from "../../conversations/events.js";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Ending, Notice } from "../../conversations/signals.js";
-import { AdapterError } from "../../errors.js";
-import { address, defined, maybe, text } from "../wire.js";
+import { defined, type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { faultShape, toError } from "./faults.js";
-import { itemShape, toWork, type WireItem } from "./items.js";
+import { changeKey, itemShape, toWork, type WireItem } from "./items.js";
 import { receiptIn } from "./outgoing.js";
 
 /** What a notification is read with. */
 export interface Reading {
   emit(notice: Notice): void;
   warn(message: string): void;
-  /** File changes in progress, by item id: a request to approve one does not repeat them. */
+  /** File changes in progress, by `changeKey`: a request to approve one does not repeat them. */
   changes: Map<string, FileChange[]>;
 }
 
@@ -32,37 +30,20 @@ const count = z
     size: totalTokens ?? usage.inputTokens + usage.outputTokens,
   }));
 
-type Handler = (params: unknown, reading: Reading) => boolean;
-
-function on<Shape extends z.ZodRawShape>(
-  shape: Shape,
-  handle: (params: z.output<z.ZodObject<Shape>>, reading: Reading) => void,
-): Handler {
-  let schema: z.ZodObject<Shape> | undefined;
-  return (params, reading) => {
-    schema ??= z.object(shape);
-    const parsed = schema.safeParse(params);
-    if (parsed.success) handle(parsed.data, reading);
-    return parsed.success;
-  };
-}
-
-function progress({ threadId, turnId }: { threadId: string; turnId?: string }, event: Progress): Notice {
-  return { type: "progress", threadId, turnId, event };
-}
-
-const reasoning = on({ ...at, delta: z.string() }, (params, { emit }) =>
+const reasoning: Handler<Reading> = on({ ...at, delta: z.string() }, (params, { emit }) =>
   emit(progress(params, { type: "reasoning", delta: params.delta })),
 );
 
-const HANDLERS = new Map<string, Handler>(
-  Object.entries({
+const HANDLERS = new Map(
+  Object.entries<Handler<Reading>>({
     "turn/started": on({ ...at, turn: z.object({ id: z.string() }) }, ({ threadId, turn }, { emit }) =>
       emit({ type: "started", threadId, turnId: turn.id }),
     ),
-    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit }) =>
-      emit({ type: "ended", threadId, turnId: turn.id ?? turnId, ending: toEnding(turn) }),
-    ),
+    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit, changes }) => {
+      // An interrupted change never completes.
+      for (const key of changes.keys()) if (key.startsWith(changeKey(threadId, ""))) changes.delete(key);
+      emit({ type: "ended", threadId, turnId: turn.id ?? turnId, ending: toEnding(turn) });
+    }),
     "item/started": on(
       { ...at, item: maybe(itemShape) },
       ({ item, ...where }, reading) => item && readItem(item, false, where, reading),
@@ -147,15 +128,7 @@ export function readNotification(method: string, params: unknown, reading: Readi
       return void reading.emit({ type: "text", threadId, turnId: asString(turnId), itemId: asString(itemId), delta });
     }
   } else if (HANDLERS.get(method)?.(params, reading) !== false) return;
-  reading.warn(`a malformed ${method} was ignored`);
-  const { threadId } = address.parse(params);
-  if (method === "turn/completed" && threadId) {
-    reading.emit({
-      type: "quiet",
-      threadId,
-      error: new AdapterError("Protocol", "the server sent a malformed turn/completed"),
-    });
-  }
+  malformed(method, params, reading);
 }
 
 /** How a turn that is over ended. A status that we don't know is never taken for success. */
@@ -191,8 +164,8 @@ function readItem(
       // The host's own calls are reported as they are dispatched.
       return;
     case "fileChange":
-      if (ended) changes.delete(item.id);
-      else changes.set(item.id, item.changes);
+      if (ended) changes.delete(changeKey(where.threadId, item.id));
+      else changes.set(changeKey(where.threadId, item.id), item.changes);
       break;
     case "collabAgentToolCall":
     case "subAgentActivity": {

@@ -4,6 +4,7 @@ import type { Decision, FileChange, UserInputAnswer } from "../../conversations/
 import type { Ask, Request } from "../../conversations/signals.js";
 import type { RequestId } from "../../rpc/connection.js";
 import { defined, faultsOf, flawed, maybe, text } from "../wire.js";
+import { changeKey } from "./items.js";
 
 type Changes = ReadonlyMap<string, FileChange[]>;
 type Handler = (id: RequestId, method: string, params: unknown, changes: Changes) => Request;
@@ -53,28 +54,36 @@ const HANDLERS = new Map<string, Handler>(
       }),
     ),
     "item/commandExecution/requestApproval": on(
-      { ...at, command: text, cwd: text, availableDecisions: maybe(z.array(z.unknown())) },
+      {
+        ...at,
+        command: text,
+        cwd: text,
+        availableDecisions: maybe(z.array(z.unknown())),
+        additionalPermissions: maybe(z.record(z.string(), z.unknown())),
+        networkApprovalContext: maybe(z.object({ host: z.string(), protocol: text })),
+      },
       (id, params) => {
         const { command = "", cwd, reason, availableDecisions = DECISIONS } = params;
+        const { additionalPermissions: permissions, networkApprovalContext: network } = params;
         const decisions = DECISIONS.filter(
           (decision) => decision === "decline" || availableDecisions.includes(decision),
         );
         return {
           id,
           kind: "approval",
-          proposal: defined({ type: "command", command, cwd, reason, decisions }),
+          proposal: defined({ type: "command", command, cwd, permissions, network, reason, decisions }),
           encode: (decision) => ({ decision }),
         };
       },
     ),
     "item/fileChange/requestApproval": on(
       { ...at, itemId: text, grantRoot: text },
-      (id, { itemId = "", grantRoot, reason }, changes) => ({
+      (id, { threadId = "", itemId = "", grantRoot, reason }, changes) => ({
         id,
         kind: "approval",
         proposal: defined({
           type: "fileChange",
-          changes: changes.get(itemId) ?? [],
+          changes: structuredClone(changes.get(changeKey(threadId, itemId)) ?? []),
           grantRoot,
           reason,
           decisions: [...DECISIONS],
@@ -118,14 +127,19 @@ const HANDLERS = new Map<string, Handler>(
       {
         ...at,
         grantRoot: text,
-        fileChanges: z.record(z.string(), z.object({ type: text, unified_diff: text, content: text })).catch({}),
+        fileChanges: z
+          .record(z.string(), z.object({ type: text, unified_diff: text, content: text, move_path: text }))
+          .catch({}),
       },
       (id, { fileChanges, grantRoot, reason }) => {
-        const changes = Object.entries(fileChanges).map(([path, file]) => ({
-          path,
-          kind: file.type ?? "update",
-          diff: file.unified_diff ?? file.content ?? "",
-        }));
+        const changes = Object.entries(fileChanges).map(([path, file]) =>
+          defined({
+            path,
+            kind: file.type ?? "update",
+            diff: file.unified_diff ?? file.content ?? "",
+            movedTo: file.move_path,
+          }),
+        );
         const proposal = defined({
           type: "fileChange" as const,
           changes,
@@ -140,7 +154,13 @@ const HANDLERS = new Map<string, Handler>(
       const questions = params.questions.map(({ isSecret = false, options = [], ...asked }) =>
         defined({ ...asked, secret: isSecret, options: options.map(({ label }) => label) }),
       );
-      return { id, kind: "inquiry", inquiry: { type: "questions", questions }, encode: encodeAnswers };
+      const asked = questions.map(({ id }) => id);
+      return {
+        id,
+        kind: "inquiry",
+        inquiry: { type: "questions", questions },
+        encode: (answer) => encodeAnswers(answer, asked),
+      };
     }),
     "mcpServer/elicitation/request": on(
       { ...at, serverName: text, message: text, requestedSchema: z.unknown().optional(), url: text },
@@ -180,9 +200,15 @@ function encodeAnswer({ success, output, images = [] }: ToolAnswer): unknown {
   };
 }
 
-function encodeAnswers(answer: UserInputAnswer): unknown {
-  const given = answer === "decline" ? [] : Object.entries(answer);
-  return { answers: Object.fromEntries(given.map(([id, value]) => [id, { answers: [value].flat().map(String) }])) };
+function encodeAnswers(answer: UserInputAnswer, asked: string[]): unknown {
+  const given = Object.entries(answer === "decline" ? {} : answer).flatMap(([id, value]) => {
+    const answers = [value]
+      .flat()
+      .filter((each) => typeof each !== "object")
+      .map(String);
+    return asked.includes(id) && answers.length > 0 ? [[id, { answers }]] : [];
+  });
+  return { answers: Object.fromEntries(given) };
 }
 
 function quote(word: string): string {
