@@ -82,3 +82,8 @@ export function messageOf(error: unknown): string {
     return "an unprintable value was thrown";
   }
 }
+
+/** Rethrows anything but the server's word that it has no such thread. */
+export function unlessMissing(error: unknown): undefined {
+  if (!(error instanceof AdapterError && error.code === "threadMissing")) throw error;
+}

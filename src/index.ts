@@ -2,8 +2,10 @@ export { Adapter, type Inbox } from "./adapter/adapter.js";
 export type { Limits, Timeouts } from "./adapter/limits.js";
 export type { Logger } from "./adapter/log.js";
 export type { AdapterOptions, ConversationSettings, RequestContext, UsageReport } from "./adapter/options.js";
+export type { ContextUsage, ConversationInfo } from "./adapter/reports.js";
 export type { Turn, TurnOptions } from "./adapter/turn.js";
 export type { Artifact, Item, ToolCall, TurnEvent, TurnResult } from "./conversations/events.js";
+export type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "./conversations/history.js";
 export type { ImagePart, Input } from "./conversations/input.js";
 export type {
   ApprovalRequest,
@@ -13,7 +15,7 @@ export type {
   UserInputRequest,
 } from "./conversations/requests.js";
 export type { Usage } from "./conversations/usage.js";
-export type { ServerInfo } from "./dialects/dialect.js";
+export type { Account, Model, ServerInfo } from "./dialects/dialect.js";
 export { AdapterError, type ErrorKind } from "./errors.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
 export { memoryStore } from "./store/memory.js";

@@ -1,19 +1,22 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { TurnResult } from "../conversations/events.js";
+import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input, Parts } from "../conversations/input.js";
-import type { ServerInfo } from "../dialects/dialect.js";
+import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { Deliver } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import { ignore } from "../waiting.js";
 import { check, checkInput, checkKey, checkOptions, checkTurnOptions } from "./arguments.js";
 import { assemble, dismantle } from "./assemble.js";
-import type { Core } from "./core.js";
+import { compactNow } from "./compaction.js";
+import { type Core, whileOpen } from "./core.js";
 import { addEntries } from "./inbox.js";
+import { attach, erase, fork } from "./lineage.js";
 import type { AdapterOptions } from "./options.js";
 import { whileIdle } from "./ownership.js";
+import { type ContextUsage, type ConversationInfo, conversations, history, usage } from "./reports.js";
 import { startTurn } from "./start.js";
 import { closeThread } from "./threads.js";
 import type { Turn, TurnOptions } from "./turn.js";
@@ -40,11 +43,18 @@ const closeOptions = z.strictObject({
     .default(0),
 });
 
+/** An adapter's insides, for raw access to its server. The package does not export this. */
+export let coreOf: (adapter: Adapter) => Core;
+
 /** Many conversations, by key, over one app-server child. */
 export class Adapter implements AsyncDisposable {
   readonly #core: Core;
   readonly #diagnostics: Diagnostics;
   #closing: Promise<void> | undefined;
+
+  static {
+    coreOf = (adapter) => adapter.#core;
+  }
 
   private constructor(core: Core, diagnostics: Diagnostics) {
     this.#core = core;
@@ -55,7 +65,7 @@ export class Adapter implements AsyncDisposable {
   static async open(options: AdapterOptions = {}): Promise<Adapter> {
     const diagnostics = new Diagnostics();
     try {
-      return new Adapter(await assemble(checkOptions(options), diagnostics, ignore), diagnostics);
+      return new Adapter(await assemble(checkOptions(options), diagnostics), diagnostics);
     } catch (error) {
       throw withDiagnostics(error, diagnostics.read);
     }
@@ -131,6 +141,56 @@ export class Adapter implements AsyncDisposable {
     return this.#on(key, (core) => whileIdle(core, key, (conversation) => closeThread(core, conversation)));
   }
 
+  /** Erases a key's history and all that the store has on it, its inbox too. `Busy` during a turn; harmless twice. */
+  deleteConversation(key: string): Promise<void> {
+    return this.#on(key, (core) => erase(core, key));
+  }
+
+  /** Gives `newKey` a conversation of its own that starts with the history of `key`. `Busy` during a turn. */
+  fork(key: string, newKey: string): Promise<void> {
+    return this.#on(key, (core) => fork(core, key, checkKey(newKey)));
+  }
+
+  /** Makes a thread that was made elsewhere, on the same server home, the conversation of `key`. */
+  attach(key: string, threadId: string): Promise<void> {
+    return this.#on(key, (core) => attach(core, key, check(z.string().min(1), threadId, "thread id")));
+  }
+
+  /** Every conversation in the store, the most recently active first. */
+  conversations(): Promise<ConversationInfo[]> {
+    return this.#guard(conversations);
+  }
+
+  /** A page of a key's turns, as the server has recorded them. */
+  history(key: string, query: Partial<HistoryQuery> = {}): Promise<HistoryPage> {
+    return this.#on(key, (core) => history(core, key, query));
+  }
+
+  /** The size of a key's context, its window, and what the conversation has spent. */
+  usage(key: string): Promise<ContextUsage> {
+    return this.#on(key, (core) => usage(core, key));
+  }
+
+  /** Has the model summarise a key's history, and resolves when that has finished. `Busy` during a turn. */
+  compact(key: string, options: Pick<TurnOptions, "signal" | "context"> = {}): Promise<void> {
+    return this.#on(key, (core) => {
+      checkTurnOptions(options);
+      return compactNow(core, key, options);
+    });
+  }
+
+  /** The models that the server offers. */
+  models(): Promise<Model[]> {
+    return this.#guard(async ({ supervisor }) => (await supervisor.link()).client.models?.() ?? this.#lacks("models"));
+  }
+
+  /** The server's login, and its rate limits. */
+  account(): Promise<Account> {
+    return this.#guard(
+      async ({ supervisor }) => (await supervisor.link()).client.account?.() ?? this.#lacks("accounts"),
+    );
+  }
+
   /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
   diagnostics(): string {
     return this.#diagnostics.read();
@@ -147,6 +207,10 @@ export class Adapter implements AsyncDisposable {
     return this.close();
   }
 
+  #lacks(what: string): never {
+    throw unsupported(what, this.server.dialect);
+  }
+
   #entry(input: Input): Parts {
     const parts = checkInput(input, this.#core.options.limits);
     if (parts.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
@@ -161,13 +225,7 @@ export class Adapter implements AsyncDisposable {
     });
   }
 
-  async #guard<Result>(work: (core: Core) => Promise<Result>): Promise<Result> {
-    try {
-      if (this.#core.state !== "open")
-        throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
-      return await work(this.#core);
-    } catch (error) {
-      throw this.#core.stamp(error);
-    }
+  #guard<Result>(work: (core: Core) => Promise<Result>): Promise<Result> {
+    return whileOpen(this.#core, work);
   }
 }

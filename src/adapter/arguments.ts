@@ -149,9 +149,9 @@ export function checkTurnOptions(given: TurnOptions): void {
 }
 
 /** Checks a conversation's key. */
-export function checkKey(key: string): void {
-  if (typeof key !== "string" || key === "")
-    throw new AdapterError("InvalidArgument", `a key must be a non-empty string, not ${inspect(key)}`);
+export function checkKey(key: string): string {
+  if (typeof key === "string" && key !== "") return key;
+  throw new AdapterError("InvalidArgument", `a key must be a non-empty string, not ${inspect(key)}`);
 }
 
 /** Checks input, and returns a copy of it as a list. */

@@ -10,18 +10,15 @@ import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
 import { Keys } from "./keys.js";
 import type { LinkListener } from "./link.js";
-import { createLog } from "./log.js";
+import { callHost, createLog } from "./log.js";
 import { meter } from "./meter.js";
+import { adopt } from "./server-turns.js";
 import { openSettings } from "./settings.js";
-import { adopt, wake } from "./start.js";
+import { wake } from "./start.js";
 import { Supervisor } from "./supervisor.js";
 
 /** Wires an adapter's parts together, and starts its child. */
-export async function assemble(
-  options: Options,
-  diagnostics: Diagnostics,
-  notification: LinkListener["notification"],
-): Promise<Core> {
+export async function assemble(options: Options, diagnostics: Diagnostics): Promise<Core> {
   const dialect = DIALECTS[options.dialect ?? "codex"];
   const log = createLog(options.logger);
   const settings = await openSettings(options, dialect);
@@ -30,6 +27,7 @@ export async function assemble(
   const { maxConcurrentTurns } = options.limits;
   const places = Number.isFinite(maxConcurrentTurns) ? new PQueue({ concurrency: maxConcurrentTurns }) : undefined;
 
+  const taps: Core["taps"] = new Map();
   const on = (key: string, act: (conversation: Conversation) => unknown): void => {
     const conversation = keys.peek(key);
     if (conversation) act(conversation);
@@ -39,7 +37,9 @@ export async function assemble(
     halt: (key, turnId) => on(key, ({ loaded }) => loaded?.thread.interrupt(turnId).catch(ignore)),
     usage: (key, metered) => on(key, (conversation) => meter(core, conversation, metered)),
     unloaded: (key) => on(key, (conversation) => conversation.loaded && keys.forgetThread(conversation)),
-    notification,
+    notification(method, params) {
+      for (const tap of taps.get(method) ?? []) void callHost(log, `a listener for ${method}`, () => tap(params));
+    },
   };
   const server = {
     ...options,
@@ -50,7 +50,7 @@ export async function assemble(
   const noise = (line: string): void => diagnostics.append(`[stdout] ${line}\n`);
   const supervisor = new Supervisor({ dialect, options, server, log, listener, noise }, diagnostics);
   const core: Core = {
-    ...{ options, dialect, log, ledger, keys, supervisor, settings },
+    ...{ options, dialect, log, ledger, keys, supervisor, settings, taps },
     state: "open",
     stamp: (error) => withDiagnostics(error, diagnostics.read),
     // Each key has at most one turn in this line, so first come, first served is fair across keys.

@@ -61,8 +61,8 @@ export class Conversation {
   /** Whether an inbox entry for the running turn came while it was starting. */
   urgent = false;
   jobs: (Job & { cancel(reason: "cancelled" | "dropped" | "closing"): Promise<void> })[] = [];
-  /** Who gets the next turn that the server starts, in place of `onTurn`. */
-  claimant: { context: unknown; take(active: Active): void } | undefined;
+  /** Takes the next turn that the server starts, in place of `onTurn`. */
+  claimant: ((loaded: Loaded, turnId: string) => void) | undefined;
   #lanes: Partial<Record<"thread" | "inbox", PQueue>> | undefined;
 
   constructor(key: string) {

@@ -1,4 +1,5 @@
 import type { Dialect } from "../dialects/dialect.js";
+import { AdapterError } from "../errors.js";
 import type { Ledger } from "../store/ledger.js";
 import type { Options } from "./arguments.js";
 import type { Conversation } from "./conversation.js";
@@ -16,6 +17,8 @@ export interface Core {
   readonly keys: Keys;
   readonly supervisor: Supervisor;
   readonly settings: SettingsSource;
+  /** The host's own listeners for notifications, by method. */
+  readonly taps: Map<string, Set<(params: unknown) => unknown>>;
   /** `draining` takes no new work and lets running turns finish. */
   state: "open" | "draining" | "closed";
   /** Gives an error the child's stderr. */
@@ -24,4 +27,14 @@ export interface Core {
   admit(until: Promise<unknown>): Promise<void> | undefined;
   /** Starts a turn if the key's inbox wants one and none is running. */
   wake(conversation: Conversation): void;
+}
+
+/** Runs one of the host's calls, unless the adapter is closed. Whatever it throws carries the child's stderr. */
+export async function whileOpen<Result>(core: Core, work: (core: Core) => Promise<Result>): Promise<Result> {
+  try {
+    if (core.state !== "open") throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
+    return await work(core);
+  } catch (error) {
+    throw core.stamp(error);
+  }
 }

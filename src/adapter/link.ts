@@ -5,7 +5,7 @@ import { type Client, type Dialect, type ServerOptions, threadNamedIn } from "..
 import type { AdapterError } from "../errors.js";
 import type { Child } from "../process/child.js";
 import { Connection } from "../rpc/connection.js";
-import { deferred } from "../waiting.js";
+
 import type { Options } from "./arguments.js";
 import type { Log } from "./log.js";
 
@@ -46,8 +46,8 @@ export class Link {
   readonly client: Client;
   readonly machine: Machine<string, TurnHandle>;
   readonly #setup: LinkSetup;
-  readonly #severed = deferred<AdapterError>();
-  #alive = true;
+  readonly #watchers = new Set<(error: AdapterError) => void>();
+  #severed: AdapterError | undefined;
 
   constructor(child: Child, setup: LinkSetup) {
     const { dialect, options, listener } = setup;
@@ -78,12 +78,14 @@ export class Link {
   }
 
   get alive(): boolean {
-    return this.#alive;
+    return !this.#severed;
   }
 
-  /** Resolves, with the reason, once the link can no longer be used. */
-  get severed(): Promise<AdapterError> {
-    return this.#severed.promise;
+  /** Calls `watcher`, with the reason, once the link can no longer be used. It returns the way to stop watching. */
+  whenSevered(watcher: (error: AdapterError) => void): () => void {
+    if (this.#severed) watcher(this.#severed);
+    else this.#watchers.add(watcher);
+    return () => this.#watchers.delete(watcher);
   }
 
   /** Carries out what the state machine asked for. */
@@ -132,9 +134,9 @@ export class Link {
   }
 
   #sever(error: AdapterError): void {
-    if (!this.#alive) return;
-    this.#alive = false;
-    this.#severed.resolve(error);
+    if (this.#severed) return;
+    this.#severed = error;
+    for (const watcher of this.#watchers) watcher(error);
     this.connection.close(error);
     this.perform(this.machine.abandon(error));
   }

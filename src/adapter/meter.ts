@@ -15,12 +15,14 @@ const compacting = new WeakMap<Conversation, { size: number }>();
 
 /** About how many tokens a text is. */
 export function estimateTokens(text: string): number {
-  return text.length / CHARACTERS_PER_TOKEN;
+  return Math.ceil(text.length / CHARACTERS_PER_TOKEN);
 }
 
 /** Counts text that has entered the context. */
 export function countText({ record }: Conversation, text: string): void {
-  if (record) record.context.estimate += estimateTokens(text);
+  if (!record) return;
+  record.context.estimate += estimateTokens(text);
+  record.context.compacted = undefined;
 }
 
 /** Follows a turn's events for what they do to the context. */
@@ -32,7 +34,7 @@ export function observe(core: Core, conversation: Conversation, event: Progress)
   else if (event.type === "compaction" && record) {
     const estimate = compacting.get(conversation)?.size ?? 0;
     compacting.delete(conversation);
-    Object.assign(record.context, { estimate, correction: 0 });
+    Object.assign(record.context, { estimate, correction: 0, compacted: true });
     core.log("info", { key, estimate, correction: 0 }, "compaction");
   }
 }

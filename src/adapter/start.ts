@@ -1,16 +1,18 @@
 // How a turn comes to run: accepted at once, then in line for its key, then prepared, then sent.
 
+import type { Progress } from "../conversations/events.js";
 import type { Parts } from "../conversations/input.js";
 import { AdapterError, asAdapterError, detailsOf } from "../errors.js";
 import { put, remove } from "../store/ledger.js";
 import { toAnswerSchema, validatorOf } from "../tools/schema.js";
 import { ignore, unlessAborted } from "../waiting.js";
 import { activate, newTurnRecord } from "./active.js";
+import { compactBefore } from "./compaction.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
 import { deliverUrgent, draw } from "./inbox.js";
-import { callHost } from "./log.js";
 import { busy, own } from "./ownership.js";
+import { announce, disownNext, followUp } from "./server-turns.js";
 import { loadThread } from "./threads.js";
 import { OpenTicket } from "./ticket.js";
 import type { Turn, TurnOptions } from "./turn.js";
@@ -28,10 +30,19 @@ export function startTurn(core: Core, key: string, input: Parts, options: TurnOp
         { retryable: true },
       );
     }
+    const ahead = tickets.at(-1);
     const ticket = new OpenTicket(core, conversation, options);
+    const following =
+      ahead && mayFollow(core, input, options)
+        ? followUp(core, conversation, ahead, { ticket, record: newTurnRecord(), context: options.context }, input)
+        : undefined;
+    following?.catch(ignore);
     void core.keys.use(key, () =>
       conversation
-        .inOrder("thread", () => run(core, conversation, ticket, input, options))
+        .inOrder(
+          "thread",
+          async () => (following && (await following))?.over ?? run(core, conversation, ticket, input, options),
+        )
         .catch((error) => {
           ticket.close({ error: asAdapterError(error, "Protocol", "the turn could not start") });
           core.wake(conversation);
@@ -52,30 +63,10 @@ export function wake(core: Core, conversation: Conversation): void {
   );
 }
 
-/** Takes on a turn that the server has started by itself. */
-export function adopt(core: Core, conversation: Conversation, turnId: string): void {
-  const { loaded, claimant } = conversation;
-  if (!loaded) return;
-  conversation.claimant = undefined;
-  const ticket = new OpenTicket(core, conversation, {});
-  const active = activate(core, conversation, loaded, { ticket, record: newTurnRecord(), context: claimant?.context });
-  active.live.confirm(turnId);
-  if (claimant) claimant.take(active);
-  else announce(core, active.turn);
-}
-
-function announce({ options, log }: Core, turn: Turn<unknown>): void {
-  const unattended = (): Promise<unknown> =>
-    turn.result().catch((err) => log("warn", { key: turn.key, err }, "a turn that nobody awaited failed"));
-  if (!options.onTurn) return void unattended();
-  void callHost(log, "onTurn", async () => {
-    try {
-      await options.onTurn?.(turn as Turn);
-    } catch (error) {
-      turn.result().catch(ignore);
-      throw error;
-    }
-  });
+/** Whether a queued turn can wait in the server's line rather than ours, where it cannot be counted or taken back. */
+function mayFollow({ supervisor, options }: Core, input: Parts, { signal, idempotencyKey }: TurnOptions): boolean {
+  const capped = Number.isFinite(options.limits.maxConcurrentTurns);
+  return supervisor.info.capabilities.followUp && input.length > 0 && !signal && !idempotencyKey && !capped;
 }
 
 async function run(
@@ -96,6 +87,7 @@ async function run(
   await own(core, conversation);
   const settings = await unlessAborted(core.settings(key), signal);
   const record = newTurnRecord(options.idempotencyKey);
+  let prelude: Progress[] | undefined = core.options.compaction ? undefined : [];
 
   // The server may start a turn of its own at any await, and then ours waits for it.
   for (;;) {
@@ -103,6 +95,10 @@ async function run(
     const loaded = await loadThread(core, conversation, settings);
     signal.throwIfAborted();
     if (conversation.active) continue;
+    if (!prelude) {
+      prelude = await compactBefore(core, conversation, loaded, input, { signal, context });
+      continue;
+    }
     const message = await draw(core, conversation, loaded.thread, input, [put("turn", key, record.id, record)]);
     if (!message) throw new AdapterError("InvalidArgument", "the input is empty, and so is the key's inbox");
     if (conversation.active || signal.aborted || !loaded.link.alive) {
@@ -113,25 +109,25 @@ async function run(
     }
     conversation.claimant = undefined;
     const { live, over } = activate(core, conversation, loaded, { ticket, record, context, model, validate });
+    for (const event of prelude) live.stream.push(event);
     for (const part of message.input) if (typeof part === "string") live.count(part);
     try {
       await loaded.thread.startTurn(message.input, message.receipt, { model, reasoningEffort, outputSchema }, (id) =>
         live.confirm(id),
       );
       if (conversation.urgent) void deliverUrgent(core, conversation);
-    } catch (error) {
-      live.conclude({
-        status: "failed",
-        error: unacknowledged(conversation, asAdapterError(error, "Protocol", "the turn could not start")),
-      });
+    } catch (cause) {
+      const error = asAdapterError(cause, "Protocol", "the turn could not start");
+      live.conclude({ status: "failed", error: unacknowledged(core, conversation, error) });
+      if (error.code === "threadMissing") core.keys.forgetThread(conversation);
     }
     return over;
   }
 }
 
 /** A start that timed out may still run. If it does, it is stopped: its caller has been told that it failed. */
-function unacknowledged(conversation: Conversation, error: AdapterError): AdapterError {
+function unacknowledged(core: Core, conversation: Conversation, error: AdapterError): AdapterError {
   if (error.kind !== "Timeout") return error;
-  conversation.claimant = { context: undefined, take: ({ turn }) => void turn[Symbol.asyncDispose]() };
+  disownNext(core, conversation);
   return new AdapterError("Timeout", error.message, { ...detailsOf(error), retryable: false });
 }

@@ -98,7 +98,7 @@ export class Supervisor {
       throw explainHandshake(error, command.executable);
     }
     ready = true;
-    void link.severed.then((error) => this.#noteCrash(error));
+    link.whenSevered((error) => this.#noteCrash(error));
     return link;
   }
 

@@ -1,18 +1,20 @@
 import { existsSync } from "node:fs";
-import type { Thread } from "../dialects/dialect.js";
-import { AdapterError, detailsOf } from "../errors.js";
+import { type Thread, unsupported } from "../dialects/dialect.js";
+import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
 import { put, remove, trim } from "../store/ledger.js";
 import type { ConversationRecord } from "../store/records.js";
+import { ignore } from "../waiting.js";
 import type { Conversation, Loaded } from "./conversation.js";
 import type { Core } from "./core.js";
 import type { Link } from "./link.js";
 import { changedSettings, type Settings } from "./settings.js";
 
-/** Has the key's thread loaded with these settings: as it is, resumed, or started. The caller owns the key. */
+/** Has the key's thread loaded with these settings: as it is, resumed, migrated or started. The caller owns the key. */
 export async function loadThread(core: Core, conversation: Conversation, settings: Settings): Promise<Loaded> {
   const { record, loaded } = conversation;
-  if (record) refuseChanges(record, settings);
-  if (loaded?.link.alive && loaded.settings.hash === settings.hash) return Object.assign(loaded, { settings });
+  const migrating = record !== undefined && mustMigrate(record, settings);
+  if (!migrating && loaded?.link.alive && loaded.settings.hash === settings.hash)
+    return Object.assign(loaded, { settings });
   const { cwd } = settings.thread;
   if (cwd && !existsSync(cwd))
     throw new AdapterError(
@@ -24,7 +26,7 @@ export async function loadThread(core: Core, conversation: Conversation, setting
   const link = await core.supervisor.link();
   await core.keys.makeRoom(conversation);
   const thread =
-    (record && (await resume(link, conversation.key, record, settings))) ??
+    (record && !migrating ? await resume(link, conversation.key, record, settings) : undefined) ??
     (await start(core, link, conversation, settings));
   conversation.loaded = { link, thread, settings };
   return conversation.loaded;
@@ -47,10 +49,34 @@ export async function closeThread(core: Core, conversation: Conversation): Promi
   await core.keys.unload(conversation);
 }
 
-function refuseChanges(record: ConversationRecord, settings: Settings): void {
+/** The record of a thread that is new to us. */
+export function newRecord(
+  { id, memo }: Pick<Thread, "id" | "memo">,
+  fingerprint: Settings["fingerprint"],
+): ConversationRecord {
+  return {
+    threadId: id,
+    memo,
+    fingerprint,
+    hasHistory: false,
+    context: { estimate: 0, correction: 0 },
+    updatedAt: Date.now(),
+  };
+}
+
+/** Rethrows an error, unless it says that a thread is missing which never recorded anything. */
+export function unlessLost({ hasHistory }: ConversationRecord, error: unknown): undefined {
+  unlessMissing(error);
+  if (!hasHistory) return undefined;
+  const message = `the history of this key is gone from the server (${messageOf(error)}). Restore its home folder, or call closeConversation to start afresh`;
+  throw new AdapterError("Server", message, detailsOf(error as AdapterError));
+}
+
+function mustMigrate(record: ConversationRecord, settings: Settings): boolean {
   const changed = changedSettings(record.fingerprint, settings.fingerprint);
   // Keeping the old provider would spend somebody else's credentials.
-  if (changed.length === 0 || (settings.onChange === "keep" && !changed.includes("provider"))) return;
+  if (changed.length === 0 || (settings.onChange === "keep" && !changed.includes("provider"))) return false;
+  if (settings.onChange === "migrate") return true;
   throw new AdapterError(
     "InvalidArgument",
     `this key's ${changed.join(", ")} changed, which its thread cannot follow. Set onSettingsChange to "migrate" (a new thread with the same history) or "keep" (the old tools and instructions), or call closeConversation to start afresh`,
@@ -64,42 +90,39 @@ async function resume(
   record: ConversationRecord,
   settings: Settings,
 ): Promise<Thread | undefined> {
+  // A server that forgets its threads may since have given this id to another key.
+  if ((link.machine.ownerOf(record.threadId) ?? key) !== key) {
+    return unlessLost(record, new AdapterError("Server", "its id now names another thread", { code: "threadMissing" }));
+  }
   // Listen first: the thread's usage is replayed right behind the reply.
   link.machine.attach(record.threadId, key, "resumed");
   try {
     return await link.client.resumeThread(record.threadId, settings.thread, record.memo);
   } catch (error) {
     link.machine.detach(record.threadId);
-    if (!(error instanceof AdapterError) || error.code !== "threadMissing") throw error;
-    if (!record.hasHistory) return undefined;
-    const message = `the history of this key is gone from the server (${error.message}). Restore its home folder, or call closeConversation to start afresh`;
-    throw new AdapterError("Server", message, detailsOf(error));
+    return unlessLost(record, error);
   }
 }
 
+/** Starts the key's thread. If the key had one, the new one carries on from it. */
 async function start(core: Core, link: Link, conversation: Conversation, settings: Settings): Promise<Thread> {
-  const { key } = conversation;
+  const { key, record: former } = conversation;
   const thread = await link.client.startThread(settings.thread);
-  const record = newRecord(thread, settings);
+  const record = newRecord(thread, settings.fingerprint);
   try {
+    if (former?.hasHistory) {
+      if (!thread.inherit) throw unsupported('onSettingsChange: "migrate"', core.supervisor.info.dialect);
+      await thread.inherit(former.threadId).catch((error) => unlessLost(former, error));
+      const formerThreads = [...(former.formerThreads ?? []), { id: former.threadId, own: true }];
+      Object.assign(record, { hasHistory: true, formerThreads, total: former.total, context: former.context });
+    }
     await core.ledger.write([put("conversation", key, "", record), trim("delivery", key, 0)]);
   } catch (error) {
-    await thread.unload().catch(() => Promise.reject(error));
+    await thread.unload().catch(ignore);
     throw error;
   }
   conversation.record = record;
   conversation.deliveries = [];
   link.machine.attach(thread.id, key, "fresh");
   return thread;
-}
-
-function newRecord({ id, memo }: Thread, { fingerprint }: Settings): ConversationRecord {
-  return {
-    threadId: id,
-    memo,
-    fingerprint,
-    hasHistory: false,
-    context: { estimate: 0, correction: 0 },
-    updatedAt: Date.now(),
-  };
 }

@@ -127,10 +127,12 @@ export interface Client {
   /** Rejects with the code `threadMissing` if the server has nothing to resume. */
   resumeThread(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
   forkThread?(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
+  /** The frozen settings, by option name, that a thread made elsewhere does not have. */
+  mismatches?(id: string, settings: ThreadSettings): Promise<string[]>;
   /** Erases a thread. One that is gone already is no error. */
   deleteThread?(id: string): Promise<void>;
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
-  history?(id: string, query: HistoryQuery): Promise<HistoryPage>;
+  history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
   models?(): Promise<Model[]>;
   account?(): Promise<Account>;
 }
@@ -139,6 +141,8 @@ export interface Client {
 export interface Dialect {
   /** Members of every message we send. */
   readonly envelope: object;
+  /** The notifications that the server is asked to spare us, unless the host wants them. */
+  readonly muted?: readonly string[];
   command(options: ServerOptions, env: NodeJS.ProcessEnv): { executable: string; args: string[] };
   /** Whether a child that died while starting, with this on its stderr, is worth starting again. */
   isTransient(stderr: string): boolean;

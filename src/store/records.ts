@@ -10,6 +10,8 @@ export interface ContextGauge {
   /** The server's last reported count, less the estimate at that time. */
   correction: number;
   window?: number;
+  /** Set while nothing has gone in since a compaction. */
+  compacted?: boolean;
 }
 
 /** A key's thread. It holds no setting, only hashes of those that a thread cannot change. */
@@ -20,8 +22,8 @@ export interface ConversationRecord {
   fingerprint: Record<string, string>;
   /** Whether the server is known to have recorded anything. If not, a thread that cannot be resumed is no loss. */
   hasHistory: boolean;
-  /** Threads that this conversation was migrated from, to erase with it. */
-  formerThreads?: string[];
+  /** Threads that this conversation was migrated from, oldest first. Those of a fork's source are not its `own`. */
+  formerThreads?: { id: string; own: boolean }[];
   total?: Usage;
   context: ContextGauge;
   updatedAt: number;
@@ -85,3 +87,6 @@ export interface Records {
   journal: JournalEntry;
   receipt: Receipt;
 }
+
+/** Every kind of record. */
+export const KINDS: (keyof Records)[] = ["conversation", "inbox", "delivery", "turn", "launch", "journal", "receipt"];

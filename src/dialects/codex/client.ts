@@ -1,14 +1,18 @@
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
+import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Notice, Request } from "../../conversations/signals.js";
-import { AdapterError, detailsOf } from "../../errors.js";
+import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Connection, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
-import type { Client, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
+import type { Account, Client, Model, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
 import { defined, reading, refused, text } from "../wire.js";
 import { readNotification } from "./notifications.js";
-import { threadParams } from "./outgoing.js";
+import { HOST_PROVIDER, threadParams } from "./outgoing.js";
+import { account, explainThread, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
+import { linesOf, metaOf, textsOf } from "./rollout.js";
 import { CodexThread, readThread } from "./thread.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
@@ -89,9 +93,50 @@ export class CodexClient implements Client {
     );
   }
 
-  async resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
+  resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
+    return this.#load("thread/resume", threadId, settings, memo);
+  }
+
+  forkThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
+    return this.#load("thread/fork", threadId, settings, memo);
+  }
+
+  async deleteThread(threadId: string): Promise<void> {
+    await this.#connection.request("thread/delete", { threadId }).catch(explainThread).catch(unlessMissing);
+  }
+
+  async mismatches(threadId: string, settings: ThreadSettings): Promise<string[]> {
+    const { tools, baseInstructions, developerInstructions, provider, config } = settings;
+    const path = await pathOf(this.#connection, threadId);
+    const { dynamic_tools: declared = [], base_instructions: base, model_provider: providerId } = await metaOf(path);
+    let instructed = developerInstructions === undefined;
+    for await (const { payload } of instructed ? [] : linesOf(path)) {
+      instructed ||= payload?.role === "developer" && textsOf(payload).includes(developerInstructions ?? "");
+    }
+    const fits = {
+      tools: tools.every((tool) => declared.some((other) => isDeepStrictEqual(tool, other))),
+      baseInstructions: baseInstructions === undefined || baseInstructions === base?.text,
+      developerInstructions: instructed,
+      provider: providerId === (provider ? HOST_PROVIDER : (config?.model_provider ?? providerId)),
+    };
+    return Object.entries(fits).flatMap(([name, fit]) => (fit ? [] : name));
+  }
+
+  history(threadId: string, query: HistoryQuery): Promise<HistoryPage> {
+    return history(this.#connection, threadId, query);
+  }
+
+  models(): Promise<Model[]> {
+    return models(this.#connection);
+  }
+
+  account(): Promise<Account> {
+    return account(this.#connection);
+  }
+
+  async #load(method: string, threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
     const params = { threadId, ...threadParams(settings, this.#options, memo), excludeTurns: true };
-    const opened = await this.#connection.request("thread/resume", params, readThread).catch(explainResume);
+    const opened = await this.#connection.request(method, params, readThread).catch(explainThread);
     return new CodexThread(this.#connection, opened, settings.builtinTools);
   }
 }
@@ -102,16 +147,4 @@ function otherDialect(cause?: unknown): AdapterError {
     'the server does not speak the codex dialect. For a vv-agent server, set `dialect: "vv-agent"`',
     { cause },
   );
-}
-
-function explainResume(error: unknown): never {
-  if (refused(error, /already has an active writer/)) {
-    const message =
-      "another process has this conversation's thread loaded (it already has an active writer). Close it there, or try again later";
-    throw new AdapterError("Busy", message, { cause: error, rpcCode: error.rpcCode });
-  }
-  if (refused(error, /no rollout found|is empty|thread not found/)) {
-    throw new AdapterError("Server", error.message, { ...detailsOf(error), code: "threadMissing" });
-  }
-  throw error;
 }

@@ -2,7 +2,7 @@ import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { Dialect } from "../dialect.js";
 import { defined } from "../wire.js";
-import { CodexClient } from "./client.js";
+import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
 import { toToml } from "./toml.js";
 
 // The server accepts a host tool with one of these names, and then never calls it.
@@ -18,6 +18,7 @@ const BUILT_IN = new Set(
 /** OpenAI's `codex app-server`. */
 export const codex: Dialect = {
   envelope: {},
+  muted: UNUSED_NOTIFICATIONS,
 
   command({ executable, args = ["app-server"], reasoningEffort, config }, env) {
     const overrides = {

@@ -2,7 +2,8 @@ import type { LateResult, Parts } from "../../conversations/input.js";
 import type { ServerOptions, ThreadSettings } from "../dialect.js";
 import { defined } from "../wire.js";
 
-const HOST_PROVIDER = "codex_host";
+/** The id under which the server knows a key's own `provider`. */
+export const HOST_PROVIDER = "codex_host";
 
 // With `environments: []`, this leaves the model only the host's tools.
 const NO_BUILT_INS = {
@@ -10,7 +11,12 @@ const NO_BUILT_INS = {
   "features.shell_tool": false,
   "features.view_image": false,
   "features.multi_agent": false,
+  "features.multi_agent_v2": false,
+  "agents.enabled": false,
   "features.goals": false,
+  "features.sleep_tool": false,
+  "features.image_generation": false,
+  "features.send_message_to_user_async": false,
   "tools.experimental_request_user_input.enabled": false,
 };
 

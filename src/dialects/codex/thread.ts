@@ -4,10 +4,11 @@ import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
 import type { Thread, TurnSettings } from "../dialect.js";
-import { maybe, reading, refused, text } from "../wire.js";
-import { itemShape } from "./items.js";
-import { toEnding, turnShape } from "./notifications.js";
+import { reading, refused, text } from "../wire.js";
+import { toEnding } from "./notifications.js";
 import { toInput, toLateOutput } from "./outgoing.js";
+import { explainThread, listTurns, pathOf } from "./queries.js";
+import { memoryOf } from "./rollout.js";
 
 /** Reads the answer to starting, resuming or forking a thread. */
 export const readThread = reading(
@@ -19,9 +20,6 @@ export const readThread = reading(
   }),
 );
 const readStarted = reading(z.object({ turn: z.object({ id: z.string() }) }));
-const readTurns = reading(
-  z.object({ data: z.array(turnShape.extend({ items: z.array(maybe(itemShape)).catch([]) })) }),
-);
 
 const NO_SUCH_TURN = /no active turn|expected active turn/;
 
@@ -60,11 +58,13 @@ export class CodexThread implements Thread {
       outputSchema: settings.outputSchema,
       ...this.#overrides(settings),
     };
-    await this.#connection.request("turn/start", params, (result) => {
-      const { model, reasoningEffort } = settings;
-      this.#lingering = model || reasoningEffort ? { model, reasoningEffort } : undefined;
-      named(readStarted(result).turn.id);
-    });
+    await this.#connection
+      .request("turn/start", params, (result) => {
+        const { model, reasoningEffort } = settings;
+        this.#lingering = model || reasoningEffort ? { model, reasoningEffort } : undefined;
+        named(readStarted(result).turn.id);
+      })
+      .catch(explainThread);
   }
 
   async steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
@@ -85,10 +85,8 @@ export class CodexThread implements Thread {
   }
 
   async inspect(turnId: string): Promise<Ending | undefined> {
-    const params = { threadId: this.id, limit: 5, sortDirection: "desc", itemsView: "summary" };
-    const turn = (await this.#connection.request("thread/turns/list", params, readTurns)).data.find(
-      ({ id }) => id === turnId,
-    );
+    const { data } = await listTurns(this.#connection, this.id, { limit: 5, order: "newest" }, "summary");
+    const turn = data.find(({ id }) => id === turnId);
     if (!turn) throw new AdapterError("Protocol", "the server does not know the turn");
     if (turn.status === "inProgress") return undefined;
     const ending = toEnding(turn);
@@ -98,6 +96,15 @@ export class CodexThread implements Thread {
 
   async unload(): Promise<void> {
     await this.#connection.request("thread/unsubscribe", { threadId: this.id });
+  }
+
+  async compact(): Promise<void> {
+    await this.#connection.request("thread/compact/start", { threadId: this.id });
+  }
+
+  async inherit(threadId: string): Promise<void> {
+    const items = await memoryOf(await pathOf(this.#connection, threadId));
+    if (items.length > 0) await this.#connection.request("thread/inject_items", { threadId: this.id, items });
   }
 
   async endCommands(): Promise<void> {

@@ -1,0 +1,133 @@
+// What can be asked of the server without a loaded thread.
+
+import { z } from "zod";
+import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
+import type { ImagePart } from "../../conversations/input.js";
+import { AdapterError, detailsOf } from "../../errors.js";
+import type { Connection } from "../../rpc/connection.js";
+import type { Account, Model } from "../dialect.js";
+import { defined, maybe, reading, refused, text } from "../wire.js";
+import { itemShape, toWork, type WireItem } from "./items.js";
+import { turnShape } from "./notifications.js";
+
+const NO_SUCH_THREAD =
+  /no rollout found|is empty|thread not (found|loaded)|not materialized|invalid (session|thread) id/;
+
+const readTurns = reading(
+  z.object({ data: z.array(turnShape.extend({ items: z.array(maybe(itemShape)).catch([]) })), nextCursor: text }),
+);
+const readPath = reading(z.object({ thread: z.object({ path: text }) }));
+const model = z.object({
+  id: z.string(),
+  model: text,
+  displayName: text,
+  description: text,
+  isDefault: maybe(z.boolean()),
+  supportedReasoningEfforts: maybe(z.array(z.object({ reasoningEffort: z.string() }))),
+});
+const readModels = reading(z.object({ data: z.array(model), nextCursor: text }));
+const readAccount = reading(
+  z.object({
+    account: maybe(z.object({ type: z.string(), email: text, planType: text })),
+    requiresOpenaiAuth: maybe(z.boolean()),
+  }),
+);
+const allowance = maybe(
+  z.object({ usedPercent: z.number(), windowDurationMins: maybe(z.number()), resetsAt: maybe(z.number()) }),
+);
+const readLimits = reading(z.object({ rateLimits: z.object({ primary: allowance, secondary: allowance }) }));
+
+/** A page of a thread's turns, as the wire has them. */
+export function listTurns(
+  connection: Connection,
+  threadId: string,
+  { cursor, limit, order }: HistoryQuery,
+  itemsView: "summary" | "full",
+): Promise<ReturnType<typeof readTurns>> {
+  const params = { threadId, cursor, limit, sortDirection: order === "oldest" ? "asc" : "desc", itemsView };
+  return connection.request("thread/turns/list", params, readTurns).catch(explainThread);
+}
+
+/** A page of a thread's history. */
+export async function history(connection: Connection, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
+  const { data, nextCursor } = await listTurns(connection, threadId, query, "full");
+  const turns = data.map(
+    ({ id = "", status, items }): HistoryTurn => ({
+      id,
+      status:
+        status === "inProgress" ? "running" : status === "completed" || status === "interrupted" ? status : "failed",
+      items: items.flatMap((item) => (item && toHistoryItem(item)) ?? []),
+    }),
+  );
+  return defined({ turns, nextCursor });
+}
+
+/** Where a thread's rollout is. */
+export async function pathOf(connection: Connection, threadId: string): Promise<string> {
+  const { thread } = await connection.request("thread/read", { threadId }, readPath).catch(explainThread);
+  if (thread.path) return thread.path;
+  throw new AdapterError("Unsupported", "the server does not say where it keeps the thread's history");
+}
+
+/** The models on offer, from all pages. */
+export async function models(connection: Connection, cursor?: string): Promise<Model[]> {
+  const { data, nextCursor } = await connection.request("model/list", { cursor }, readModels);
+  const page = data.map((each) =>
+    defined({
+      id: each.model ?? each.id,
+      name: each.displayName,
+      description: each.description,
+      isDefault: each.isDefault,
+      reasoningEfforts: each.supportedReasoningEfforts?.map(({ reasoningEffort }) => reasoningEffort),
+    }),
+  );
+  return nextCursor && nextCursor !== cursor ? [...page, ...(await models(connection, nextCursor))] : page;
+}
+
+/** The login and its rate limits. */
+export async function account(connection: Connection): Promise<Account> {
+  const { account, requiresOpenaiAuth = false } = await connection.request("account/read", {}, readAccount);
+  // Only a ChatGPT login has limits; for any other the request is an error.
+  const { primary, secondary } =
+    account?.type === "chatgpt"
+      ? (await connection.request("account/rateLimits/read", undefined, readLimits)).rateLimits
+      : {};
+  return defined({
+    login: account && defined({ type: account.type, email: account.email, plan: account.planType }),
+    requiresLogin: requiresOpenaiAuth,
+    rateLimits: [primary, secondary]
+      .filter((window) => window !== undefined)
+      .map(({ usedPercent, windowDurationMins: windowMinutes, resetsAt }) =>
+        defined({ usedPercent, windowMinutes, resetsAt: resetsAt ? new Date(resetsAt * 1000) : undefined }),
+      ),
+  });
+}
+
+/** Rethrows the refusal of a request about a thread, with a kind and code that say what stands in the way. */
+export function explainThread(error: unknown): never {
+  if (refused(error, /already has an active writer/)) {
+    const message =
+      "another process has this conversation's thread loaded (it already has an active writer). Close it there, or try again later";
+    throw new AdapterError("Busy", message, { cause: error, rpcCode: error.rpcCode });
+  }
+  if (refused(error, /forked history still references/)) {
+    const message = "a fork still uses this conversation's history. Delete its forks first";
+    throw new AdapterError("Server", message, { ...detailsOf(error), code: "hasForks" });
+  }
+  if (refused(error, NO_SUCH_THREAD)) {
+    throw new AdapterError("Server", error.message, { ...detailsOf(error), code: "threadMissing" });
+  }
+  throw error;
+}
+
+function toHistoryItem(item: WireItem): HistoryItem | undefined {
+  if (item.type === "agentMessage") return { type: "message", role: "assistant", text: item.text };
+  if (item.type !== "userMessage") return toWork(item, true);
+  const parts = item.content ?? [];
+  const images = parts.flatMap(({ type, url, path }): ImagePart[] => {
+    if (type === "image" && url) return [{ type, url }];
+    return type === "localImage" && path ? [{ type, path }] : [];
+  });
+  const said = parts.flatMap((part) => part.text ?? []).join("\n");
+  return { type: "message", role: "user", text: said, ...(images.length > 0 && { images }) };
+}

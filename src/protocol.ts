@@ -1,0 +1,50 @@
+import { type Adapter, coreOf } from "./adapter/adapter.js";
+import { whileOpen } from "./adapter/core.js";
+import type { ClientRequest, ClientResults, ServerNotification } from "./dialects/codex/generated/protocol.js";
+import { AdapterError } from "./errors.js";
+
+export type * as Protocol from "./dialects/codex/generated/protocol.js";
+
+type Params<Messages extends { method: string; params?: unknown }, Method> = Extract<
+  Messages,
+  { method: Method }
+>["params"];
+
+/** A request's parameters, which may be left out where the protocol has none. */
+type Arguments<Method> =
+  undefined extends Params<ClientRequest, Method>
+    ? [params?: Params<ClientRequest, Method>]
+    : [params: Params<ClientRequest, Method>];
+
+/** An adapter's connection, typed for the whole codex protocol. Nothing here is validated. */
+export interface Raw {
+  /** Sends a request to the current child. A refusal is an `AdapterError` of kind `Server`. */
+  request<Method extends keyof ClientResults>(
+    method: Method,
+    ...params: Arguments<Method>
+  ): Promise<ClientResults[Method]>;
+  /** Hears a notification, from this child and later ones. It returns the way to stop. */
+  on<Method extends ServerNotification["method"]>(
+    method: Method,
+    listener: (params: Params<ServerNotification, Method>) => unknown,
+  ): () => void;
+}
+
+/** Raw access to an adapter's server, for what the Adapter has no method for. */
+export function raw(adapter: Adapter): Raw {
+  const core = coreOf(adapter);
+  return {
+    request: (method, ...[params]) =>
+      whileOpen(core, async ({ supervisor }) => (await supervisor.link()).connection.request(method, params)),
+    on(method, listener) {
+      if (core.dialect.muted?.includes(method) && !core.options.notifications?.includes(method)) {
+        const message = `the server was asked not to send ${method}. Open the adapter with notifications: ["${method}"]`;
+        throw new AdapterError("InvalidArgument", message);
+      }
+      const tap = (params: unknown): unknown => listener(params as never);
+      const taps = core.taps.get(method) ?? new Set();
+      core.taps.set(method, taps.add(tap));
+      return () => void taps.delete(tap);
+    },
+  };
+}
