@@ -43,7 +43,8 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
   };
   const server = {
     ...options,
-    attended: options.onApproval !== undefined,
+    // Under "never", the server also declines elicitations without asking.
+    attended: options.onApproval !== undefined || options.onUserInput !== undefined,
     handshakeMs: options.timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };

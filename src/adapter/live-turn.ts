@@ -97,9 +97,9 @@ export class LiveTurn implements TurnHandle, Caller {
   /** How the turn ended, once its tools and commands have stopped too. */
   async ended(): Promise<Outcome> {
     const outcome = await this.#settled.promise;
-    const cleaning = this.#ranCommand && outcome.status !== "completed" && this.thread.endCommands?.();
+    const cleaning = outcome.status !== "completed" && this.#endLeftovers();
     await this.calls.drain();
-    if (cleaning !== false) await within(cleaning ?? Promise.resolve(), this.options.timeouts.interruptMs);
+    if (cleaning) await within(cleaning, this.options.timeouts.interruptMs);
     return this.#failure ? { status: "failed", error: this.#failure } : outcome;
   }
 
@@ -149,6 +149,15 @@ export class LiveTurn implements TurnHandle, Caller {
 
   count(text: string): void {
     this.#setup.count(text);
+  }
+
+  /** The server lets commands and sub-agents run on after their turn has been cut short. */
+  #endLeftovers(): Promise<unknown> {
+    const { thread } = this;
+    return Promise.allSettled([
+      this.#ranCommand && thread.endCommands?.(),
+      ...this.#setup.link.machine.subAgentsOf(thread.id).map((id) => thread.stopSubAgent?.(id)),
+    ]);
   }
 
   async #interruptOnServer(): Promise<void> {

@@ -26,7 +26,7 @@ export interface ConversationSettings {
   builtinTools?: boolean;
   /** The default is `"read-only"`. */
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
-  /** The default is `"on-request"` with an `onApproval`, and `"never"` without. */
+  /** The default is `"on-request"` with an `onApproval` or `onUserInput`, and `"never"` without. */
   approvalPolicy?: "untrusted" | "on-request" | "never";
   config?: Config;
   /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */

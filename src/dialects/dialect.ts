@@ -110,6 +110,8 @@ export interface Thread {
   inherit?(threadId: string): Promise<void>;
   /** Ends the commands that an interrupted turn left running. */
   endCommands?(): Promise<void>;
+  /** Stops what a sub-agent is doing, its commands included. */
+  stopSubAgent?(threadId: string): Promise<void>;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
   inject?(results: LateResult[], receipt: string): Promise<void>;
   /** Hands a late result to the running turn. */

@@ -3,6 +3,7 @@ import type { LateResult, Parts } from "../../conversations/input.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
+import { ignore } from "../../waiting.js";
 import type { Thread, TurnSettings } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
 import { toEnding } from "./notifications.js";
@@ -95,6 +96,11 @@ export class CodexThread implements Thread {
   }
 
   async unload(): Promise<void> {
+    // The server keeps the thread for a while yet, and a resume would find the last turn's model and effort on it.
+    if (this.#lingering)
+      await this.#connection
+        .request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) })
+        .catch(ignore);
     await this.#connection.request("thread/unsubscribe", { threadId: this.id });
   }
 
@@ -109,6 +115,14 @@ export class CodexThread implements Thread {
 
   async endCommands(): Promise<void> {
     await this.#connection.request("thread/backgroundTerminals/clean", { threadId: this.id });
+  }
+
+  async stopSubAgent(threadId: string): Promise<void> {
+    // An empty turn id stands for whichever turn is running or about to.
+    await this.#connection
+      .request("turn/interrupt", { threadId, turnId: "" })
+      .catch((error) => refused(error, -32600) || Promise.reject(error));
+    await this.#connection.request("thread/backgroundTerminals/clean", { threadId });
   }
 
   async inject(results: LateResult[], receipt: string): Promise<void> {
