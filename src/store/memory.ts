@@ -1,3 +1,4 @@
+import { AdapterError } from "../errors.js";
 import type { Change, Row, Store, StoreSession } from "./store.js";
 
 /** A store that lasts as long as the process. Adapters that are given the same one share its conversations. */
@@ -21,8 +22,13 @@ export function memoryStore(): Store {
 
   return {
     async open() {
+      let closed = false;
+      const requireOpen = (): void => {
+        if (closed) throw new AdapterError("Store", "this session of the store is closed. Open another");
+      };
       const session: StoreSession = {
         async claim(key) {
+          requireOpen();
           if (!owners.has(key)) owners.set(key, session);
           return owners.get(key) === session;
         },
@@ -35,8 +41,13 @@ export function memoryStore(): Store {
             ? [...(kinds.get(kind)?.keys() ?? [])].flatMap((each) => list(kind, each))
             : list(kind, key),
         count: async (kind, key) => kinds.get(kind)?.get(key)?.size ?? 0,
-        write: async (changes) => changes.forEach(apply),
+        async write(changes) {
+          requireOpen();
+          // Copied first, so that a change that cannot be read fails before any is applied.
+          changes.map((change) => ({ ...change })).forEach(apply);
+        },
         async close() {
+          closed = true;
           for (const [key, owner] of owners) if (owner === session) owners.delete(key);
         },
       };

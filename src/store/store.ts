@@ -1,4 +1,4 @@
-/** One stored value. A store never looks inside `value`, and any string may be a key or an id. */
+/** One stored value. A store never looks inside `value`, and any string may be a key, an id or a value. */
 export interface Row {
   key: string;
   id: string;
@@ -12,7 +12,7 @@ export type Change = {
 } /** Adds a row at the end of its kind, or replaces a row's value in its place. */ & (
   | { op: "put"; id: string; value: string }
   | { op: "delete"; id: string }
-  /** Deletes all but the newest `keep` rows of this key and kind. */
+  /** Deletes all but the newest `keep` rows of this key and kind. `keep` may be `Infinity`. */
   | { op: "trim"; keep: number }
 );
 
@@ -34,6 +34,6 @@ export interface StoreSession {
   count(kind: string, key: string): Promise<number>;
   /** Applies all of the changes or none. They are durable when it resolves. */
   write(changes: readonly Change[]): Promise<void>;
-  /** Releases every key of this session. */
+  /** Releases every key of this session, which then refuses to write or claim. Harmless twice. */
   close(): Promise<void>;
 }

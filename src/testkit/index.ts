@@ -9,3 +9,4 @@ export type { ModelRequest } from "./model-request.js";
 export { type OfflineCodex, offlineCodex } from "./offline-codex.js";
 export { type OfflineHome, offlineHome } from "./offline-home.js";
 export { type ModelScript, type ScriptedModel, scriptedModel } from "./scripted-model.js";
+export { type StoreCase, storeContract } from "./store-contract.js";

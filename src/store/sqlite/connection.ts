@@ -1,0 +1,65 @@
+import { pathToFileURL } from "node:url";
+import { DatabaseSync, type DatabaseSyncInstance } from "@photostructure/sqlite";
+import { AdapterError, messageOf } from "../../errors.js";
+
+/** An open SQLite file. */
+export type Connection = DatabaseSyncInstance;
+
+/** How long a statement waits for another process's write. */
+export const BUSY_MS = 5000;
+
+/** The result codes that we tell apart. */
+export const CODE = { busy: 5, readOnly: 8, io: 10, corrupt: 11, full: 13, notDatabase: 26 };
+
+/** Opens a file that exists. SQLite is never left to create one, as it would let others read it. */
+export function connect(file: string, access: "write" | "read" | "immutable", timeout = BUSY_MS): Connection {
+  const url = pathToFileURL(file);
+  url.search = { write: "mode=rw", read: "mode=ro", immutable: "immutable=1" }[access];
+  return new DatabaseSync(url, { readOnly: access !== "write", timeout });
+}
+
+/** Runs `work` all or nothing. `IMMEDIATE` takes the write lock first; `DEFERRED` is for reading one snapshot. */
+export function transaction<Value>(db: Connection, mode: "IMMEDIATE" | "DEFERRED", work: () => Value): Value {
+  db.exec(`BEGIN ${mode}`);
+  try {
+    const value = work();
+    db.exec("COMMIT");
+    return value;
+  } finally {
+    // SQLite rolls back by itself after some errors, a full disk among them.
+    if (db.isTransaction) db.exec("ROLLBACK");
+  }
+}
+
+/** The primary result code of an error from SQLite. */
+export function codeOf(error: unknown): number | undefined {
+  return error instanceof Error && "errcode" in error ? Number(error.errcode) & 0xff : undefined;
+}
+
+/** Turns any failure on `file` into a `Store` error that says what to do. */
+export function explain(error: unknown, file: string): AdapterError {
+  if (error instanceof AdapterError) return error;
+  const reason = messageOf(error);
+  const because = (text: string) => new AdapterError("Store", `the store ${file} ${text}`, { cause: error });
+  switch (codeOf(error)) {
+    case CODE.corrupt:
+    case CODE.notDatabase:
+      return damaged(file, reason, error);
+    case CODE.full:
+    case CODE.io:
+      return because(`could not be written or read (${reason}). Check that its disk has room. What it held is kept`);
+    case CODE.busy:
+      return because("is locked by another process. Try again when that one has finished or been ended");
+    default:
+      return because(`could not be used (${reason}). Check the path, and that this user may write to its folder`);
+  }
+}
+
+/** The error for a file that cannot be trusted. */
+export function damaged(file: string, reason: string, cause?: unknown): AdapterError {
+  return new AdapterError(
+    "Store",
+    `the store ${file} is damaged or is not a database (${reason}). Restore a backup, or move it away to start afresh`,
+    { cause },
+  );
+}

@@ -1,0 +1,75 @@
+import { DatabaseSync } from "@photostructure/sqlite";
+import { AdapterError } from "../../errors.js";
+import { type Connection, damaged } from "./connection.js";
+
+/** A set of tables with a version of its own. Components that an opener does not name are left alone. */
+export interface Component {
+  name: string;
+  /** SQL scripts, oldest first. The version is how many have run, so a released one is never edited. */
+  migrations: readonly string[];
+}
+
+/** "cdxh", in the header field that SQLite keeps for telling whose file it is. */
+const APPLICATION_ID = 0x63647868;
+
+/** Each component's version in the file, 0 if it has none. Throws unless the file is blank, or ours and readable. */
+export function readVersions(db: Connection, file: string, components: readonly Component[]): number[] {
+  if (isBlank(db)) return components.map(() => 0);
+  if (db.prepare("PRAGMA application_id").get().application_id !== APPLICATION_ID) {
+    throw new AdapterError("Store", `${file} is another program's database. Give the store a path of its own`);
+  }
+  const present = shapeOf(db);
+  if (!present.has("versions.version")) throw damaged(file, "its table of versions is missing");
+  return components.map(({ name, migrations }) => {
+    const version: unknown = db.prepare("SELECT version FROM versions WHERE component = ?").get(name)?.version ?? 0;
+    if (typeof version !== "number" || version < 0) throw damaged(file, `the version of "${name}" is not valid`);
+    if (version > migrations.length) {
+      throw new AdapterError(
+        "Store",
+        `the store ${file} is from a newer codex-host: its "${name}" tables are at version ${version}, ` +
+          `and this release reads up to ${migrations.length}. Upgrade codex-host`,
+      );
+    }
+    const missing = [...shapeAfter(migrations.slice(0, version))].find((column) => !present.has(column));
+    if (missing) throw damaged(file, `${missing} is missing`);
+    return version;
+  });
+}
+
+/** Brings each component up to date. The caller holds the write lock. */
+export function migrate(db: Connection, file: string, components: readonly Component[]): void {
+  const versions = readVersions(db, file, components);
+  if (isBlank(db)) {
+    db.exec(`PRAGMA application_id = ${APPLICATION_ID};
+      CREATE TABLE versions (component TEXT PRIMARY KEY, version INTEGER NOT NULL) STRICT, WITHOUT ROWID`);
+  }
+  for (const [index, { name, migrations }] of components.entries()) {
+    if (versions[index] === migrations.length) continue;
+    for (const script of migrations.slice(versions[index])) db.exec(script);
+    db.prepare("INSERT OR REPLACE INTO versions VALUES (?, ?)").run(name, migrations.length);
+  }
+}
+
+/** Whether nothing has been put in the file, by anyone. */
+export function isBlank(db: Connection): boolean {
+  const marks = `SELECT 1 FROM sqlite_schema
+    UNION ALL SELECT 1 FROM pragma_application_id WHERE application_id
+    UNION ALL SELECT 1 FROM pragma_user_version WHERE user_version`;
+  return db.prepare(`SELECT EXISTS (${marks}) AS used`).get().used === 0;
+}
+
+function shapeOf(db: Connection): Set<string> {
+  const columns = db.prepare(`SELECT t.name || '.' || c.name AS name
+    FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite_%'`);
+  return new Set(columns.all().map(({ name }) => name));
+}
+
+function shapeAfter(migrations: readonly string[]): Set<string> {
+  const model = new DatabaseSync(":memory:");
+  try {
+    for (const script of migrations) model.exec(script);
+    return shapeOf(model);
+  } finally {
+    model.close();
+  }
+}

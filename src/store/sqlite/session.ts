@@ -1,0 +1,153 @@
+import { AdapterError } from "../../errors.js";
+import type { Change, Row, StoreSession } from "../store.js";
+import { BUSY_MS, explain, transaction } from "./connection.js";
+import { type Database, openDatabase } from "./database.js";
+import { holdPresence, isPresent, type Presence } from "./presence.js";
+import type { Component } from "./schema.js";
+
+/** The store's own tables. */
+export const STORE: Component = {
+  name: "store",
+  migrations: [
+    `CREATE TABLE records (
+       position INTEGER PRIMARY KEY, kind ANY NOT NULL, key ANY NOT NULL, id ANY NOT NULL, value ANY NOT NULL,
+       UNIQUE (kind, key, id)
+     ) STRICT;
+     CREATE INDEX records_in_order ON records (kind, key, position);
+     CREATE TABLE owners (key ANY PRIMARY KEY, holder TEXT NOT NULL) STRICT, WITHOUT ROWID`,
+  ],
+};
+
+/** How long after a write the log is synced, folded into the file and emptied. */
+const FLUSH_MS = 1000;
+
+/** A string as it is stored. */
+type Cell = string | Uint8Array;
+
+/** Opens the file at `path` for one owner. */
+export async function openSession(path: string): Promise<StoreSession> {
+  const database = await openDatabase(path, [STORE]);
+  let presence: Presence | undefined;
+  try {
+    presence = holdPresence(database.file);
+    forgetTheDead(database);
+    return session(database, presence);
+  } catch (error) {
+    presence?.release();
+    database.db.close();
+    throw explain(error, path);
+  }
+}
+
+function session(database: Database, presence: Presence): StoreSession {
+  const { db, file } = database;
+  const ofKey = "FROM records WHERE kind = ?1 AND key = ?2";
+  const sql = {
+    owner: db.prepare("SELECT holder FROM owners WHERE key = ?"),
+    claim: db.prepare("INSERT OR REPLACE INTO owners VALUES (?, ?)"),
+    release: db.prepare("DELETE FROM owners WHERE key = ? AND holder = ?"),
+    get: db.prepare(`SELECT value ${ofKey} AND id = ?3`),
+    list: db.prepare(`SELECT key, id, value ${ofKey} ORDER BY position`),
+    scan: db.prepare("SELECT key, id, value FROM records WHERE kind = ? ORDER BY key, position"),
+    count: db.prepare(`SELECT count(*) AS count ${ofKey}`),
+    put: db.prepare(`INSERT INTO records (kind, key, id, value) VALUES (?, ?, ?, ?)
+      ON CONFLICT (kind, key, id) DO UPDATE SET value = excluded.value`),
+    delete: db.prepare(`DELETE ${ofKey} AND id = ?3`),
+    trim: db.prepare(`DELETE ${ofKey} AND position <= (SELECT position ${ofKey} ORDER BY position DESC LIMIT ?3, 1)`),
+  };
+  let timer: NodeJS.Timeout | undefined;
+
+  const flushSoon = (): void => {
+    timer ??= setTimeout(() => {
+      timer = undefined;
+      if (!flush(database)) flushSoon();
+    }, FLUSH_MS).unref();
+  };
+
+  const use = async <Value>(work: () => Value): Promise<Value> => {
+    if (!db.isOpen) throw new AdapterError("Store", `this session of the store ${file} is closed. Open another`);
+    try {
+      return work();
+    } catch (error) {
+      throw explain(error, file);
+    }
+  };
+
+  const write = <Value>(work: () => Value): Promise<Value> =>
+    use(() => {
+      flushSoon();
+      return transaction(db, "IMMEDIATE", work);
+    });
+
+  const apply = (change: Change): void => {
+    const place = [toCell(change.kind), toCell(change.key)];
+    if (change.op === "put") sql.put.run(...place, toCell(change.id), toCell(change.value));
+    else if (change.op === "delete") sql.delete.run(...place, toCell(change.id));
+    else sql.trim.run(...place, Math.min(change.keep, Number.MAX_SAFE_INTEGER));
+  };
+
+  return {
+    claim: (key) =>
+      write(() => {
+        const holder: string | undefined = sql.owner.get(toCell(key))?.holder;
+        if (holder === presence.id) return true;
+        if (holder !== undefined && isPresent(file, holder)) return false;
+        sql.claim.run(toCell(key), presence.id);
+        return true;
+      }),
+    release: (key) => write(() => void sql.release.run(toCell(key), presence.id)),
+    get: (kind, key, id) =>
+      use(() => {
+        const row = sql.get.get(toCell(kind), toCell(key), toCell(id));
+        return row ? fromCell(row.value) : undefined;
+      }),
+    list: (kind, key) =>
+      use(() => (key === undefined ? sql.scan.all(toCell(kind)) : sql.list.all(toCell(kind), toCell(key))).map(toRow)),
+    count: (kind, key) => use(() => sql.count.get(toCell(kind), toCell(key)).count),
+    write: (changes) => (changes.length === 0 ? use(() => {}) : write(() => changes.forEach(apply))),
+    async close() {
+      if (!db.isOpen) return;
+      clearTimeout(timer);
+      presence.release();
+      forgetTheDead(database);
+      flush(database);
+      db.close();
+    },
+  };
+}
+
+function forgetTheDead({ db, file }: Database): void {
+  try {
+    for (const { holder } of db.prepare("SELECT DISTINCT holder FROM owners").all()) {
+      if (!isPresent(file, holder)) db.prepare("DELETE FROM owners WHERE holder = ?").run(holder);
+    }
+  } catch {
+    // Their keys are free either way, so a full disk need not stop anyone from opening or closing.
+  }
+}
+
+/** Bounds what a power cut can lose, and how long deleted content stays in the log. False if it must be tried again. */
+function flush({ db }: Database): boolean {
+  try {
+    db.exec("PRAGMA busy_timeout = 0");
+    return db.prepare("PRAGMA wal_checkpoint(TRUNCATE)").get().busy === 0;
+  } catch {
+    // The log still holds every commit, and the next write reports a disk that is full or failing.
+    return false;
+  } finally {
+    db.exec(`PRAGMA busy_timeout = ${BUSY_MS}`);
+  }
+}
+
+// SQLite's text ends at a NUL and cannot hold a lone surrogate, so such strings go in as UTF-16 blobs.
+function toCell(text: string): Cell {
+  return text.isWellFormed() && !text.includes("\0") ? text : Buffer.from(text, "utf16le");
+}
+
+function fromCell(cell: Cell): string {
+  return typeof cell === "string" ? cell : Buffer.from(cell).toString("utf16le");
+}
+
+function toRow({ key, id, value }: Record<keyof Row, Cell>): Row {
+  return { key: fromCell(key), id: fromCell(id), value: fromCell(value) };
+}
