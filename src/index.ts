@@ -19,6 +19,7 @@ export type { Account, Model, ServerInfo } from "./dialects/dialect.js";
 export { AdapterError, type ErrorKind } from "./errors.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
 export { memoryStore } from "./store/memory.js";
+export type { Recovered } from "./store/records.js";
 export type { Change, Row, Store, StoreSession } from "./store/store.js";
 export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
 export type { Schema } from "./tools/schema.js";

@@ -6,7 +6,7 @@ import type { Input, Parts } from "../conversations/input.js";
 import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import { Diagnostics } from "../process/diagnostics.js";
-import type { Deliver } from "../store/records.js";
+import type { Deliver, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
 import { check, checkInput, checkKey, checkOptions, checkTurnOptions } from "./arguments.js";
 import { assemble, dismantle } from "./assemble.js";
@@ -15,7 +15,7 @@ import { type Core, whileOpen } from "./core.js";
 import { addEntries } from "./inbox.js";
 import { attach, erase, fork } from "./lineage.js";
 import type { AdapterOptions } from "./options.js";
-import { whileIdle } from "./ownership.js";
+import { takeOver, whileIdle } from "./ownership.js";
 import { type ContextUsage, type ConversationInfo, conversations, history, usage } from "./reports.js";
 import { startTurn } from "./start.js";
 import { closeThread } from "./threads.js";
@@ -189,6 +189,18 @@ export class Adapter implements AsyncDisposable {
     return this.#guard(
       async ({ supervisor }) => (await supervisor.link()).client.account?.() ?? this.#lacks("accounts"),
     );
+  }
+
+  /**
+   * The turns and launches that were cut off when their host died or closed. Once they have been listed here, or
+   * their key has been used, later adapters do not list them again.
+   */
+  recovered(): Recovered {
+    const core = this.#core;
+    const found = { turns: [...core.cutOff.turns.values()], launches: [...core.cutOff.launches.values()] };
+    const keys = new Set([...found.turns, ...found.launches].map(({ key }) => key));
+    for (const key of keys) if (core.state === "open" && !core.keys.peek(key)) void takeOver(core, key);
+    return structuredClone(found);
   }
 
   /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */

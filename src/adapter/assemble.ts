@@ -12,6 +12,8 @@ import { Keys } from "./keys.js";
 import type { LinkListener } from "./link.js";
 import { callHost, createLog } from "./log.js";
 import { meter } from "./meter.js";
+import { takeOver } from "./ownership.js";
+import { survey } from "./recovery.js";
 import { adopt } from "./server-turns.js";
 import { openSettings } from "./settings.js";
 import { wake } from "./start.js";
@@ -52,6 +54,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
   const supervisor = new Supervisor({ dialect, options, server, log, listener, noise }, diagnostics);
   const core: Core = {
     ...{ options, dialect, log, ledger, keys, supervisor, settings, taps },
+    cutOff: { turns: new Map(), launches: new Map() },
     state: "open",
     stamp: (error) => withDiagnostics(error, diagnostics.read),
     // Each key has at most one turn in this line, so first come, first served is fair across keys.
@@ -66,8 +69,11 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
     wake: (conversation) => wake(core, conversation),
   };
   try {
-    await supervisor.link();
+    await Promise.all([supervisor.link(), survey(core)]);
+    const waking = options.onTurn ? (await ledger.scan("inbox")).filter(({ record }) => record.deliver === "wake") : [];
+    for (const key of new Set(waking.map(({ key }) => key))) void takeOver(core, key);
   } catch (error) {
+    await supervisor.close(new AdapterError("Unavailable", "the adapter could not be opened"));
     await ledger.close().catch(ignore);
     throw error;
   }

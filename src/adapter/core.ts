@@ -1,6 +1,7 @@
 import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { Ledger } from "../store/ledger.js";
+import type { Recovered } from "../store/records.js";
 import type { Options } from "./arguments.js";
 import type { Conversation } from "./conversation.js";
 import type { Keys } from "./keys.js";
@@ -19,6 +20,8 @@ export interface Core {
   readonly settings: SettingsSource;
   /** The host's own listeners for notifications, by method. */
   readonly taps: Map<string, Set<(params: unknown) => unknown>>;
+  /** What dead owners left behind, by record id. */
+  readonly cutOff: { [Kind in keyof Recovered]: Map<string, Recovered[Kind][number]> };
   /** `draining` takes no new work and lets running turns finish. */
   state: "open" | "draining" | "closed";
   /** Gives an error the child's stderr. */

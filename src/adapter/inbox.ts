@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import type { Outcome } from "../conversations/effects.js";
 import { joinInputs, type Parts } from "../conversations/input.js";
 import type { Thread } from "../dialects/dialect.js";
-import { AdapterError } from "../errors.js";
+import { AdapterError, unlessMissing } from "../errors.js";
 import { put, remove } from "../store/ledger.js";
 import type { Delivery, InboxEntry } from "../store/records.js";
 import type { Change } from "../store/store.js";
@@ -129,6 +129,25 @@ export function closeDeliveries(
   });
 }
 
+/** Asks an idle thread about the deliveries that a crash left in doubt. What it does not have is sent again. */
+export function resolveDeliveries(core: Core, conversation: Conversation, thread: Thread): Promise<void> {
+  return conversation.inOrder("inbox", async () => {
+    const { key, record, deliveries } = conversation;
+    if (!record || conversation.active) return;
+    const inbox = await core.ledger.list("inbox", key);
+    const doubts = deliveries.map(({ id, entries, sentAt }) => {
+      const entry = inbox.find((each) => each.id === entries[0]);
+      const first = entry?.result ? undefined : (entry?.input[0] ?? "");
+      return { receipt: id, sentAt, opening: typeof first === "object" ? "" : first?.toWellFormed() };
+    });
+    const found = (await thread.resolve?.(doubts).catch(unlessMissing)) ?? [];
+    record.hasHistory ||= found.length > 0;
+    const closed = deliveries.flatMap((each) => close(conversation, each, each.recorded || found.includes(each.id)));
+    await core.ledger.write([...closed, ...saveRecord(conversation)]);
+    conversation.deliveries = conversation.deliveries.filter((each) => !deliveries.includes(each));
+  });
+}
+
 async function store(core: Core, conversation: Conversation, entries: InboxEntry[], also: Change[]): Promise<void> {
   const { key } = conversation;
   const { maxInboxEntries } = core.options.limits;
@@ -183,7 +202,7 @@ async function announce(
     id: randomUUID(),
     threadId: thread.id,
     entries: entries.map(({ id }) => id),
-    as: entries[0]?.result ? "result" : "message",
+    sentAt: Date.now(),
   };
   await core.ledger.write([put("delivery", conversation.key, delivery.id, delivery), ...also]);
   conversation.deliveries.push(delivery);

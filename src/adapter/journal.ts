@@ -1,15 +1,16 @@
 import { randomUUID } from "node:crypto";
 import type { Artifact } from "../conversations/events.js";
 import { AdapterError } from "../errors.js";
-import { put, remove, trim } from "../store/ledger.js";
+import { put } from "../store/ledger.js";
 import type { JournalEntry, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Invocation, Launch } from "../tools/dispatch.js";
-import { CallFailure, type CallResult, failure, toAnswer, toJson } from "../tools/results.js";
+import { CallFailure, type CallResult, failure, toAnswer } from "../tools/results.js";
 import { within } from "../waiting.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
 import { addEntries } from "./inbox.js";
+import { closeLaunch } from "./launches.js";
 import type { LiveTurn } from "./live-turn.js";
 
 /** Journals a call as started. If that or its end cannot be written, the turn fails. */
@@ -47,22 +48,6 @@ export function openLaunch(
     },
     detach: (run, artifacts, wake) => startJob(core, conversation, entry, { run, artifacts, wake }),
   };
-}
-
-/** The changes that move a call from the open launches to the journal. */
-export function closeLaunch(
-  core: Core,
-  key: string,
-  entry: JournalEntry,
-  status: JournalEntry["status"],
-  artifacts: Artifact[] = [],
-): Change[] {
-  const ended = { ...entry, status, artifacts: artifacts.length > 0 ? storable(artifacts) : undefined };
-  return [
-    remove("launch", key, entry.id),
-    put("journal", key, entry.id, ended),
-    trim("journal", key, core.options.limits.maxJournalEntries),
-  ];
 }
 
 interface Work {
@@ -126,8 +111,4 @@ function isCutOff(core: Core, result: CallResult): boolean {
 
 function statusOf(result: CallResult): JournalEntry["status"] {
   return result.ok ? "completed" : result.code === "aborted" || result.code === "timeout" ? "unknown" : "failed";
-}
-
-function storable(artifacts: Artifact[]): Artifact[] {
-  return JSON.parse(toJson(artifacts) ?? "[]");
 }

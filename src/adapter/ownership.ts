@@ -3,10 +3,12 @@ import { put } from "../store/ledger.js";
 import type { Change } from "../store/store.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
+import { recover } from "./recovery.js";
 
 /** Makes this adapter the key's owner, and reads what the store has on it. */
-export async function own({ ledger }: Core, conversation: Conversation): Promise<void> {
+export async function own(core: Core, conversation: Conversation): Promise<void> {
   if (conversation.owned) return;
+  const { ledger } = core;
   const { key } = conversation;
   if (!(await ledger.claim(key))) {
     throw new AdapterError(
@@ -18,12 +20,26 @@ export async function own({ ledger }: Core, conversation: Conversation): Promise
     [conversation.record, conversation.deliveries] = await Promise.all([
       ledger.get("conversation", key),
       ledger.list("delivery", key),
+      recover(core, key),
     ]);
   } catch (error) {
     await ledger.release(key);
     throw error;
   }
   conversation.owned = true;
+}
+
+/** Takes a key over, if it is free, to close the books on its last owner and to start the turn that its inbox wants. */
+export function takeOver(core: Core, key: string): Promise<void> {
+  return core.keys
+    .use(key, async (conversation) => {
+      await conversation.inOrder("thread", () => own(core, conversation));
+      if (!core.options.onTurn) return;
+      const entries = await core.ledger.list("inbox", key);
+      conversation.waking = entries.filter(({ deliver }) => deliver === "wake").map(({ id }) => id);
+      core.wake(conversation);
+    })
+    .catch((err) => core.log("debug", { key, err }, "a key could not be taken over"));
 }
 
 /** Runs `work` as the key's owner, with no turn running. It is `Busy` if one is, or is waiting. */

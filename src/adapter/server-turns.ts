@@ -102,6 +102,7 @@ export async function followUp(
 
 function take(core: Core, conversation: Conversation, loaded: Loaded, turnId: string, boarding?: Boarding): Active {
   const given = boarding ?? { ticket: new OpenTicket(core, conversation, {}), record: newTurnRecord() };
+  given.record.turnId = turnId;
   const active = activate(core, conversation, loaded, given);
   active.live.confirm(turnId);
   return active;

@@ -10,11 +10,12 @@ import { activate, newTurnRecord } from "./active.js";
 import { compactBefore } from "./compaction.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
+import { conclusionOf, recall, replay } from "./idempotency.js";
 import { deliverUrgent, draw } from "./inbox.js";
 import { busy, own } from "./ownership.js";
 import { announce, disownNext, followUp } from "./server-turns.js";
 import { loadThread } from "./threads.js";
-import { OpenTicket } from "./ticket.js";
+import { OpenTicket, orInterrupted } from "./ticket.js";
 import type { Turn, TurnOptions } from "./turn.js";
 
 /** Accepts a turn or refuses it, in the caller's own tick, and resolves once the server has named it. */
@@ -22,7 +23,9 @@ export function startTurn(core: Core, key: string, input: Parts, options: TurnOp
   return core.keys.use(key, async (conversation) => {
     const { tickets } = conversation;
     const { maxQueuedTurns } = core.options.limits;
-    if (tickets.length > 0 && options.whenBusy !== "queue") throw busy(key);
+    const first = options.idempotencyKey && tickets.find((each) => each.idempotencyKey === options.idempotencyKey);
+    if (first) return replay(core, key, { result: await orInterrupted(first.result, options.signal) });
+    if (tickets.length > 0 && options.whenBusy !== "queue") return repeatWhileBusy(core, key, options);
     if (tickets.length > maxQueuedTurns) {
       throw new AdapterError(
         "LimitExceeded",
@@ -63,6 +66,21 @@ export function wake(core: Core, conversation: Conversation): void {
   );
 }
 
+/** A repeat of a turn that has ended needs no place on its key. Anything else is `Busy`. */
+async function repeatWhileBusy(
+  core: Core,
+  key: string,
+  { idempotencyKey, outputSchema }: TurnOptions,
+): Promise<Turn<unknown>> {
+  const receipt = idempotencyKey && (await core.ledger.get("receipt", key, idempotencyKey));
+  if (!receipt || "cutOff" in receipt) throw busy(key);
+  return replay(
+    core,
+    key,
+    await conclusionOf(receipt, outputSchema && (await validatorOf(outputSchema, "outputSchema"))),
+  );
+}
+
 /** Whether a queued turn can wait in the server's line rather than ours, where it cannot be counted or taken back. */
 function mayFollow({ supervisor, options }: Core, input: Parts, { signal, idempotencyKey }: TurnOptions): boolean {
   const capped = Number.isFinite(options.limits.maxConcurrentTurns);
@@ -84,9 +102,16 @@ async function run(
   const validate = schema && (await validatorOf(schema, "outputSchema"));
   const admission = core.admit(ticket.result);
   if (admission) await unlessAborted(admission, signal);
-  await own(core, conversation);
+  const { idempotencyKey } = options;
+  const receipt = await (idempotencyKey ? recall(core, conversation, idempotencyKey, signal) : own(core, conversation));
+  if (receipt) {
+    const conclusion = await conclusionOf(receipt, validate);
+    ticket.hand(replay(core, key, conclusion));
+    ticket.close(conclusion);
+    return core.wake(conversation);
+  }
   const settings = await unlessAborted(core.settings(key), signal);
-  const record = newTurnRecord(options.idempotencyKey);
+  const record = newTurnRecord(idempotencyKey);
   let prelude: Progress[] | undefined = core.options.compaction ? undefined : [];
 
   // The server may start a turn of its own at any await, and then ours waits for it.
@@ -112,9 +137,11 @@ async function run(
     for (const event of prelude) live.stream.push(event);
     for (const part of message.input) if (typeof part === "string") live.count(part);
     try {
-      await loaded.thread.startTurn(message.input, message.receipt, { model, reasoningEffort, outputSchema }, (id) =>
-        live.confirm(id),
-      );
+      await loaded.thread.startTurn(message.input, message.receipt, { model, reasoningEffort, outputSchema }, (id) => {
+        record.turnId = id;
+        if (idempotencyKey) core.ledger.write([put("turn", key, record.id, record)]).catch((error) => live.stop(error));
+        live.confirm(id);
+      });
       if (conversation.urgent) void deliverUrgent(core, conversation);
     } catch (cause) {
       const error = asAdapterError(cause, "Protocol", "the turn could not start");

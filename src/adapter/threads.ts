@@ -6,30 +6,17 @@ import type { ConversationRecord } from "../store/records.js";
 import { ignore } from "../waiting.js";
 import type { Conversation, Loaded } from "./conversation.js";
 import type { Core } from "./core.js";
+import { resolveDeliveries } from "./inbox.js";
 import type { Link } from "./link.js";
 import { changedSettings, type Settings } from "./settings.js";
 
 /** Has the key's thread loaded with these settings: as it is, resumed, migrated or started. The caller owns the key. */
 export async function loadThread(core: Core, conversation: Conversation, settings: Settings): Promise<Loaded> {
-  const { record, loaded } = conversation;
-  const migrating = record !== undefined && mustMigrate(record, settings);
-  if (!migrating && loaded?.link.alive && loaded.settings.hash === settings.hash)
-    return Object.assign(loaded, { settings });
-  const { cwd } = settings.thread;
-  if (cwd && !existsSync(cwd))
-    throw new AdapterError(
-      "InvalidArgument",
-      `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`,
-    );
-  // The server keeps a loaded thread's old settings without a word.
-  await core.keys.unload(conversation);
-  const link = await core.supervisor.link();
-  await core.keys.makeRoom(conversation);
-  const thread =
-    (record && !migrating ? await resume(link, conversation.key, record, settings) : undefined) ??
-    (await start(core, link, conversation, settings));
-  conversation.loaded = { link, thread, settings };
-  return conversation.loaded;
+  const migrating = conversation.record !== undefined && mustMigrate(conversation.record, settings);
+  if (conversation.deliveries.length > 0) {
+    await resolveDeliveries(core, conversation, (await load(core, conversation, settings, false)).thread);
+  }
+  return load(core, conversation, settings, migrating);
 }
 
 /** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
@@ -72,6 +59,25 @@ export function unlessLost({ hasHistory }: ConversationRecord, error: unknown): 
   throw new AdapterError("Server", message, detailsOf(error as AdapterError));
 }
 
+async function load(core: Core, conversation: Conversation, settings: Settings, migrating: boolean): Promise<Loaded> {
+  const { key, record, loaded } = conversation;
+  if (!migrating && loaded?.link.alive && loaded.settings.hash === settings.hash)
+    return Object.assign(loaded, { settings });
+  const { cwd } = settings.thread;
+  if (cwd && !existsSync(cwd)) {
+    const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
+    throw new AdapterError("InvalidArgument", message);
+  }
+  // The server keeps a loaded thread's old settings without a word.
+  await core.keys.unload(conversation);
+  const link = await core.supervisor.link();
+  await core.keys.makeRoom(conversation);
+  const resumed = record && !migrating ? await resume(link, key, record, settings) : undefined;
+  const thread = resumed ?? (await start(core, link, conversation, settings, migrating ? record : undefined));
+  conversation.loaded = { link, thread, settings };
+  return conversation.loaded;
+}
+
 function mustMigrate(record: ConversationRecord, settings: Settings): boolean {
   const changed = changedSettings(record.fingerprint, settings.fingerprint);
   // Keeping the old provider would spend somebody else's credentials.
@@ -104,17 +110,28 @@ async function resume(
   }
 }
 
-/** Starts the key's thread. If the key had one, the new one carries on from it. */
-async function start(core: Core, link: Link, conversation: Conversation, settings: Settings): Promise<Thread> {
-  const { key, record: former } = conversation;
+/** Starts the key's thread. With a `former` one, it carries on from that. */
+async function start(
+  core: Core,
+  link: Link,
+  conversation: Conversation,
+  settings: Settings,
+  former: ConversationRecord | undefined,
+): Promise<Thread> {
+  const { key } = conversation;
   const thread = await link.client.startThread(settings.thread);
   const record = newRecord(thread, settings.fingerprint);
   try {
-    if (former?.hasHistory) {
+    if (former) {
       if (!thread.inherit) throw unsupported('onSettingsChange: "migrate"', core.supervisor.info.dialect);
       await thread.inherit(former.threadId).catch((error) => unlessLost(former, error));
       const formerThreads = [...(former.formerThreads ?? []), { id: former.threadId, own: true }];
-      Object.assign(record, { hasHistory: true, formerThreads, total: former.total, context: former.context });
+      Object.assign(record, {
+        hasHistory: former.hasHistory,
+        formerThreads,
+        total: former.total,
+        context: former.context,
+      });
     }
     await core.ledger.write([put("conversation", key, "", record), trim("delivery", key, 0)]);
   } catch (error) {

@@ -1,6 +1,6 @@
 import type { TurnResult } from "../conversations/events.js";
 import { AdapterError } from "../errors.js";
-import { deferred } from "../waiting.js";
+import { deferred, unlessAborted } from "../waiting.js";
 import type { Conversation, Ticket } from "./conversation.js";
 import type { Core } from "./core.js";
 import type { LiveTurn } from "./live-turn.js";
@@ -72,8 +72,15 @@ export class OpenTicket implements Ticket {
     this.#result.reject(conclusion.error);
   }
 
-  readonly #onAbort = (): void =>
-    this.abort(
-      new AdapterError("Interrupted", "the turn was aborted by its signal", { cause: this.#hostSignal?.reason }),
-    );
+  readonly #onAbort = (): void => this.abort(abortedBy(this.#hostSignal));
+}
+
+/** Waits for another's turn, unless the caller's own signal aborts first. */
+export function orInterrupted<Value>(work: Promise<Value>, signal: AbortSignal | undefined): Promise<Value> {
+  if (!signal) return work;
+  return unlessAborted(work, signal).catch((error) => Promise.reject(signal.aborted ? abortedBy(signal) : error));
+}
+
+function abortedBy(signal: AbortSignal | undefined): AdapterError {
+  return new AdapterError("Interrupted", "the turn was aborted by its signal", { cause: signal?.reason });
 }

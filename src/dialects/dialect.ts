@@ -81,6 +81,14 @@ export interface TurnSettings {
   outputSchema?: unknown;
 }
 
+/** Input that was sent under a receipt, and of which a crash left open whether the server recorded it. */
+export interface Doubt {
+  receipt: string;
+  /** The text that the message began with. A late result has none. */
+  opening: string | undefined;
+  sentAt: number;
+}
+
 /** A thread that is loaded in the child. A method that the dialect lacks is absent. */
 export interface Thread {
   readonly id: string;
@@ -114,6 +122,8 @@ export interface Thread {
   stopSubAgent?(threadId: string): Promise<void>;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
   inject?(results: LateResult[], receipt: string): Promise<void>;
+  /** The receipts of those doubts that are in the thread's history. The others can then be sent again. */
+  resolve?(doubts: Doubt[]): Promise<string[]>;
   /** Hands a late result to the running turn. */
   handIn?(result: LateResult, receipt: string): Promise<void>;
 }

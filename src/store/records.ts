@@ -43,12 +43,14 @@ export interface Delivery {
   id: string;
   threadId: string;
   entries: string[];
-  as: "message" | "result";
+  sentAt: number;
 }
 
 /** A turn that has not settled. */
 export interface TurnRecord {
   id: string;
+  /** The server's name for the turn, once it has given one. */
+  turnId?: string;
   idempotencyKey?: string;
   toolStarted: boolean;
   startedAt: number;
@@ -70,10 +72,19 @@ export interface JournalEntry {
   startedAt: number;
 }
 
+/** The work that was running when its host died or closed. None of it is run again. */
+export interface Recovered {
+  turns: ({ key: string } & Omit<TurnRecord, "id">)[];
+  /** Calls that may or may not have had their effect. */
+  launches: ({ key: string } & Omit<JournalEntry, "id" | "status">)[];
+}
+
 /** What a repeat of an idempotency key gets. */
 export type Receipt =
   | { outcome: { status: "completed" | "interrupted"; summary: Summary } }
-  | { failure: { kind: ErrorKind; message: string; code?: string } };
+  | { failure: { kind: ErrorKind; message: string; code?: string } }
+  /** The host died under the turn, and only the server can say how far it got. */
+  | { cutOff: TurnRecord };
 
 /** What is stored under each kind. Changing one of these shapes changes the format's version. */
 export interface Records {

@@ -111,7 +111,7 @@ export class CodexClient implements Client {
     const { dynamic_tools: declared = [], base_instructions: base, model_provider: providerId } = await metaOf(path);
     let instructed = developerInstructions === undefined;
     for await (const { payload } of instructed ? [] : linesOf(path)) {
-      instructed ||= payload?.role === "developer" && textsOf(payload).includes(developerInstructions ?? "");
+      instructed ||= payload?.role === "developer" && textsOf(payload.content).includes(developerInstructions ?? "");
     }
     const fits = {
       tools: tools.every((tool) => declared.some((other) => isDeepStrictEqual(tool, other))),

@@ -12,6 +12,7 @@ import { maybe, text } from "../wire.js";
 /** One line of a rollout. */
 export interface RolloutLine {
   type?: string;
+  timestamp?: string;
   payload?: Record<string, unknown>;
 }
 
@@ -72,16 +73,21 @@ export async function memoryOf(path: string): Promise<object[]> {
     .map(({ id, internal_chat_message_metadata_passthrough, ...item }) => item);
 }
 
-/** The texts of a message in a rollout. */
-export function textsOf({ content }: Record<string, unknown>): string[] {
+/** The texts in a message's content or a call's output. */
+export function textsOf(content: unknown): string[] {
+  if (typeof content === "string") return [content];
   return Array.isArray(content) ? content.flatMap((part) => (typeof part?.text === "string" ? part.text : [])) : [];
+}
+
+/** Whether an item is a message from the user, and not one that the server wrote in the user's name. */
+export function isFromUser(item: Record<string, unknown>): boolean {
+  const kinds = Object(item.internal_chat_message_metadata_passthrough).content_item_kinds;
+  return item.role === "user" && (!Array.isArray(kinds) || kinds.some((kind) => String(kind).startsWith("user.")));
 }
 
 function isSetting(item: Record<string, unknown>): boolean {
   if (item.role !== "user") return item.role === "developer" || item.role === "system";
-  const kinds = Object(item.internal_chat_message_metadata_passthrough).content_item_kinds;
-  if (Array.isArray(kinds) && kinds.some((kind) => String(kind).startsWith("user."))) return false;
-  return textsOf(item).some((said) => /^(<environment_context>|# AGENTS\.md instructions)/.test(said));
+  return textsOf(item.content).some((said) => /^(<environment_context>|# AGENTS\.md instructions for )/.test(said));
 }
 
 async function* linesIn({ path, bytes }: Segment): AsyncGenerator<RolloutLine> {

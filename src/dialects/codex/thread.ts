@@ -4,8 +4,9 @@ import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
-import type { Thread, TurnSettings } from "../dialect.js";
+import type { Doubt, Thread, TurnSettings } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
+import { resolveDoubts } from "./doubts.js";
 import { toEnding } from "./notifications.js";
 import { toInput, toLateOutput } from "./outgoing.js";
 import { explainThread, listTurns, pathOf } from "./queries.js";
@@ -132,6 +133,10 @@ export class CodexThread implements Thread {
       output: toLateOutput(result, receipt),
     }));
     await this.#connection.request("thread/inject_items", { threadId: this.id, items });
+  }
+
+  resolve(doubts: Doubt[]): Promise<string[]> {
+    return resolveDoubts(this.#connection, this.id, doubts);
   }
 
   async handIn(result: LateResult, receipt: string): Promise<void> {

@@ -1,0 +1,133 @@
+// `npm run chaos`: many keys on the real binary, while the child and the host are killed at seeded moments.
+// The verdict comes from what the scripted model was sent, and from the host's log of what it was promised.
+import { execFileSync, fork } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { parseArgs } from "node:util";
+import { offlineCodex } from "codex-host/testkit";
+import { chance, marksIn, modeOf } from "./plan.mjs";
+
+const defaults = { seed: "1", keys: "200", turns: "2000", "kill-every": "40" };
+const options = Object.entries(defaults).map(([name, value]) => [name, { type: "string", default: value }]);
+const { values } = parseArgs({ options: Object.fromEntries(options) });
+const { seed } = values;
+const [keys, turns, killEvery] = [values.keys, values.turns, values["kill-every"]].map(Number);
+const steps = Math.ceil(turns / keys);
+
+const faults = { unsettled: new Set(), crossed: new Set(), repeated: new Set(), lost: new Set(), doubled: new Set() };
+const kills = { child: 0, host: 0 };
+/** The marks in each key's last audit. */
+const audits = new Map();
+const servers = new Set();
+let host;
+
+const folder = mkdtempSync(join(tmpdir(), "codex-host-chaos-"));
+const log = join(folder, "log");
+writeFileSync(log, "");
+const codex = await offlineCodex(reply, { record: false });
+try {
+  const plan = { seed, keys, steps, log, store: join(folder, "store.sqlite"), env: codex.options.env };
+  for (let signal = "SIGKILL"; signal === "SIGKILL"; ) {
+    host = fork(new URL("host.mjs", import.meta.url), [JSON.stringify(plan)]);
+    [, signal] = await once(host, "exit");
+  }
+  process.exitCode = (await report()) && host.exitCode === 0 ? 0 : 1;
+} finally {
+  await codex.close();
+  rmSync(folder, { recursive: true });
+}
+
+function reply(request, index) {
+  if (chance(seed, "kill", index) < 1 / killEvery) void kill(index);
+  const said = request.body.input.filter((item) => item.role === "user" || item.type === "function_call_output");
+  const marks = marksIn(JSON.stringify(said));
+  const { key, step } = marks.findLast(({ kind }) => kind === "turn");
+  const seen = new Set();
+  for (const mark of marks) {
+    const name = `${mark.kind} ${mark.key} ${mark.step}`;
+    if (mark.key !== key) faults.crossed.add(`${key} saw ${name}`);
+    if (seen.has(name) && mark.kind !== "turn") faults.doubled.add(name);
+    seen.add(name);
+  }
+  if (step === "audit") audits.set(key, { seen, history: JSON.stringify(said) });
+  const mode = step === "audit" ? "plain" : modeOf(seed, key, step);
+  const sinceTurn = request.body.input.slice(request.body.input.findLastIndex((item) => item.role === "user"));
+  if (["shim", "inline", "background"].includes(mode) && !sinceTurn.some((item) => item.type === "function_call")) {
+    return { toolCall: mode, callId: `${key}_${step}_${index}`, arguments: { mark: `<call ${key} ${step}>` } };
+  }
+  const text = Array(4).fill(`<text ${key} ${step}>`);
+  return [{ text }, { delayMs: 100 * chance(seed, index) }, { text }];
+}
+
+async function kill(index) {
+  await sleep(150 * chance(seed, "when", index));
+  const children = processes().filter(({ parent }) => parent === host.pid);
+  for (const { pid } of children) servers.add(pid);
+  const victim = chance(seed, "whom", index) < 0.6 ? "child" : "host";
+  try {
+    if (victim === "host" ? host.kill("SIGKILL") : process.kill(children[0].pid, "SIGKILL")) kills[victim]++;
+  } catch {
+    // It was between two lives.
+  }
+}
+
+function processes() {
+  const rows = execFileSync("ps", ["-A", "-o", "pid=,ppid=,pgid=,stat="], { encoding: "utf8" }).trim().split("\n");
+  return rows
+    .map((row) => row.trim().split(/ +/))
+    .filter((columns) => !columns[3].startsWith("Z"))
+    .map(([pid, parent, group]) => ({ pid: Number(pid), parent: Number(parent), group: Number(group) }));
+}
+
+async function report() {
+  const lines = readFileSync(log, "utf8").trim().split("\n");
+  const facts = (kind) => lines.filter((line) => line.startsWith(`${kind} `)).map((line) => line.split(" ").slice(1));
+  const settled = new Set(facts("settled").map(String));
+  for (let index = 0; index < keys * steps; index++) {
+    const turn = `k${index % keys},${Math.floor(index / keys)}`;
+    if (!settled.has(turn)) faults.unsettled.add(turn);
+  }
+  for (const fact of facts("crossed")) faults.crossed.add(String(fact));
+  for (const kind of ["box", "steer"]) {
+    for (const [key, step] of facts(kind))
+      if (!audits.get(key)?.seen.has(`${kind} ${key} ${step}`)) faults.lost.add(`${kind} ${key} ${step}`);
+  }
+  const launches = new Set();
+  for (const [key, step] of facts("launch")) {
+    if (launches.has(`${key} ${step}`)) faults.repeated.add(`${key} ${step}`);
+    launches.add(`${key} ${step}`);
+    if (modeOf(seed, key, step) !== "background") continue;
+    // A job reaches the model once, as its result or as lost.
+    const reports = audits.get(key)?.history.split(`[call ${key}_${step}_`).length - 1;
+    if (reports !== 1) faults[reports > 1 ? "doubled" : "lost"].add(`job ${key} ${step}`);
+  }
+  // Each server leads a process group, which its own children are in.
+  const left = () => processes().filter(({ group }) => servers.has(group));
+  for (let waits = 0; waits < 50 && left().length > 0; waits++) await sleep(100);
+
+  const failures = {};
+  for (const [, , kind] of facts("failed")) failures[kind] = (failures[kind] ?? 0) + 1;
+  const unexpected = lines.filter((line) => /^failed \S+ \S+ (?!Unavailable|Interrupted|Busy)/.test(line));
+  console.log(
+    `seed ${seed}: ${keys} keys, ${keys * steps} turns, ${facts("box").length} boxes, ${launches.size} launches`,
+  );
+  console.log(
+    `killed the child ${kills.child} times and the host ${kills.host}; ${facts("recovered").length} launches cut off`,
+  );
+  console.log(`attempts that failed: ${JSON.stringify(failures)}`);
+  const verdict = {
+    "turns unsettled": [...faults.unsettled],
+    "events crossed": [...faults.crossed],
+    "launches repeated": [...faults.repeated],
+    "boxes, steers or job results lost": [...faults.lost],
+    "boxes, steers or job results doubled": [...faults.doubled],
+    "errors that no kill explains": unexpected,
+    "processes left": left().map(({ pid }) => pid),
+  };
+  for (const [what, found] of Object.entries(verdict))
+    console.log(`${found.length} ${what} ${found.slice(0, 5).join("; ")}`.trim());
+  return Object.values(verdict).every((found) => found.length === 0);
+}

@@ -1,0 +1,198 @@
+import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { execa } from "execa";
+import { expect, test } from "vitest";
+import { memoryStore } from "../../src/index.js";
+import { root } from "../docs/pages.js";
+import { gate } from "../support/gate.js";
+import { openMortal, writing } from "../support/mortal.js";
+import { onFake, open, startCodex } from "../support/open.js";
+import { failureOf } from "../support/outcomes.js";
+import { lookup } from "../support/tools.js";
+
+const copiesOf = (text, request) => JSON.stringify(request.body.input).split(text).length - 1;
+const calling = ({ lastUserText, lastToolOutput }) =>
+  lastUserText === "call" && lastToolOutput === undefined
+    ? { toolCall: "lookup", arguments: { id: "7" }, callId: "c1" }
+    : "Done";
+
+async function setUp(script, more = {}) {
+  const codex = await startCodex(script);
+  return {
+    codex,
+    model: codex.model,
+    options: { ...codex.options, builtinTools: false, store: memoryStore(), ...more },
+  };
+}
+
+test.each([1, 2, 3, 4])("a box enters the history once when the host dies at write %i of its turn", async (fatal) => {
+  const { model, options } = await setUp(() => "Done");
+  let writes = -1;
+  const { adapter, died } = await openMortal(options, () => ++writes === fatal);
+  await adapter.inbox("alpha").add("THE BOX");
+  await failureOf(adapter.run("alpha", "one"));
+  await died;
+
+  const after = await open(options);
+  await after.run("alpha", "two");
+  expect(copiesOf("THE BOX", model.requests.at(-1))).toBe(1);
+  expect(await after.inbox("alpha").size()).toBe(0);
+});
+
+/** Leaves the thread as a server would that was killed before it wrote the line that `cut` picks. */
+function cutRollout({ home }, cut) {
+  const sessions = join(home.path, "sessions");
+  const path = join(
+    sessions,
+    readdirSync(sessions, { recursive: true }).find((name) => name.endsWith(".jsonl")),
+  );
+  const lines = readFileSync(path, "utf8").split(/(?<=\n)/);
+  writeFileSync(path, lines.slice(0, lines.findIndex(cut)).join(""));
+  for (const name of readdirSync(home.path)) if (name.startsWith("thread_history")) rmSync(join(home.path, name));
+}
+const forTheModel = (line) => line.includes("THE BOX");
+const forTheList = (line) => line.includes("THE BOX") && line.includes("item_completed");
+
+test.each([
+  ["before the model had it", forTheModel],
+  ["when the model had it and history did not list it", forTheList],
+])("a box enters the history once, and is listed, when the server died %s", async (_, cut) => {
+  const { codex, model, options } = await setUp(() => "Done");
+  const { adapter, died } = await openMortal(options, writing("delete", "inbox"));
+  await adapter.run("alpha", "zero");
+  await adapter.inbox("alpha").add("THE BOX");
+  await failureOf(adapter.run("alpha", "one"));
+  await died;
+  cutRollout(codex, cut);
+
+  const after = await open(options);
+  await after.run("alpha", "two");
+  expect(copiesOf("THE BOX", model.requests.at(-1))).toBe(1);
+  expect(model.requests.at(-1).userTexts).toContain("zero");
+  expect((await after.history("alpha")).turns.at(-1).items[0].text).toBe("THE BOX\ntwo");
+});
+
+test("a steer that the model had, and history did not list, is not sent again", async () => {
+  const { codex, model, options } = await setUp((_, index) => (index === 0 ? { stall: true } : "Done"));
+  const { adapter, died } = await openMortal(options, writing("delete", "inbox"));
+  const turn = await adapter.startTurn("alpha", "one");
+  await model.nextRequest();
+  await turn.steer("THE BOX");
+  await died;
+  cutRollout(codex, forTheList);
+
+  await (await open(options)).run("alpha", "two");
+  expect(model.requests.at(-1).userTexts.filter((text) => !text.startsWith("<"))).toEqual(["one", "THE BOX", "two"]);
+});
+
+test("a job's result that was handed in just before the host died is not handed in again", async () => {
+  const finish = gate();
+  const stored = gate();
+  const tools = [{ ...lookup, background: true, execute: () => finish.opened }];
+  const { model, options } = await setUp(calling, { tools });
+  const fatal = (changes) => (writing("put", "inbox")(changes) ? stored.open() : writing("delete", "inbox")(changes));
+  const { adapter, died } = await openMortal(options, fatal);
+  await adapter.run("alpha", "call");
+  finish.open("THE RESULT");
+  await stored.opened;
+  await failureOf(adapter.run("alpha", "two"));
+  await died;
+
+  await (await open(options)).run("alpha", "three");
+  expect(copiesOf("THE RESULT", model.requests.at(-1))).toBe(1);
+});
+
+test("a turn and a launch that were cut off are reported until the host has seen them, and are not run again", async () => {
+  const started = gate();
+  let runs = 0;
+  const execute = (_, { signal }) =>
+    new Promise((resolve) => started.open(++runs, signal.addEventListener("abort", resolve)));
+  const { options } = await setUp(calling, { tools: [{ ...lookup, execute }] });
+  const { adapter, die } = await openMortal(options);
+  const turn = await adapter.startTurn("alpha", "call");
+  await started.opened;
+  const bystander = await open(options);
+  expect(bystander.recovered()).toEqual({ turns: [], launches: [] });
+  await expect(bystander.run("alpha", "mine")).rejects.toMatchObject({
+    kind: "Busy",
+    message: expect.stringContaining("another process"),
+  });
+  await die();
+
+  await (await open(options)).close();
+  const after = await open(options);
+  expect(after.recovered()).toMatchObject({
+    turns: [{ key: "alpha", turnId: turn.id, toolStarted: true }],
+    launches: [{ key: "alpha", turnId: turn.id, name: "lookup", callId: "c1", arguments: { id: "7" } }],
+  });
+  await after.close({ drainMs: 10_000 });
+  const later = await open(options);
+  expect(later.recovered()).toEqual({ turns: [], launches: [] });
+  await later.run("alpha", "go on");
+  expect(runs).toBe(1);
+});
+
+test("a job that was cut off is reported to the model as lost, once", async () => {
+  let runs = 0;
+  const execute = (_, { signal }) => {
+    runs++;
+    return new Promise((_, reject) => signal.addEventListener("abort", reject));
+  };
+  const { model, options } = await setUp(calling, { tools: [{ ...lookup, background: true, execute }] });
+  const before = await open(options);
+  await before.run("alpha", "call");
+  await before.close();
+
+  const after = await open(options);
+  expect(after.recovered()).toMatchObject({ turns: [], launches: [{ callId: "c1", background: true }] });
+  await after.run("alpha", "two");
+  await after.run("alpha", "three");
+  expect([copiesOf("the job was lost", model.requests.at(-1)), runs]).toEqual([1, 1]);
+});
+
+test("an entry that asked for a turn gets it after a restart", async () => {
+  const { options } = await setUp(({ lastUserText }) => `re: ${lastUserText}`);
+  const { adapter, died } = await openMortal(options, writing("put", "conversation"));
+  await adapter.inbox("alpha").add("wake up", { deliver: "wake" });
+  await died;
+  const woken = gate();
+  await open({ ...options, onTurn: (turn) => woken.open(turn.result()) });
+  expect((await woken.opened).text).toBe("re: wake up");
+});
+
+test("close with drainMs lets a running turn finish, and refuses new and queued ones", async () => {
+  const { adapter, start } = await onFake();
+  const { turn, server } = await start();
+  const queued = failureOf(adapter.run("alpha", "later", { whenBusy: "queue" }));
+  const closing = adapter.close({ drainMs: 60_000 });
+  await expect(adapter.run("beta", "new")).rejects.toMatchObject({ kind: "Unavailable" });
+  expect(await queued).toMatchObject({ kind: "Interrupted" });
+  server.text("Finished");
+  server.complete();
+  await closing;
+  expect((await turn.result()).text).toBe("Finished");
+});
+
+test("a turn that outlasts drainMs is interrupted, and listed after the restart", async () => {
+  const store = memoryStore();
+  const { adapter, fake, start } = await onFake({ store });
+  const { turn } = await start();
+  await adapter.close({ drainMs: 1 });
+  await expect(turn.result()).rejects.toMatchObject({ kind: "Interrupted" });
+  expect((await open({ ...fake.options, store })).recovered().turns).toMatchObject([
+    { key: "alpha", toolStarted: false },
+  ]);
+});
+
+test("a short chaos run, with real kills of the child and the host, finds no fault", { timeout: 300_000 }, async () => {
+  const flags = ["--keys", "10", "--turns", "60", "--kill-every", "15", "--seed", "7"];
+  const { stdout, exitCode } = await execa("node", ["scripts/chaos/run.mjs", ...flags], { cwd: root, reject: false });
+  expect(stdout).toMatch(/killed the child [1-9]\d* times and the host [1-9]/);
+  expect(
+    stdout
+      .split("\n")
+      .slice(3)
+      .filter((line) => !line.startsWith("0 ")),
+  ).toEqual([]);
+  expect(exitCode).toBe(0);
+});
