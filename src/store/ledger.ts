@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Records } from "./records.js";
 import type { Change, Store, StoreSession } from "./store.js";
@@ -6,6 +7,25 @@ type Kind = keyof Records;
 
 /** The version of the records' format, which every stored value carries. */
 const FORMAT = 1;
+
+const anyObject = z.object({});
+const withId = z.object({ id: z.string() });
+const call = withId.extend({ callId: z.string(), name: z.string() });
+
+/** The members that the adapter cannot do without. A record that lacks one is damaged. */
+const SHAPES: Record<Kind, z.ZodType> = {
+  conversation: z.object({ threadId: z.string(), fingerprint: anyObject, context: anyObject }),
+  inbox: z.union([withId.extend({ input: z.array(z.unknown()) }), withId.extend({ result: anyObject })]),
+  delivery: withId.extend({ threadId: z.string(), entries: z.array(z.string()) }),
+  turn: withId.extend({ toolStarted: z.boolean() }),
+  launch: call,
+  journal: call,
+  receipt: z.union([
+    z.object({ outcome: anyObject }),
+    z.object({ failure: anyObject }),
+    z.object({ cutOff: anyObject }),
+  ]),
+};
 
 /** A store session in terms of our records. Whatever goes wrong comes out as a `Store` error. */
 export class Ledger {
@@ -30,19 +50,21 @@ export class Ledger {
   get<K extends Kind>(kind: K, key: string, id = ""): Promise<Records[K] | undefined> {
     return attempt("read", async () => {
       const value = await this.#session.get(kind, key, id);
-      return value === undefined ? undefined : decode<K>(value);
+      return value === undefined ? undefined : decode(kind, key, value);
     });
   }
 
   /** One key's records, oldest first. */
   list<K extends Kind>(kind: K, key: string): Promise<Records[K][]> {
-    return attempt("read", async () => (await this.#session.list(kind, key)).map(({ value }) => decode<K>(value)));
+    return attempt("read", async () =>
+      (await this.#session.list(kind, key)).map(({ value }) => decode(kind, key, value)),
+    );
   }
 
   /** Every key's records. */
   scan<K extends Kind>(kind: K): Promise<{ key: string; record: Records[K] }[]> {
     return attempt("read", async () =>
-      (await this.#session.list(kind)).map(({ key, value }) => ({ key, record: decode<K>(value) })),
+      (await this.#session.list(kind)).map(({ key, value }) => ({ key, record: decode(kind, key, value) })),
     );
   }
 
@@ -74,13 +96,26 @@ export function trim(kind: Kind, key: string, keep: number): Change {
   return { op: "trim", kind, key, keep };
 }
 
-function decode<K extends Kind>(value: string): Records[K] {
-  const [format, record] = JSON.parse(value);
-  if (format === FORMAT) return record;
+function decode<K extends Kind>(kind: K, key: string, value: string): Records[K] {
+  const [format, record] = parseEnvelope(value);
+  if (format === FORMAT && SHAPES[kind].safeParse(record).success) return record as Records[K];
+  const which = `the store's ${kind} record for the key ${JSON.stringify(key)}`;
   throw new AdapterError(
     "Store",
-    `the store has a record in format ${format}, and this codex-host reads format ${FORMAT}. Upgrade codex-host`,
+    typeof format === "number" && format > FORMAT
+      ? `${which} is in format ${format}, and this codex-host reads format ${FORMAT}. Upgrade codex-host`
+      : `${which} is damaged. Restore a backup, or delete that record from the store`,
   );
+}
+
+function parseEnvelope(value: string): unknown[] {
+  try {
+    const envelope: unknown = JSON.parse(value);
+    return Array.isArray(envelope) ? envelope : [];
+  } catch {
+    // The parser's message quotes the text, which may be a user's.
+    return [];
+  }
 }
 
 async function attempt<Value>(verb: string, work: () => Promise<Value>): Promise<Value> {

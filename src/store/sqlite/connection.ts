@@ -11,15 +11,42 @@ export const BUSY_MS = 5000;
 /** The result codes that we tell apart. */
 export const CODE = { busy: 5, readOnly: 8, io: 10, corrupt: 11, full: 13, notDatabase: 26 };
 
-/** Opens a file that exists. SQLite is never left to create one, as it would let others read it. */
-export function connect(file: string, access: "write" | "read" | "immutable", timeout = BUSY_MS): Connection {
-  const url = pathToFileURL(file);
-  url.search = { write: "mode=rw", read: "mode=ro", immutable: "immutable=1" }[access];
-  return new DatabaseSync(url, { readOnly: access !== "write", timeout });
+type Access = "write" | "read" | "immutable";
+
+/**
+ * Opens a file as the schema `store`. The driver cannot finalize a statement, so after a `prepare` its own `close`
+ * keeps a main file open, with its log, until garbage collection. An attached file can be let go at once.
+ */
+export function attach(file: string, access: Access): Connection {
+  const db = new DatabaseSync(":memory:", { timeout: BUSY_MS });
+  const close = db.close.bind(db);
+  try {
+    db.prepare("ATTACH ? AS store").run(urlOf(file, access).href);
+  } catch (error) {
+    close();
+    throw error;
+  }
+  return Object.defineProperty(db, "close", {
+    value() {
+      try {
+        db.exec("DETACH store");
+      } finally {
+        close();
+      }
+    },
+  });
+}
+
+/** A connection that prepares no statement, and so closes when told to. */
+export type ScriptConnection = Pick<Connection, "exec" | "close" | "isTransaction">;
+
+/** Opens a file as the main schema, for scripts only. */
+export function connect(file: string, access: Access, timeout = BUSY_MS): ScriptConnection {
+  return new DatabaseSync(urlOf(file, access), { readOnly: access !== "write", timeout });
 }
 
 /** Runs `work` all or nothing. `IMMEDIATE` takes the write lock first; `DEFERRED` is for reading one snapshot. */
-export function transaction<Value>(db: Connection, mode: "IMMEDIATE" | "DEFERRED", work: () => Value): Value {
+export function transaction<Value>(db: ScriptConnection, mode: "IMMEDIATE" | "DEFERRED", work: () => Value): Value {
   db.exec(`BEGIN ${mode}`);
   try {
     const value = work();
@@ -62,4 +89,11 @@ export function damaged(file: string, reason: string, cause?: unknown): AdapterE
     `the store ${file} is damaged or is not a database (${reason}). Restore a backup, or move it away to start afresh`,
     { cause },
   );
+}
+
+// No mode lets SQLite create the file, as it would let others read it.
+function urlOf(file: string, access: Access): URL {
+  const url = pathToFileURL(file);
+  url.search = { write: "mode=rw", read: "mode=ro", immutable: "immutable=1" }[access];
+  return url;
 }

@@ -2,11 +2,22 @@ import { chmodSync, closeSync, existsSync, mkdirSync, openSync, realpathSync, st
 import { dirname } from "node:path";
 import { setTimeout as delay } from "node:timers/promises";
 import { AdapterError } from "../../errors.js";
-import { BUSY_MS, CODE, type Connection, codeOf, connect, damaged, explain, transaction } from "./connection.js";
+import {
+  attach,
+  BUSY_MS,
+  CODE,
+  type Connection,
+  codeOf,
+  connect,
+  damaged,
+  explain,
+  transaction,
+} from "./connection.js";
 import { type Component, isBlank, migrate, readVersions } from "./schema.js";
 
 /** An open store file. */
 export interface Database {
+  /** Table names need no prefix, but a pragma about the file needs `store.`. */
   db: Connection;
   /** Its path with links resolved, which is the same for everyone who shares it. */
   file: string;
@@ -41,6 +52,7 @@ export function readDatabase(path: string, components: readonly Component[]): Da
     const file = locate(path);
     const reader = connectToRead(file);
     db = reader;
+    reader.exec("PRAGMA query_only = ON");
     const versions = transaction(reader, "DEFERRED", () => readVersions(reader, file, components));
     if (versions.includes(0)) return undefined;
     if (components.some(({ migrations }, index) => versions[index] !== migrations.length)) {
@@ -82,7 +94,7 @@ function inspect(file: string, components: readonly Component[]): "blank" | "our
   try {
     return transaction(db, "DEFERRED", () => {
       readVersions(db, file, components);
-      const verdict: string = db.prepare("PRAGMA quick_check(1)").get().quick_check;
+      const verdict: string = db.prepare("PRAGMA store.quick_check(1)").get().quick_check;
       if (verdict !== "ok") throw damaged(file, verdict.replace(/\s+/g, " "));
       return isBlank(db) ? "blank" : "ours";
     });
@@ -95,27 +107,30 @@ function inspect(file: string, components: readonly Component[]): "blank" | "our
 // into the file. So the one to use depends on whether there is a log.
 function connectToRead(file: string): Connection {
   const logged = existsSync(`${file}-wal`) || existsSync(`${file}-journal`);
-  const db = connect(file, logged ? "read" : "write");
   try {
-    db.exec("PRAGMA query_only = ON; PRAGMA schema_version");
-    return db;
+    return attach(file, logged ? "read" : "write");
   } catch (error) {
-    db.close();
     // A killed writer's rollback journal bars readers. We leave one only if killed while making the file.
-    if (codeOf(error) === CODE.readOnly && existsSync(`${file}-journal`)) return connect(file, "immutable");
+    if (codeOf(error) === CODE.readOnly && existsSync(`${file}-journal`)) return attach(file, "immutable");
     throw error;
   }
 }
 
 function prepare(file: string, components: readonly Component[]): Connection {
-  const db = connect(file, "write");
+  const writer = connect(file, "write");
   try {
-    // NORMAL hands each commit to the OS, which a kill cannot undo. FULL would block the event loop on the disk too.
-    db.exec("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON");
-    transaction(db, "IMMEDIATE", () => migrate(db, file, components));
-    return db;
-  } catch (error) {
-    db.close();
-    throw error;
+    writer.exec("PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON");
+    const db = attach(file, "write");
+    try {
+      // NORMAL hands each commit to the OS, which a kill cannot undo. FULL would block the event loop on the disk too.
+      db.exec("PRAGMA store.synchronous = NORMAL; PRAGMA store.secure_delete = ON");
+      transaction(writer, "IMMEDIATE", () => migrate(writer, db, file, components));
+      return db;
+    } catch (error) {
+      db.close();
+      throw error;
+    }
+  } finally {
+    writer.close();
   }
 }

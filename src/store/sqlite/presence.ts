@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { CODE, type Connection, codeOf, connect } from "./connection.js";
+import { CODE, codeOf, connect, type ScriptConnection } from "./connection.js";
 
 /** A sign of life: a lock on an empty file, which the OS frees when the process dies and no child inherits. */
 export interface Presence {
@@ -13,7 +13,7 @@ export interface Presence {
 const ID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 
 // The garbage collector would close a connection that nothing refers to, and free its lock.
-const held = new Set<Connection>();
+const held = new Set<ScriptConnection>();
 
 /** Takes a new lock beside the database `file`, and clears away those of the dead. */
 export function holdPresence(file: string): Presence {
@@ -47,9 +47,9 @@ function folderOf(file: string): string {
 }
 
 /** Gives `undefined` if another opener swept the file in the moment before it was locked. */
-function lock(path: string): Connection | undefined {
+function lock(path: string): ScriptConnection | undefined {
   writeFileSync(path, "", { flag: "wx", mode: 0o600 });
-  let db: Connection | undefined;
+  let db: ScriptConnection | undefined;
   try {
     db = connect(path, "write");
     db.exec("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE");
@@ -66,7 +66,7 @@ function lock(path: string): Connection | undefined {
 
 // A probe takes only a shared lock, so two probes never mistake each other for the holder.
 function isLocked(path: string, whileFree?: () => void): boolean {
-  let db: Connection | undefined;
+  let db: ScriptConnection | undefined;
   try {
     db = connect(path, "read", 0);
     db.exec("BEGIN; PRAGMA schema_version");

@@ -1,6 +1,6 @@
 import { DatabaseSync } from "@photostructure/sqlite";
 import { AdapterError } from "../../errors.js";
-import { type Connection, damaged } from "./connection.js";
+import { type Connection, damaged, type ScriptConnection } from "./connection.js";
 
 /** A set of tables with a version of its own. Components that an opener does not name are left alone. */
 export interface Component {
@@ -15,10 +15,10 @@ const APPLICATION_ID = 0x63647868;
 /** Each component's version in the file, 0 if it has none. Throws unless the file is blank, or ours and readable. */
 export function readVersions(db: Connection, file: string, components: readonly Component[]): number[] {
   if (isBlank(db)) return components.map(() => 0);
-  if (db.prepare("PRAGMA application_id").get().application_id !== APPLICATION_ID) {
+  if (header(db, "application_id") !== APPLICATION_ID) {
     throw new AdapterError("Store", `${file} is another program's database. Give the store a path of its own`);
   }
-  const present = shapeOf(db);
+  const present = shapeOf(db, "store");
   if (!present.has("versions.version")) throw damaged(file, "its table of versions is missing");
   return components.map(({ name, migrations }) => {
     const version: unknown = db.prepare("SELECT version FROM versions WHERE component = ?").get(name)?.version ?? 0;
@@ -36,31 +36,39 @@ export function readVersions(db: Connection, file: string, components: readonly 
   });
 }
 
-/** Brings each component up to date. The caller holds the write lock. */
-export function migrate(db: Connection, file: string, components: readonly Component[]): void {
+/** Brings each component up to date through `writer`, which holds the write lock. `db` is for reading the same file. */
+export function migrate(
+  writer: ScriptConnection,
+  db: Connection,
+  file: string,
+  components: readonly Component[],
+): void {
   const versions = readVersions(db, file, components);
   if (isBlank(db)) {
-    db.exec(`PRAGMA application_id = ${APPLICATION_ID};
+    writer.exec(`PRAGMA application_id = ${APPLICATION_ID};
       CREATE TABLE versions (component TEXT PRIMARY KEY, version INTEGER NOT NULL) STRICT, WITHOUT ROWID`);
   }
   for (const [index, { name, migrations }] of components.entries()) {
     if (versions[index] === migrations.length) continue;
-    for (const script of migrations.slice(versions[index])) db.exec(script);
-    db.prepare("INSERT OR REPLACE INTO versions VALUES (?, ?)").run(name, migrations.length);
+    for (const script of migrations.slice(versions[index])) writer.exec(script);
+    writer.exec(`INSERT OR REPLACE INTO versions VALUES ('${name.replaceAll("'", "''")}', ${migrations.length})`);
   }
 }
 
 /** Whether nothing has been put in the file, by anyone. */
 export function isBlank(db: Connection): boolean {
-  const marks = `SELECT 1 FROM sqlite_schema
-    UNION ALL SELECT 1 FROM pragma_application_id WHERE application_id
-    UNION ALL SELECT 1 FROM pragma_user_version WHERE user_version`;
-  return db.prepare(`SELECT EXISTS (${marks}) AS used`).get().used === 0;
+  const hasTables = db.prepare("SELECT 1 FROM store.sqlite_schema").get();
+  return !hasTables && header(db, "application_id") === 0 && header(db, "user_version") === 0;
 }
 
-function shapeOf(db: Connection): Set<string> {
+function header(db: Connection, field: "application_id" | "user_version"): number {
+  return db.prepare(`PRAGMA store.${field}`).get()[field];
+}
+
+function shapeOf(db: Connection, schema: "main" | "store"): Set<string> {
   const columns = db.prepare(`SELECT t.name || '.' || c.name AS name
-    FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite_%'`);
+    FROM ${schema}.sqlite_schema t, pragma_table_info(t.name, '${schema}') c
+    WHERE t.type = 'table' AND t.name NOT LIKE 'sqlite_%'`);
   return new Set(columns.all().map(({ name }) => name));
 }
 
@@ -68,7 +76,7 @@ function shapeAfter(migrations: readonly string[]): Set<string> {
   const model = new DatabaseSync(":memory:");
   try {
     for (const script of migrations) model.exec(script);
-    return shapeOf(model);
+    return shapeOf(model, "main");
   } finally {
     model.close();
   }

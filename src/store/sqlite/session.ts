@@ -130,7 +130,7 @@ function forgetTheDead({ db, file }: Database): void {
 function flush({ db }: Database): boolean {
   try {
     db.exec("PRAGMA busy_timeout = 0");
-    return db.prepare("PRAGMA wal_checkpoint(TRUNCATE)").get().busy === 0;
+    return db.prepare("PRAGMA store.wal_checkpoint(TRUNCATE)").get().busy === 0;
   } catch {
     // The log still holds every commit, and the next write reports a disk that is full or failing.
     return false;
