@@ -11,6 +11,8 @@ export class Keys {
   readonly #loaded = new Set<Conversation>();
   /** Loaded and unused, with the time since when; the longest idle comes first. */
   readonly #idle = new Map<Conversation, number>();
+  /** Those whose turn waits for a place, each with the unloading of its thread once that has begun. */
+  readonly #parked = new Map<Conversation, Promise<void> | undefined>();
   readonly #options: Options;
   readonly #ledger: Ledger;
   readonly #log: Log;
@@ -51,19 +53,36 @@ export class Keys {
     }
   }
 
-  /** Takes a place among the loaded threads, unloading the longest idle one if there is none. */
+  /** Waits for `place` in the key's thread lane. Meanwhile its thread may be unloaded for a turn that has a place. */
+  async park(conversation: Conversation, place: Promise<unknown>): Promise<void> {
+    this.#parked.set(conversation, undefined);
+    try {
+      await place;
+    } finally {
+      const unloading = this.#parked.get(conversation);
+      this.#parked.delete(conversation);
+      await unloading;
+    }
+  }
+
+  /** Takes a place among the loaded threads. If there is none, it unloads the longest idle one, or else a parked one. */
   async makeRoom(conversation: Conversation): Promise<void> {
     const { maxLoadedThreads } = this.#options.limits;
     if (this.#loaded.size < maxLoadedThreads || this.#loaded.has(conversation))
       return void this.#loaded.add(conversation);
     const [oldest] = this.#idle.keys();
-    if (!oldest) {
+    const spare = oldest ?? [...this.#parked.keys()].findLast(({ loaded, active }) => loaded && !active);
+    if (!spare) {
       const message = `all ${maxLoadedThreads} loaded threads are in use (limits.maxLoadedThreads). Raise it, or set limits.maxConcurrentTurns below it`;
       throw new AdapterError("LimitExceeded", message, { retryable: true });
     }
-    this.#loaded.delete(oldest);
+    this.#loaded.delete(spare);
     this.#loaded.add(conversation);
-    await this.#evict(oldest);
+    if (oldest) return this.#evict(oldest);
+    // A parked turn holds the lane, so this cannot wait in it.
+    const unloading = this.unload(spare);
+    this.#parked.set(spare, unloading);
+    await unloading;
   }
 
   /** Unloads a key's thread, if it has one. The thread stays on disk. */

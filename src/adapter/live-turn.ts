@@ -190,6 +190,8 @@ export class LiveTurn implements TurnHandle, Caller {
       });
       if (ending) this.conclude(error && ending.status !== "completed" ? { status: "failed", error } : ending);
       else if (error) this.stop(error);
+      // The server's list can lag behind its status, and nothing else would end this turn.
+      else if (this.#phase !== "settled") this.#verifyLater(undefined);
     }, this.options.timeouts.graceMs);
   }
 }

@@ -23,6 +23,8 @@ export class EventStream {
   #held: Progress[] = [];
   #head = 0;
   #heldText = 0;
+  /** Once an event has been dropped, so are all later ones: the consumer must not read across a gap. */
+  #overflowed = false;
   #readers: Deferred<Step>[] = [];
   #conclusion: Conclusion | undefined;
 
@@ -37,7 +39,8 @@ export class EventStream {
 
   /** Adds an event. */
   push(event: Progress): void {
-    if (this.#conclusion || this.#consumer === "discarding" || this.#consumer === "finished") return;
+    if (this.#conclusion || this.#overflowed) return;
+    if (this.#consumer === "discarding" || this.#consumer === "finished") return;
     const waiting = this.#held.length - this.#head;
     if (waiting === 0 && this.#readers.length > 0 && !this.#reserved?.has(event)) {
       return void this.#readers.shift()?.resolve({ done: false, value: event });
@@ -143,6 +146,7 @@ export class EventStream {
   }
 
   #overflow(limit: string): void {
+    this.#overflowed = true;
     this.#onOverflow(
       new AdapterError(
         "LimitExceeded",
@@ -160,6 +164,8 @@ function merge(last: Progress | undefined, event: Progress): boolean {
 }
 
 function sizeOf(event: Progress): number {
+  if (event.type === "item" && event.item.type === "fileChange")
+    return event.item.changes.reduce((sum, { diff }) => sum + diff.length, 0);
   if (event.type === "item") return ("output" in event.item && event.item.output?.length) || 0;
   return event.type === "diff" ? event.diff.length : "delta" in event ? event.delta.length : 0;
 }

@@ -28,7 +28,9 @@ export function locateCodex(machine: Machine): string {
     if (native) return native;
   }
   const names = machine.platform === "win32" ? ["codex.exe", "codex.cmd"] : ["codex"];
-  for (const folder of machine.path.split(delimiter).filter(Boolean)) {
+  // Windows allows quotes around a folder in PATH.
+  const path = machine.platform === "win32" ? machine.path.replaceAll('"', "") : machine.path;
+  for (const folder of path.split(delimiter).filter(Boolean)) {
     const found = names.map((name) => resolve(folder, name)).find(isFile);
     if (!found) continue;
     const target = realpathSync(found);

@@ -40,6 +40,7 @@ interface Pending {
 const OVERLOADED = -32001;
 const OVERLOAD_RETRIES = 6;
 const LEADING_ID = /^\{(?:\s*"(?:jsonrpc|method)":\s*"[^"]*",)*\s*"id":\s*(0|-?[1-9]\d*|"[\w .:/-]*")/;
+const TRAILING_ID = /,\s*"id":\s*(0|-?[1-9]\d*|"[\w .:/-]*")\s*\}\s*$/;
 
 /** JSON-RPC over a pair of pipes: our request table, and the server's messages sorted by kind. */
 export class Connection {
@@ -182,7 +183,7 @@ export class Connection {
 
   #lose(head: string, tail: string): void {
     const error = this.#tooLong();
-    const spelled = LEADING_ID.exec(head)?.[1];
+    const spelled = (LEADING_ID.exec(head) ?? TRAILING_ID.exec(tail))?.[1];
     const id: RequestId | undefined = spelled && JSON.parse(spelled);
     const isReply = id !== undefined && !/^\{[^{]*"method":/.test(head);
     if (isReply) return void this.#take(id)?.reject(error);

@@ -83,7 +83,7 @@ export class Reader {
     if (line.bytes <= this.#maxBytes) return;
     const head = Buffer.concat(line.chunks, Math.min(line.bytes, EXCERPT_BYTES));
     this.#line = { state: "skipping", head, tail: Buffer.alloc(0) };
-    for (const chunk of line.chunks.slice(-2)) this.#gather(chunk);
+    for (const chunk of line.chunks) this.#gather(chunk);
     this.#sinks.overflowing();
   }
 }

@@ -3,14 +3,16 @@ import { type Deferred, deferred } from "../waiting.js";
 
 // JSON.stringify escapes only unpaired surrogates, and the server drops a line that has one without answering.
 const LONE_SURROGATE = /\\ud[89a-f]/;
+// Without a cap, a backlog could outgrow the longest string, and one write would have to drain all of it in time.
+const BATCH_LENGTH = 1024 * 1024;
 
-/** Writes messages as lines, one write at a time: what comes while the pipe is full goes out as one batch. */
+/** Writes messages as lines, one write at a time: what comes while the pipe is full goes out in batches. */
 export class Writer {
   readonly #pipe: Writable;
   readonly #stallMs: number;
   readonly #onStall: () => void;
   #writing = false;
-  #batch: { text: string; written: Deferred<void> } | undefined;
+  readonly #batches: { text: string; written: Deferred<void> }[] = [];
 
   constructor(pipe: Writable, stallMs: number, onStall: () => void) {
     this.#pipe = pipe;
@@ -21,18 +23,21 @@ export class Writer {
   /** Resolves once the pipe has taken the message or has broken, which the pipe reports itself. */
   write(message: object): Promise<void> {
     const line = encode(message);
-    this.#batch ??= { text: "", written: deferred() };
-    const batch = this.#batch;
+    let batch = this.#batches.at(-1);
+    if (!batch || batch.text.length + line.length > BATCH_LENGTH) {
+      batch = { text: "", written: deferred() };
+      this.#batches.push(batch);
+    }
     batch.text += `${line}\n`;
     if (!this.#writing) this.#flush();
     return batch.written.promise;
   }
 
   #flush(): void {
-    const batch = this.#batch;
-    this.#batch = undefined;
-    this.#writing = batch !== undefined && this.#pipe.writable;
-    if (!batch || !this.#writing) return void batch?.written.resolve();
+    if (!this.#pipe.writable) for (const { written } of this.#batches.splice(0)) written.resolve();
+    const batch = this.#batches.shift();
+    this.#writing = batch !== undefined;
+    if (!batch) return;
     let stall: NodeJS.Timeout | undefined;
     this.#pipe.write(batch.text, () => {
       clearTimeout(stall);

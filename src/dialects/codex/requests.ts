@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { ToolAnswer } from "../../conversations/input.js";
 import type { Decision, FileChange, UserInputAnswer } from "../../conversations/requests.js";
 import type { Ask, Request } from "../../conversations/signals.js";
+import { messageOf } from "../../errors.js";
 import type { RequestId } from "../../rpc/connection.js";
 import { defined, faultsOf, flawed, maybe, text } from "../wire.js";
 import { changeKey } from "./items.js";
@@ -38,7 +39,13 @@ function on<Shape extends z.ZodRawShape>(
     const parsed = schema.safeParse(params ?? {});
     if (!parsed.success) return flawed(id, params, "malformed", `malformed ${method}: ${faultsOf(parsed.error)}`);
     const { threadId, conversationId, turnId } = parsed.data as Record<string, string | undefined>;
-    return { type: "request", id, threadId: threadId ?? conversationId, turnId, ask: toAsk(id, parsed.data, changes) };
+    try {
+      const ask = toAsk(id, parsed.data, changes);
+      return { type: "request", id, threadId: threadId ?? conversationId, turnId, ask };
+    } catch (error) {
+      // JSON can be nested more deeply than it can be copied.
+      return flawed(id, params, "malformed", `malformed ${method}: ${messageOf(error)}`);
+    }
   };
 }
 
