@@ -2,7 +2,7 @@
 
 import { randomUUID } from "node:crypto";
 import type { Outcome } from "../conversations/effects.js";
-import { joinInputs, type Parts } from "../conversations/input.js";
+import { joinInputs, lengthOf, type Parts } from "../conversations/input.js";
 import type { Thread } from "../dialects/dialect.js";
 import { AdapterError, unlessMissing } from "../errors.js";
 import { put, remove } from "../store/ledger.js";
@@ -93,6 +93,16 @@ export function draw(
       await markRecorded(core, conversation, id);
     }
     const messages = entries.filter((entry) => entry.result === undefined);
+    // What does not fit in one message waits for the next turn.
+    let room =
+      (core.dialect.maxMessageLength ?? Number.POSITIVE_INFINITY) - lengthOf(input) + (input.length > 0 ? 0 : 1);
+    const overflow = messages.findIndex((entry) => {
+      room -= lengthOf(entry.input) + 1;
+      return room < 0;
+    });
+    for (const { id, deliver } of overflow < 0 ? [] : messages.splice(overflow)) {
+      if (deliver === "wake") conversation.waking.push(id);
+    }
     if (messages.length === 0) return core.ledger.write(also).then(() => ({ input }));
     const { id } = await announce(core, conversation, thread, messages, also);
     return { input: joinInputs([...messages.map((entry) => entry.input), input]), receipt: id };

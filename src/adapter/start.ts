@@ -101,7 +101,7 @@ async function run(
   const outputSchema = schema && toAnswerSchema(schema, "outputSchema");
   const validate = schema && (await validatorOf(schema, "outputSchema"));
   const admission = core.admit(ticket.result);
-  if (admission) await unlessAborted(admission, signal);
+  if (admission) await core.keys.park(conversation, unlessAborted(admission, signal));
   const { idempotencyKey } = options;
   const receipt = await (idempotencyKey ? recall(core, conversation, idempotencyKey, signal) : own(core, conversation));
   if (receipt) {

@@ -19,6 +19,11 @@ export function joinInputs(inputs: readonly Parts[]): Parts {
   return joined;
 }
 
+/** How many characters of text some input has. */
+export function lengthOf(parts: Parts): number {
+  return parts.reduce((sum, part) => sum + (typeof part === "string" ? part.length : 0), 0);
+}
+
 /** What a tool gave back, as the model will read it. */
 export interface ToolAnswer {
   success: boolean;

@@ -153,6 +153,8 @@ export interface Client {
 export interface Dialect {
   /** Members of every message we send. */
   readonly envelope: object;
+  /** The most text that the server takes in one message, in characters. */
+  readonly maxMessageLength?: number;
   /** The notifications that the server is asked to spare us, unless the host wants them. */
   readonly muted?: readonly string[];
   command(options: ServerOptions, env: NodeJS.ProcessEnv): { executable: string; args: string[] };

@@ -1,3 +1,4 @@
+import { lengthOf } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { Dialect } from "../dialect.js";
@@ -15,9 +16,12 @@ const BUILT_IN = new Set(
   ].flatMap((names) => names.split(" ")),
 );
 
+const MAX_MESSAGE_LENGTH = 2 ** 20;
+
 /** OpenAI's `codex app-server`. */
 export const codex: Dialect = {
   envelope: {},
+  maxMessageLength: MAX_MESSAGE_LENGTH,
   muted: UNUSED_NOTIFICATIONS,
 
   command({ executable, args = ["app-server"], reasoningEffort, config }, env) {
@@ -35,7 +39,11 @@ export const codex: Dialect = {
 
   isTransient: (stderr) => stderr.includes("failed to initialize sqlite state runtime"),
 
-  check({ tools = [], agentKey, metadata }) {
+  check({ tools = [], agentKey, metadata }, input = []) {
+    if (lengthOf(input) > MAX_MESSAGE_LENGTH) {
+      const message = `the input has ${lengthOf(input)} characters of text, and the server takes ${MAX_MESSAGE_LENGTH} in one message. Split it, or put it in a file`;
+      throw new AdapterError("LimitExceeded", message);
+    }
     if (agentKey !== undefined || metadata !== undefined) {
       throw new AdapterError("Unsupported", '`agentKey` and `metadata` need `dialect: "vv-agent"`');
     }
