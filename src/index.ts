@@ -1,4 +1,5 @@
 export { Adapter, type Inbox } from "./adapter/adapter.js";
+export type { Job } from "./adapter/conversation.js";
 export type { Limits, Timeouts } from "./adapter/limits.js";
 export type { Logger } from "./adapter/log.js";
 export type { AdapterOptions, ConversationSettings, RequestContext, UsageReport } from "./adapter/options.js";
@@ -19,7 +20,7 @@ export type { Account, Model, ServerInfo } from "./dialects/dialect.js";
 export { AdapterError, type ErrorKind } from "./errors.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
 export { memoryStore } from "./store/memory.js";
-export type { Recovered } from "./store/records.js";
+export type { JournalEntry, Recovered } from "./store/records.js";
 export type { Change, Row, Store, StoreSession } from "./store/store.js";
 export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
 export type { Schema } from "./tools/schema.js";

@@ -6,17 +6,18 @@ import type { Input, Parts } from "../conversations/input.js";
 import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import { Diagnostics } from "../process/diagnostics.js";
-import type { Deliver, Recovered } from "../store/records.js";
+import type { Deliver, JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
 import { check, checkInput, checkKey, checkOptions, checkTurnOptions } from "./arguments.js";
 import { assemble, dismantle } from "./assemble.js";
 import { compactNow } from "./compaction.js";
+import type { Job } from "./conversation.js";
 import { type Core, whileOpen } from "./core.js";
 import { addEntries } from "./inbox.js";
 import { attach, erase, fork } from "./lineage.js";
 import type { AdapterOptions } from "./options.js";
 import { takeOver, whileIdle } from "./ownership.js";
-import { type ContextUsage, type ConversationInfo, conversations, history, usage } from "./reports.js";
+import { type ContextUsage, type ConversationInfo, conversations, history, journal, usage } from "./reports.js";
 import { startTurn } from "./start.js";
 import { closeThread } from "./threads.js";
 import type { Turn, TurnOptions } from "./turn.js";
@@ -116,6 +117,28 @@ export class Adapter implements AsyncDisposable {
       if (ticket !== active?.ticket)
         ticket.abort(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
     await Promise.all([active?.turn.interrupt(), ...jobs.map((job) => job.cancel("dropped"))]);
+  }
+
+  /** The background jobs that are running, for one key or for all. */
+  jobs(key?: string): Job[] {
+    const { keys } = this.#core;
+    const chosen = key === undefined ? keys.all() : [keys.peek(checkKey(key))];
+    return chosen.flatMap((conversation) => conversation?.jobs ?? []).map(({ cancel, ...job }) => job);
+  }
+
+  /** Aborts a job and waits for it, after which the model is told that it was cancelled. False if it was not running. */
+  async cancelJob(id: string): Promise<boolean> {
+    const job = this.#core.keys
+      .all()
+      .flatMap(({ jobs }) => jobs)
+      .find((each) => each.id === id);
+    await job?.cancel("cancelled");
+    return job !== undefined;
+  }
+
+  /** A key's latest tool calls and those still running, in the order they started. */
+  journal(key: string): Promise<JournalEntry[]> {
+    return this.#on(key, (core) => journal(core, key));
   }
 
   /** A key's inbox. */

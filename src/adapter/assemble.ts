@@ -4,6 +4,7 @@ import { AdapterError, withDiagnostics } from "../errors.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import { Ledger } from "../store/ledger.js";
 import { memoryStore } from "../store/memory.js";
+import { Sandbox } from "../tools/code-mode/sandbox.js";
 import { ignore, within } from "../waiting.js";
 import type { Options } from "./arguments.js";
 import type { Conversation } from "./conversation.js";
@@ -55,6 +56,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
   const core: Core = {
     ...{ options, dialect, log, ledger, keys, supervisor, settings, taps },
     cutOff: { turns: new Map(), launches: new Map() },
+    sandbox: new Sandbox(options.limits),
     state: "open",
     stamp: (error) => withDiagnostics(error, diagnostics.read),
     // Each key has at most one turn in this line, so first come, first served is fair across keys.
@@ -99,5 +101,6 @@ export async function dismantle(core: Core, drainMs: number): Promise<void> {
   }
   await Promise.all([stopped, within(keys.quiet(), options.timeouts.toolStopMs + options.timeouts.closeMs)]);
   keys.close();
+  await core.sandbox.close();
   await ledger.close();
 }

@@ -2,8 +2,10 @@ import type { Progress, ToolCall } from "../conversations/events.js";
 import type { ToolAnswer } from "../conversations/input.js";
 import type { Ask } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
+import { execFor } from "../tools/code-mode/exec.js";
+import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { dispatch, type Invocation, type Scope } from "../tools/dispatch.js";
-import { failure, toAnswer, tooLarge } from "../tools/results.js";
+import { type CallResult, failure, toAnswer, tooLarge } from "../tools/results.js";
 import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../waiting.js";
 import { type Asker, decide, inquire } from "./approvals.js";
@@ -12,6 +14,7 @@ import type { EventStream } from "./stream.js";
 /** What a turn's calls need from it. */
 export interface Caller extends Asker {
   toolbox: Toolbox;
+  sandbox: Sandbox;
   stream: EventStream;
   journal: Scope["journal"];
   /** Sends the answer to a request, unless it comes too late. */
@@ -29,12 +32,17 @@ interface HandedOver {
 
 const UNATTENDED = { success: false, output: "the host does not answer calls of this tool" };
 
+const EXCLUSIVE =
+  "this call was refused because exec is running, and exec is exclusive. Make it again after exec has ended, or inside the cell";
+
 /** One turn's open requests: tool calls on their way through dispatch, approvals, and questions. */
 export class Calls {
   readonly #turn: Caller;
   readonly #scope: Scope;
   readonly #open = new Map<Ask, { controller: AbortController; done: Promise<void> }>();
   readonly #handedOver = new Map<string, HandedOver>();
+
+  #inCell = false;
 
   constructor(turn: Caller) {
     this.#turn = turn;
@@ -119,14 +127,26 @@ export class Calls {
     if (ask.kind === "approval") return ask.encode(await decide(this.#turn, ask.proposal, signal));
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, signal));
     const { call } = ask;
-    const tool = this.#toolFor(call);
-    if (tool && !tool.definition.execute && this.#turn.stream.consumer === "discarding") return ask.encode(UNATTENDED);
-    const result = tool
-      ? await dispatch(tool, { call, signal }, this.#scope)
-      : failure("unknown_tool", `unknown tool ${JSON.stringify(call.name)}`);
-    const answer = await toAnswer(result, this.#turn.options.limits.maxToolOutputBytes);
+    const answer = await toAnswer(await this.#run({ call, signal }), this.#turn.options.limits.maxToolOutputBytes);
     this.#turn.count(answer.output);
     return ask.encode(answer);
+  }
+
+  async #run(invocation: Invocation): Promise<CallResult> {
+    const { sandbox, stream } = this.#turn;
+    const tool = this.#toolFor(invocation.call);
+    if (this.#inCell) return failure("tool_error", EXCLUSIVE);
+    if (!tool) return failure("unknown_tool", `unknown tool ${JSON.stringify(invocation.call.name)}`);
+    if (!tool.nested) {
+      const unattended = !tool.definition.execute && stream.consumer === "discarding";
+      return unattended ? failure("tool_error", UNATTENDED.output) : dispatch(tool, invocation, this.#scope);
+    }
+    this.#inCell = true;
+    try {
+      return await dispatch(execFor(tool, this.#scope, sandbox), invocation, this.#scope);
+    } finally {
+      this.#inCell = false;
+    }
   }
 
   #toolFor({ name }: ToolCall): ReadyTool | undefined {

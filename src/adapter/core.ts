@@ -2,6 +2,7 @@ import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { Ledger } from "../store/ledger.js";
 import type { Recovered } from "../store/records.js";
+import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import type { Options } from "./arguments.js";
 import type { Conversation } from "./conversation.js";
 import type { Keys } from "./keys.js";
@@ -18,6 +19,7 @@ export interface Core {
   readonly keys: Keys;
   readonly supervisor: Supervisor;
   readonly settings: SettingsSource;
+  readonly sandbox: Sandbox;
   /** The host's own listeners for notifications, by method. */
   readonly taps: Map<string, Set<(params: unknown) => unknown>>;
   /** What dead owners left behind, by record id. */

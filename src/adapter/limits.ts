@@ -30,6 +30,18 @@ export const LIMITS = {
   maxIdempotencyKeys: 1000,
   /** Crashes in a row, with no turn completed between them, before the child is left down for a while. */
   maxRestarts: 5,
+  /** Code-mode cells running at once, across all keys. Each has a thread of its own. */
+  maxCells: 64,
+  /** Milliseconds that one cell computes. Waiting for its tools does not count. */
+  maxCellCpuMs: 5000,
+  /** One cell's memory, with the engine's own. The least is 16 MiB. */
+  maxCellMemoryBytes: 128 * MIB,
+  /** One cell's stack. */
+  maxCellStackBytes: MIB,
+  /** Tool calls from one cell. */
+  maxCellCalls: 1000,
+  /** Live output from all of one cell's tools. */
+  maxCellOutputBytes: MIB,
 };
 
 /** The default of every timeout. None of them bounds a turn: that is the host's `signal`. */

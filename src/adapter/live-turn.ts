@@ -3,6 +3,7 @@ import type { Progress } from "../conversations/events.js";
 import type { Ask, Ending } from "../conversations/signals.js";
 import type { Thread } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
+import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import type { Invocation, Launch } from "../tools/dispatch.js";
 import type { Toolbox } from "../tools/toolbox.js";
 import { deferred, ignore, within } from "../waiting.js";
@@ -22,6 +23,7 @@ export interface TurnSetup {
   link: Link;
   thread: Thread;
   toolbox: Toolbox;
+  sandbox: Sandbox;
   journal(turn: LiveTurn, invocation: Invocation, background: boolean): Launch;
   /** Sees each event before the consumer does. */
   observe(turn: LiveTurn, event: Progress): void;
@@ -39,6 +41,7 @@ export class LiveTurn implements TurnHandle, Caller {
   readonly log: Log;
   readonly thread: Thread;
   readonly toolbox: Toolbox;
+  readonly sandbox: Sandbox;
   readonly stream: EventStream;
   readonly calls: Calls;
   /** Resolves when the server has named the turn. It rejects if the turn is bound to fail before that. */
@@ -59,6 +62,7 @@ export class LiveTurn implements TurnHandle, Caller {
     this.log = setup.log;
     this.thread = setup.thread;
     this.toolbox = setup.toolbox;
+    this.sandbox = setup.sandbox;
     this.stream = new EventStream(setup.options.limits, (error) => this.stop(error));
     this.calls = new Calls(this);
   }

@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { Dialect, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, messageOf } from "../errors.js";
+import { withExec } from "../tools/code-mode/exec.js";
 import { prepareTools, type Toolbox } from "../tools/toolbox.js";
 import { checkSettings, layered, type Options } from "./arguments.js";
 import type { ConversationSettings } from "./options.js";
@@ -47,7 +48,8 @@ export function changedSettings(before: Record<string, string>, after: Record<st
 async function compile(given: ConversationSettings, dialect: Dialect): Promise<Settings> {
   const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
   const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata } = given;
-  const toolbox = await prepareTools(given.tools ?? []);
+  const direct = await prepareTools(given.tools ?? []);
+  const toolbox = given.toolMode === "code" ? await withExec(direct) : direct;
   const tools = Array.from(toolbox.values(), ({ declared }) => declared);
   const thread = {
     ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },

@@ -76,7 +76,8 @@ export function toJson(value: unknown): string | undefined {
   }
 }
 
-function isImage(value: unknown): value is ImagePart {
+/** Whether a value is an image part. */
+export function isImage(value: unknown): value is ImagePart {
   if (typeof value !== "object" || value === null) return false;
   const { type, url, path } = value as Record<string, unknown>;
   // The server takes only inline images from a tool, and a record that merely looks like a part stays JSON.

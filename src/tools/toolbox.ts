@@ -10,6 +10,8 @@ export interface ReadyTool {
   /** Only a tool that we run has its arguments checked. */
   validate?: Validator;
   queue?: PQueue;
+  /** Only `exec` has these: the tools that its cells can call, by their names there. */
+  nested?: ReadonlyMap<string, ReadyTool>;
 }
 
 /** A key's tools, by name. */

@@ -159,4 +159,7 @@ test("an inbox that outgrows the real server's limit on one message does not blo
   const entry = "x".repeat(600_000);
   await Promise.allSettled([adapter.inbox("alpha").add(entry), adapter.inbox("alpha").add(entry)]);
   expect((await adapter.run("alpha", "go")).text).toBe("ok");
+  expect(await adapter.inbox("alpha").size()).toBe(1);
+  await adapter.run("alpha", "again");
+  expect(await adapter.inbox("alpha").size()).toBe(0);
 });
