@@ -49,7 +49,8 @@ function reply(request, index) {
   for (const mark of marks) {
     const name = `${mark.kind} ${mark.key} ${mark.step}`;
     if (mark.key !== key) faults.crossed.add(`${key} saw ${name}`);
-    if (seen.has(name) && mark.kind !== "turn") faults.doubled.add(name);
+    if (seen.has(name) && mark.kind !== "turn")
+      faults.doubled.add(`${name} (${modeOf(seed, mark.key, Number.parseInt(mark.step, 10))})`);
     seen.add(name);
   }
   if (step === "audit") audits.set(key, { seen, history: JSON.stringify(said) });

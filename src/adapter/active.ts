@@ -51,6 +51,7 @@ export function activate(core: Core, conversation: Conversation, loaded: Loaded,
     sandbox: core.sandbox,
     journal: (live, invocation, background) => openLaunch(core, conversation, { live, record }, invocation, background),
     recorded: (live, receipt) => void markRecorded(core, conversation, receipt).catch((error) => live.stop(error)),
+    unrecorded: () => conversation.deliveries.some(({ recorded }) => !recorded),
     count: (text) => countText(conversation, text),
     observe(live, event) {
       observe(core, conversation, event);
@@ -98,7 +99,7 @@ async function book(
   if (completed) core.supervisor.noteProgress();
   if (thread) Object.assign(thread, { hasHistory: thread.hasHistory || completed, updatedAt: Date.now() });
   let conclusion = await conclude(outcome, boarding.validate);
-  const lost = !completed && (!linked || conclusion.error?.kind === "Timeout");
+  const lost = !completed && (!linked || live.unheeded || conclusion.error?.kind === "Timeout");
   // A turn that the adapter's closing cut off keeps its record, to be reported after the restart.
   const ended =
     core.state === "closed" && lost

@@ -196,3 +196,26 @@ test("a short chaos run, with real kills of the child and the host, finds no fau
   ).toEqual([]);
   expect(exitCode).toBe(0);
 });
+
+test("a box that the server records while its turn is being left is not sent again", async () => {
+  const { adapter, start, roundTrip, fake } = await onFake({}, { "turn/interrupt": ({ reply }) => reply({}) });
+  await adapter.inbox("alpha").add("THE BOX");
+  const { turn, server } = await start();
+  const left = turn[Symbol.asyncDispose]();
+  await fake.next("turn/interrupt");
+  await roundTrip();
+  const clientId = fake.paramsOf("turn/start")[0].clientUserMessageId;
+  server.notify("item/completed", { item: { type: "userMessage", clientId } });
+  server.complete("interrupted");
+  await left;
+  expect(await adapter.inbox("alpha").size()).toBe(0);
+});
+
+test("a box in doubt is sent again to a server that cannot list its history", async () => {
+  const { adapter, start, fake } = await onFake();
+  await adapter.inbox("alpha").add("THE BOX");
+  const { turn } = await start();
+  await fake.exit(1);
+  await failureOf(turn.result());
+  expect((await start()).server.input).toEqual(["THE BOX\ngo"]);
+});

@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, 
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { execa } from "execa";
+import { transformWithOxc } from "vite";
 import { expect, onTestFinished, test } from "vitest";
 import { pages, proseOf, root, samplesOf } from "./pages.js";
 
@@ -29,6 +30,16 @@ test("every TypeScript sample type-checks against the package's exports", async 
   expect(files).not.toEqual([]);
   expect(all).toBe("");
   expect(exitCode).toBe(0);
+});
+
+const runnable = pages().flatMap((page) =>
+  samplesOf(page).flatMap(({ runs, ...sample }) => (runs ? { page, ...sample } : [])),
+);
+
+test.each(runnable)("the sample at $page:$line runs to its end", async ({ code }) => {
+  const { code: input } = await transformWithOxc(code, "sample.ts");
+  const { stderr, exitCode } = await execa("node", ["--input-type=module"], { cwd: root, input, reject: false });
+  expect({ stderr, exitCode }).toEqual({ stderr: "", exitCode: 0 });
 });
 
 test("every relative link leads to a file, and to a heading if it names one", () => {

@@ -11,14 +11,18 @@ export function pages() {
   return ["README.md", ...docs.filter((name) => name.endsWith(".md")).map((name) => join("docs", name))];
 }
 
-const FENCE = /^ *(`{3,})(\w*).*\n([\s\S]*?)^ *\1 *$/gm;
+const FENCE = /^ *(`{3,})(\w*)(.*)\n([\s\S]*?)^ *\1 *$/gm;
 
-/** A page's TypeScript blocks, each with the number of the line that opens it. */
+/** A page's TypeScript blocks, each with the number of the line that opens it. One fenced as `ts run` also runs. */
 export function samplesOf(page) {
   const text = readFileSync(join(root, page), "utf8");
   return [...text.matchAll(FENCE)]
     .filter((match) => ["ts", "typescript"].includes(match[2]))
-    .map((match) => ({ code: match[3], line: text.slice(0, match.index).split("\n").length }));
+    .map((match) => ({
+      code: match[4],
+      runs: match[3].trim() === "run",
+      line: text.slice(0, match.index).split("\n").length,
+    }));
 }
 
 /** A page without its code blocks. */

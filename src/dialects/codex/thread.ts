@@ -136,7 +136,10 @@ export class CodexThread implements Thread {
   }
 
   resolve(doubts: Doubt[]): Promise<string[]> {
-    return resolveDoubts(this.#connection, this.id, doubts);
+    // With a server that cannot say, sending twice is better than losing.
+    return resolveDoubts(this.#connection, this.id, doubts).catch((error) =>
+      refused(error, -32601) ? [] : Promise.reject(error),
+    );
   }
 
   async handIn(result: LateResult, receipt: string): Promise<void> {
