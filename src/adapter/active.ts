@@ -8,11 +8,12 @@ import { put, remove, trim } from "../store/ledger.js";
 import type { Receipt, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Validator } from "../tools/schema.js";
+import { ignore } from "../waiting.js";
 import { checkInput } from "./arguments.js";
 import type { Active, Conversation, Loaded } from "./conversation.js";
 import type { Core } from "./core.js";
 import { toHandle } from "./handle.js";
-import { closeDeliveries, markRecorded, steer } from "./inbox.js";
+import { closeDeliveries, markRecorded, resolveDeliveries, steer } from "./inbox.js";
 import { openLaunch } from "./journal.js";
 import { LiveTurn } from "./live-turn.js";
 import { countText, endTurn, observe } from "./meter.js";
@@ -51,7 +52,6 @@ export function activate(core: Core, conversation: Conversation, loaded: Loaded,
     sandbox: core.sandbox,
     journal: (live, invocation, background) => openLaunch(core, conversation, { live, record }, invocation, background),
     recorded: (live, receipt) => void markRecorded(core, conversation, receipt).catch((error) => live.stop(error)),
-    unrecorded: () => conversation.deliveries.some(({ recorded }) => !recorded),
     count: (text) => countText(conversation, text),
     observe(live, event) {
       observe(core, conversation, event);
@@ -99,14 +99,23 @@ async function book(
   if (completed) core.supervisor.noteProgress();
   if (thread) Object.assign(thread, { hasHistory: thread.hasHistory || completed, updatedAt: Date.now() });
   let conclusion = await conclude(outcome, boarding.validate);
-  const lost = !completed && (!linked || live.unheeded || conclusion.error?.kind === "Timeout");
+  const lost = !completed && (!linked || conclusion.error?.kind === "Timeout");
   // A turn that the adapter's closing cut off keeps its record, to be reported after the restart.
   const ended =
     core.state === "closed" && lost
       ? []
       : [remove("turn", key, record.id), ...receiptFor(core, key, record, outcome, conclusion)];
   try {
-    await closeDeliveries(core, conversation, lost ? "unknown" : outcome, [...ended, ...saveRecord(conversation)]);
+    // A server that is stopped while it records input keeps it without saying so.
+    const unsaid = !completed && live.id !== "" && live.thread.keepsUnsaid === true;
+    await closeDeliveries(core, conversation, lost || unsaid ? "unknown" : outcome, [
+      ...ended,
+      ...saveRecord(conversation),
+    ]);
+    if (unsaid && !lost && conversation.deliveries.length > 0) {
+      // If this fails, the next turn asks again.
+      await resolveDeliveries(core, conversation, live.thread).catch(ignore);
+    }
   } catch (cause) {
     const error = asAdapterError(cause, "Store", "the turn could not be stored");
     if (outcome.status === "failed") core.log("error", { key, err: error }, "a failed turn could not be stored");

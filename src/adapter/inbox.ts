@@ -139,11 +139,11 @@ export function closeDeliveries(
   });
 }
 
-/** Asks an idle thread about the deliveries that a crash left in doubt. What it does not have is sent again. */
+/** Asks an idle thread about the deliveries that a crash or an interrupt left in doubt. What it does not have is sent again. */
 export function resolveDeliveries(core: Core, conversation: Conversation, thread: Thread): Promise<void> {
   return conversation.inOrder("inbox", async () => {
     const { key, record, deliveries } = conversation;
-    if (!record || conversation.active) return;
+    if (!record || conversation.active?.live.steerable) return;
     const inbox = await core.ledger.list("inbox", key);
     const doubts = deliveries.map(({ id, entries, sentAt }) => {
       const entry = inbox.find((each) => each.id === entries[0]);

@@ -28,16 +28,12 @@ export interface TurnSetup {
   /** Sees each event before the consumer does. */
   observe(turn: LiveTurn, event: Progress): void;
   recorded(turn: LiveTurn, receipt: string | undefined): void;
-  /** Whether inbox entries have been sent that are not known to be recorded. */
-  unrecorded(): boolean;
   count(text: string): void;
 }
 
 /** A turn that the server has been asked for. It carries out the state machine's effects until the turn settles. */
 export class LiveTurn implements TurnHandle, Caller {
   id = "";
-  /** Set if the turn settled because the server would not end it. */
-  unheeded = false;
   model: string | undefined;
   readonly key: string;
   readonly context: unknown;
@@ -55,8 +51,6 @@ export class LiveTurn implements TurnHandle, Caller {
   #phase: "running" | "stopping" | "settled" = "running";
   #failure: AdapterError | undefined;
   #ranCommand = false;
-  /** Whether the server says what it records. One that calls a tool before it has said so never will. */
-  #receipts: "given" | "never" | undefined;
   #verifying: NodeJS.Timeout | undefined;
 
   constructor(setup: TurnSetup) {
@@ -118,12 +112,10 @@ export class LiveTurn implements TurnHandle, Caller {
       case "emit":
         return void this.emit(effect.event);
       case "ask":
-        this.#receipts ??= "never";
         return void (this.#phase === "running" && this.calls.take(effect.ask));
       case "withdraw":
         return void this.calls.abort(effect.ask);
       case "recorded":
-        this.#receipts = "given";
         return void this.#setup.recorded(this, effect.receipt);
       case "rerouted":
         this.model = effect.model;
@@ -178,21 +170,15 @@ export class LiveTurn implements TurnHandle, Caller {
       // The server refuses an interrupt until the turn has begun, and may never say when that is.
       for (let delay = 10; this.#phase !== "settled"; delay = Math.min(2 * delay, 250)) {
         const verdict = await this.thread.interrupt(this.id).catch(ignore);
-        if (verdict === "stopped" && !this.#awaitsLastWord()) return;
+        // With nobody waiting for the turn's last events, its being stopped is enough.
+        if (verdict === "stopped" && (this.#failure || this.stream.consumer === "finished")) return;
         if (verdict === "stopped" || verdict === "stopping") return settled;
         await within(settled, delay);
       }
     };
     const heeded = await within(Promise.race([insist(), settled]), this.options.timeouts.interruptMs);
-    this.unheeded = !heeded;
     if (!heeded) this.log("warn", { key: this.key, turnId: this.id }, "the server did not end an interrupted turn");
     this.conclude({ status: "interrupted" });
-  }
-
-  /** Whether anybody needs what the server says after it has stopped the turn: the consumer, or the inbox. */
-  #awaitsLastWord(): boolean {
-    const read = !this.#failure && this.stream.consumer !== "finished";
-    return read || (this.#receipts !== "never" && this.#setup.unrecorded());
   }
 
   #verifyLater(error: AdapterError | undefined): void {

@@ -96,6 +96,8 @@ export interface Thread {
   readonly model: string | undefined;
   /** What `resumeThread` wants back. It is stored, so it holds no secret. */
   readonly memo: string | undefined;
+  /** Whether a turn that is cut short may have recorded input without a `recorded` notice, which `resolve` finds. */
+  readonly keepsUnsaid?: boolean;
   /** Calls `named` with the turn's id before any later signal. A `recorded` notice quotes the `receipt`. */
   startTurn(
     input: Parts,

@@ -69,6 +69,7 @@ test.each([
   await after.run("alpha", "two");
   expect(copiesOf("THE BOX", model.requests.at(-1))).toBe(1);
   expect(model.requests.at(-1).userTexts).toContain("zero");
+  expect(model.requests.at(-1).toolNames).toEqual([]);
   expect((await after.history("alpha")).turns.at(-1).items[0].text).toBe("THE BOX\ntwo");
 });
 
@@ -197,18 +198,22 @@ test("a short chaos run, with real kills of the child and the host, finds no fau
   expect(exitCode).toBe(0);
 });
 
-test("a box that the server records while its turn is being left is not sent again", async () => {
-  const { adapter, start, roundTrip, fake } = await onFake({}, { "turn/interrupt": ({ reply }) => reply({}) });
-  await adapter.inbox("alpha").add("THE BOX");
-  const { turn, server } = await start();
-  const left = turn[Symbol.asyncDispose]();
-  await fake.next("turn/interrupt");
-  await roundTrip();
-  const clientId = fake.paramsOf("turn/start")[0].clientUserMessageId;
-  server.notify("item/completed", { item: { type: "userMessage", clientId } });
-  server.complete("interrupted");
-  await left;
-  expect(await adapter.inbox("alpha").size()).toBe(0);
+test("boxes enter the history once when their turns are left as the server is recording them", async () => {
+  const { model, options } = await setUp(({ lastUserText }) =>
+    lastUserText.endsWith("last") ? "Done" : { stall: true },
+  );
+  const adapter = await open(options);
+  // With this many at once, some interrupts land between the server's storing a message and its saying so.
+  const keys = Array.from({ length: 25 }, async (_, key) => {
+    for (let round = 0; round < 3; round++) {
+      await adapter.inbox(`k${key}`).add("THE BOX");
+      await (await adapter.startTurn(`k${key}`, "left"))[Symbol.asyncDispose]();
+    }
+    await adapter.run(`k${key}`, "last");
+  });
+  await Promise.all(keys);
+  const audits = model.requests.filter(({ lastUserText }) => lastUserText.endsWith("last"));
+  expect(audits.map((request) => [copiesOf("THE BOX", request), request.toolNames])).toEqual(Array(25).fill([3, []]));
 });
 
 test("a box in doubt is sent again to a server that cannot list its history", async () => {

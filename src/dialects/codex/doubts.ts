@@ -1,4 +1,4 @@
-// The server writes a message for the model first, and lists it in history a moment later. A crash between the two
+// The server writes a message for the model first, and lists it in history a moment later. A crash or an interrupt in between
 // leaves an orphan: the model has the message, and no turn shows it. Only the rollout tells.
 
 import type { Connection } from "../../rpc/connection.js";

@@ -30,6 +30,7 @@ export class CodexThread implements Thread {
   readonly id: string;
   readonly model: string | undefined;
   readonly memo: string | undefined;
+  readonly keepsUnsaid: boolean;
   readonly #effort: string | undefined;
   readonly #connection: Connection;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
@@ -42,6 +43,8 @@ export class CodexThread implements Thread {
     this.id = opened.thread.id;
     this.model = opened.model;
     this.memo = opened.modelProvider;
+    // Only a rollout can show such input, and a server that names none is not asked.
+    this.keepsUnsaid = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
     this.#environments = builtinTools === false ? [] : undefined;
   }
