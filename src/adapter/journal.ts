@@ -6,7 +6,7 @@ import type { JournalEntry, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Invocation, Launch } from "../tools/dispatch.js";
 import { CallFailure, type CallResult, failure, toAnswer } from "../tools/results.js";
-import { within } from "../waiting.js";
+import { deferred, within } from "../waiting.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
 import { addEntries } from "./inbox.js";
@@ -61,6 +61,7 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
   const { id, callId, name, startedAt } = entry;
   const { limits, timeouts } = core.options;
   const controller = new AbortController();
+  const abandoned = deferred<CallResult>();
   let stopped: "cancelled" | "dropped" | "closing" | undefined;
   const forget = (): void => {
     conversation.jobs = conversation.jobs.filter((job) => job.id !== id);
@@ -75,7 +76,7 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
   }
   const done = core.keys.use(key, async () => {
     try {
-      const ran = await run(controller.signal);
+      const ran = await Promise.race([run(controller.signal), abandoned.promise]);
       if (isCutOff(core, ran)) return;
       const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
       const answer = await toAnswer(result, limits.maxToolOutputBytes);
@@ -99,6 +100,9 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
     stopped = reason;
     forget();
     controller.abort(new AdapterError("Interrupted", "the job was cancelled"));
+    if (await within(done, timeouts.toolStopMs)) return;
+    // A job that ignores its signal would keep its key in use, and might report into a later conversation.
+    abandoned.resolve(failure("aborted", "the job did not stop"));
     await within(done, timeouts.toolStopMs);
   };
   conversation.jobs.push({ id, key, callId, name, startedAt, cancel });

@@ -105,12 +105,15 @@ async function execute(
   const { call, parent } = invocation;
   const clock = definition.timeoutMs === undefined ? undefined : new AbortController();
   const signal = clock ? AbortSignal.any([invocation.signal, clock.signal]) : invocation.signal;
+  let ended = false;
   const context: ToolContext = {
     signal,
     key: scope.key,
     callId: call.callId,
+    ...(parent && { parentId: parent.callId }),
     context: scope.context,
     emitOutput(text) {
+      if (ended) return;
       const delta = toText(text);
       parent?.onOutput(delta);
       if (!signal.aborted) scope.emit({ type: "output", itemId: call.callId, delta });
@@ -140,6 +143,7 @@ async function execute(
   } catch (error) {
     return failureOf(error, invocation.signal);
   } finally {
+    ended = true;
     clearTimeout(timer);
   }
 }
@@ -165,7 +169,7 @@ function failureOf(error: unknown, signal: AbortSignal): CallResult {
 function endOf(result: CallResult): { status: Item["status"]; output: string } {
   if (!result.ok) return { status: result.code === "denied" ? "declined" : "failed", output: result.message };
   try {
-    return { status: "completed", output: toText(splitImages(result.value).rest) };
+    return { status: "completed", output: splitImages(result.value).output };
   } catch {
     return { status: "completed", output: "" };
   }

@@ -32,8 +32,7 @@ export function failure(code: FailureCode, message: string): CallResult {
 /** The result as the model will read it, with local images loaded. One over `maxBytes` becomes a failure. */
 export async function toAnswer(result: CallResult, maxBytes: number): Promise<ToolAnswer> {
   try {
-    const { rest, images } = splitImages(result.ok ? result.value : result.message);
-    const output = images.length > 0 && Array.isArray(rest) ? rest.map(toText).join("\n") : toText(rest);
+    const { output, images } = splitImages(result.ok ? result.value : result.message);
     const urls = images.length > 0 ? await Promise.all(images.map(toUrl)) : [];
     const bytes = urls.reduce((sum, url) => sum + url.length, Buffer.byteLength(output));
     if (bytes > maxBytes) return { success: false, output: tooLarge(bytes, maxBytes) };
@@ -48,11 +47,12 @@ export function tooLarge(bytes: number, maxBytes: number): string {
   return `LimitExceeded: the tool's output is ${bytes} bytes, over the limit of ${maxBytes} (limits.maxToolOutputBytes)`;
 }
 
-/** Takes the image parts out of a tool's value. */
-export function splitImages(value: unknown): { rest: unknown; images: ImagePart[] } {
-  if (isImage(value)) return { rest: [], images: [value] };
-  if (!Array.isArray(value) || !value.some(isImage)) return { rest: value, images: [] };
-  return { rest: value.filter((part) => !isImage(part)), images: value.filter(isImage) };
+/** A tool's value as its text and its image parts. */
+export function splitImages(value: unknown): { output: string; images: ImagePart[] } {
+  const parts: unknown[] = Array.isArray(value) ? value : [value];
+  if (!parts.some(isImage)) return { output: toText(value), images: [] };
+  const rest = parts.filter((part) => !isImage(part));
+  return { output: rest.map(toText).join("\n"), images: parts.filter(isImage) };
 }
 
 /** Text as it is, and anything else as JSON. */

@@ -81,7 +81,8 @@ function standardValidator(schema: StandardSchema): Validator {
   };
 }
 
-async function jsonValidator({ $schema, ...schema }: JsonSchema, what: string): Promise<Validator> {
+// ajv reads `$async` as a wish for a promise, which would pass for a yes.
+async function jsonValidator({ $schema, $async: _, ...schema }: JsonSchema, what: string): Promise<Validator> {
   const draft =
     $schema === undefined
       ? undefined
@@ -94,7 +95,13 @@ async function jsonValidator({ $schema, ...schema }: JsonSchema, what: string): 
   }
   const compile = async (as: string): Promise<Validator> => {
     const Ajv = as === "07" ? (await import("ajv")).Ajv : (await import("ajv/dist/2020.js")).Ajv2020;
-    const validate = new Ajv({ strict: false, validateFormats: false, logger: false }).compile(schema);
+    const validate = new Ajv({
+      strict: false,
+      validateFormats: false,
+      logger: false,
+      ownProperties: true,
+      code: { regExp },
+    }).compile(schema);
     return (value) => (validate(value) ? { value } : { fault: (validate.errors ?? []).map(describeAjv).join("; ") });
   };
   try {
@@ -104,9 +111,20 @@ async function jsonValidator({ $schema, ...schema }: JsonSchema, what: string): 
   }
 }
 
+/** Patterns written for other engines have escapes, such as `\_`, that JavaScript takes only without the `u` flag. */
+function regExp(pattern: string, flags: string): RegExp {
+  try {
+    return new RegExp(pattern, flags);
+  } catch {
+    return new RegExp(pattern);
+  }
+}
+regExp.code = "regExp";
+
 function describeAjv({ instancePath, params, message = "is invalid" }: ErrorObject): string {
-  const member = params.missingProperty ?? params.additionalProperty;
-  return describe([...instancePath.split("/").slice(1), ...(member ? [member] : [])], message);
+  const member = params.missingProperty ?? params.additionalProperty ?? params.unevaluatedProperty;
+  const steps = instancePath.split("/").map((step) => step.replaceAll("~1", "/").replaceAll("~0", "~"));
+  return describe([...steps.slice(1), ...(member ? [member] : [])], message);
 }
 
 function describe(path: PropertyKey[], message: string): string {

@@ -7,6 +7,8 @@ export interface ToolContext<Context = unknown> {
   signal: AbortSignal;
   key: string;
   callId: string;
+  /** The `exec` call whose cell made this one, if any. */
+  parentId?: string;
   /** The host's own value for the turn that made the call. */
   context: Context;
   /** Shows the host live progress, as an `output` event. The model does not see it. */

@@ -33,7 +33,13 @@ export async function prepareTools(tools: readonly Tool[]): Promise<Toolbox> {
 }
 
 async function prepare(definition: Tool): Promise<ReadyTool> {
-  const { name, description, inputSchema, execute, concurrency } = definition;
+  const { name, description, inputSchema, execute, concurrency, timeoutMs } = definition;
+  if (!execute && (concurrency ?? timeoutMs) !== undefined) {
+    throw new AdapterError(
+      "InvalidArgument",
+      `tool "${name}": \`timeoutMs\` and \`concurrency\` need \`execute\`. Add it, or apply them where you answer the call`,
+    );
+  }
   const what = `the inputSchema of tool "${name}"`;
   return {
     definition,
