@@ -1,0 +1,71 @@
+// The commands that see a task to its end.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import { Failure, type Output } from "./output.js";
+import { Progress } from "./progress.js";
+import { POLL_MS, type Task, Tasks } from "./tasks.js";
+import { flagFor } from "./workspace.js";
+
+/** `wait`. */
+export function wait(handle: string, output: Output): Promise<void> {
+  return Tasks.use(handle, async (tasks) => {
+    for (let first = true; !tasks.get(handle).outcome; first = false) {
+      const claimed = tasks.get(handle).state === "resumable" && tasks.claim(handle);
+      // `spawn --detached` waits for this word.
+      if (first) process.send?.("started", undefined, undefined, () => {});
+      if (claimed) await driveHere(tasks, handle, output);
+      else if (first) output.note(`task ${handle}: waiting for the process that is running its conversation`);
+      else await sleep(POLL_MS);
+    }
+    conclude(tasks.get(handle), output);
+  });
+}
+
+/** `watch`. It never drives. */
+export function watch(handle: string, output: Output): Promise<void> {
+  return Tasks.use(handle, async (tasks) => {
+    let task = tasks.get(handle);
+    const progress = await Progress.open(output);
+    try {
+      // The state is read before the events, so that a task's last events are not missed.
+      for (let seen = 0; ; task = tasks.get(handle)) {
+        for (const { position, event } of tasks.events(handle, seen)) {
+          output.print(
+            () => [{ task: handle, ...event }],
+            () => [],
+          );
+          progress.show(event);
+          seen = position;
+        }
+        if (task.state !== "running") break;
+        await sleep(POLL_MS);
+      }
+    } finally {
+      progress.close(task.state === "succeeded");
+    }
+    if (task.outcome) return conclude(task, output);
+    output.note(`task ${handle}: resumable; nothing is running it`);
+    output.succeed({ task: handle, state: task.state, usage: task.usage }, undefined, `wait ${handle}`);
+  });
+}
+
+/** Drives a task that this process has claimed. */
+export async function driveHere(tasks: Tasks, handle: string, output: Output): Promise<void> {
+  output.note(`task ${handle}: running`);
+  await (await import("./drive.js")).drive(tasks, handle, output);
+}
+
+/** Prints how a task ended. */
+export function conclude(task: Task, output: Output): void {
+  const { handle, outcome, usage } = task;
+  const fields = { task: handle, ...outcome, usage };
+  if (outcome?.state === "failed") throw new Failure(outcome.error, `watch ${handle}`, fields);
+  if (outcome?.state !== "succeeded") throw new Failure(`task ${handle} was cancelled`, hintAfter(task), fields);
+  output.note(`task ${handle}: succeeded, ${usage.input_tokens} tokens in, ${usage.output_tokens} out`);
+  output.succeed(fields, outcome.answer, hintAfter(task));
+}
+
+/** How to go on from a task that has ended. */
+export function hintAfter({ handle, runs, flags }: Task): string {
+  return `spawn ${runs > 0 ? `--session ${handle} ` : ""}<PROMPT>${flagFor(flags.folder)}`;
+}

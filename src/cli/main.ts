@@ -1,0 +1,87 @@
+#!/usr/bin/env node
+// The command line's grammar. Each command is loaded when it is chosen, which keeps `--help` and `list` quick.
+
+import { Command, CommanderError, Option } from "commander";
+import { VERSION } from "../version.js";
+import { Output, usageError } from "./output.js";
+
+const words = process.argv.slice(2);
+const output = new Output(words.slice(0, words.includes("--") ? words.indexOf("--") : undefined).includes("--json"));
+
+const program = new Command("codex-host")
+  .description("Durable agent tasks from a shell: start one, close the terminal, and come back to it.")
+  .version(VERSION)
+  .option("--json", "print one JSON object per line on stdout, errors too")
+  .configureHelp({ showGlobalOptions: true })
+  .configureOutput({ outputError() {} })
+  .exitOverride();
+const workspaceOption = new Option("-C <dir>", "the workspace (default: the current folder)");
+
+program
+  .command("spawn")
+  .description("run a task and print its answer")
+  .argument("<prompt>", "what to do; - reads it from stdin, and after -- it may start with a dash")
+  .addOption(workspaceOption)
+  .option("--model <name>", "the model to use")
+  .option("--base-url <url>", "a Responses API endpoint, with its key in CODEX_HOST_API_KEY")
+  .addOption(
+    new Option("--sandbox <mode>", "what commands may write (default: read-only)").choices([
+      "read-only",
+      "workspace-write",
+      "danger-full-access",
+    ]),
+  )
+  .option("--deadline <duration>", "fail a run that takes longer, such as 90s, 5m or 1h30m")
+  .option("--tools <file>", "a module that exports tools")
+  .option("--output-schema <file>", "a JSON Schema that the answer must fit")
+  .addOption(new Option("--resumable", "only record the task, for `wait` to run").conflicts("detached"))
+  .option("--detached", "run in the background, independent of this shell")
+  .addOption(
+    new Option("--continue", "go on with the workspace's most recently active conversation").conflicts("session"),
+  )
+  .option("--session <handle>", "go on with that task's conversation")
+  .action(async (prompt, flags) => (await import("./spawn.js")).spawn(prompt, flags, output));
+program
+  .command("wait")
+  .description("print a task's answer, and drive the task if nothing else is")
+  .argument("<handle>")
+  .action(async (handle) => (await import("./follow.js")).wait(handle, output));
+program
+  .command("watch")
+  .description("replay a task's events and follow them")
+  .argument("<handle>")
+  .action(async (handle) => (await import("./follow.js")).watch(handle, output));
+program
+  .command("send")
+  .description("steer a running task, or leave text for its next run")
+  .argument("<handle>")
+  .argument("<text>", "- reads it from stdin")
+  .action(async (handle, text) => (await import("./control.js")).send(handle, text, output));
+program
+  .command("cancel")
+  .description("interrupt a task for good")
+  .argument("<handle>")
+  .action(async (handle) => (await import("./control.js")).cancel(handle, output));
+program
+  .command("list")
+  .description("list the workspace's tasks, most recently active first")
+  .addOption(workspaceOption)
+  .action(async ({ C }) => (await import("./list.js")).list(C, output));
+program
+  .command("doctor")
+  .description("check the binary, its version, the login, the handshake and the store")
+  .action(async () => (await import("./doctor.js")).doctor(output));
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof CommanderError)) output.fail(error);
+  else if (error.exitCode !== 0) {
+    const command = program.commands.find((each) => each.name() === program.args[0])?.name();
+    const message = error.code === "commander.help" ? "name a command" : error.message.replace(/^error: /, "");
+    output.fail(usageError(message, command ? `${command} --help` : "--help"));
+  }
+}
+// A module from --tools may have left a timer or a socket open.
+await output.flush();
+process.exit();

@@ -1,0 +1,102 @@
+import { messageOf } from "../errors.js";
+
+/** Ends a command with an exit code other than 0, and a hint. */
+export class Failure extends Error {
+  readonly next: string;
+  readonly exitCode: number;
+  /** More members for the JSON line. */
+  readonly details: object;
+
+  constructor(message: string, next: string, details: object = {}, exitCode = 1) {
+    super(message);
+    this.next = next;
+    this.details = details;
+    this.exitCode = exitCode;
+  }
+}
+
+/** A failure that is the fault of the command line. */
+export function usageError(message: string, next = "spawn --help"): Failure {
+  return new Failure(message, next, {}, 2);
+}
+
+/** All that a command prints. Text goes through here, so none of it can carry a control character to a terminal. */
+export class Output {
+  readonly json: boolean;
+
+  constructor(json: boolean) {
+    this.json = json;
+    // Whoever read stdout has seen enough.
+    process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
+    process.stderr.on("error", () => {});
+  }
+
+  /** Prints on stdout: objects under `--json`, and otherwise lines of text. */
+  print(objects: () => object[], lines: () => string[]): void {
+    const text = this.json ? objects().map((object) => JSON.stringify(object)) : lines();
+    if (text.length === 0) return;
+    const joined = `${text.join("\n")}\n`;
+    process.stdout.write(this.json ? joined.replace(/[\x7f-\x9f]/g, escapeInJson) : printable(joined));
+  }
+
+  /** Ends a command that succeeded. */
+  succeed(fields: object, text: string | undefined, next: string): void {
+    this.print(
+      () => [{ ...fields, next: command(next) }],
+      () => (text === undefined ? [] : [text]),
+    );
+    this.hint(next);
+  }
+
+  /** Ends a command that failed. */
+  fail(error: unknown): void {
+    const { message, next, details, exitCode } =
+      error instanceof Failure ? error : new Failure(messageOf(error), "doctor");
+    process.exitCode = exitCode;
+    this.print(
+      () => [{ ...details, error: message, next: command(next) }],
+      () => [],
+    );
+    this.note(`error: ${message}`);
+    this.hint(next);
+  }
+
+  /** Says what to run next. */
+  hint(next: string): void {
+    this.note(`next: use \`${command(next)}\``);
+  }
+
+  /** Prints a line for people on stderr. */
+  note(line: string): void {
+    if (!this.json) process.stderr.write(`${printable(line)}\n`);
+  }
+
+  /** Resolves once all that was printed has been written. */
+  async flush(): Promise<void> {
+    await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write("", done))));
+  }
+}
+
+/** A hint as a whole command. */
+export function command(words: string): string {
+  return `codex-host ${words}`;
+}
+
+/** The text without control characters other than newline and tab, and without overrides of its direction. */
+export function printable(text: string): string {
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: they are what it is for
+  return text.replace(/\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "");
+}
+
+/** The start of a text, on one line. */
+export function excerpt(text: string, length: number): string {
+  const line = text
+    .slice(0, 4 * length)
+    .replace(/\s+/g, " ")
+    .trim();
+  return line.length > length ? `${line.slice(0, length - 1).replace(/[\ud800-\udbff]$/, "")}…` : line;
+}
+
+function escapeInJson(character: string): string {
+  return `\\u00${character.charCodeAt(0).toString(16)}`;
+}

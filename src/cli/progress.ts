@@ -1,0 +1,145 @@
+import type { ApprovalRequest, Item } from "../index.js";
+import { excerpt, type Output, printable } from "./output.js";
+import type { TaskEvent } from "./tasks.js";
+
+/** The bottom of a terminal, which is redrawn in place. */
+type Screen = ((text: string) => void) & { clear(): void; done(): void };
+
+const LIVE_LINES = 8;
+
+/** Shows a task's events on stderr: live on a terminal, and otherwise as plain lines. */
+export class Progress {
+  readonly #output: Output;
+  readonly #screen: Screen | undefined;
+  readonly #since = Date.now();
+  readonly #requests = new Map<string, string>();
+  readonly #warned = new Set<string>();
+  readonly #timer: NodeJS.Timeout | undefined;
+  /** What the model has said since anything else happened. If nothing else does, it is the answer. */
+  #text = "";
+  #tokens = 0;
+  /** Lines that wait while the terminal is lent out. */
+  #held: string[] | undefined;
+
+  private constructor(output: Output, screen: Screen | undefined) {
+    this.#output = output;
+    this.#screen = screen;
+    this.#timer = screen && setInterval(() => this.#draw(), 80).unref();
+  }
+
+  static async open(output: Output): Promise<Progress> {
+    if (output.json || !process.stderr.isTTY || process.env.TERM === "dumb") return new Progress(output, undefined);
+    const { createLogUpdate } = await import("log-update");
+    return new Progress(output, createLogUpdate(process.stderr, { showCursor: true }));
+  }
+
+  show(event: TaskEvent): void {
+    if (event.type === "text") this.#text += event.delta;
+    else if (event.type === "usage") this.#tokens += event.usage.inputTokens + event.usage.outputTokens;
+    const line = this.#describe(event);
+    if (line === undefined) return;
+    this.#keepText();
+    this.#print(line);
+  }
+
+  /** Lends the terminal to `work`. */
+  async aside<Value>(work: () => Promise<Value>): Promise<Value> {
+    this.#keepText();
+    this.#screen?.clear();
+    const held: string[] = [];
+    this.#held = held;
+    try {
+      return await work();
+    } finally {
+      this.#held = undefined;
+      for (const line of held) this.#print(line);
+    }
+  }
+
+  /** With `answered`, the last text is left for stdout. */
+  close(answered: boolean): void {
+    clearInterval(this.#timer);
+    if (!answered) this.#keepText();
+    this.#screen?.clear();
+  }
+
+  #describe(event: TaskEvent): string | undefined {
+    switch (event.type) {
+      case "prompt":
+      case "message":
+        return `> ${excerpt(event.text, 200)}`;
+      case "item":
+        return describeItem(event.item);
+      case "plan":
+        return event.steps.map(({ step, status }) => `[${status === "completed" ? "x" : " "}] ${step}`).join("\n");
+      case "retry":
+        return `retrying: ${event.message}`;
+      case "warning":
+        return this.#warned.has(event.message)
+          ? undefined
+          : this.#warned.add(event.message) && `warning: ${event.message}`;
+      case "compaction":
+        return event.status === "running" ? "compacting the conversation" : undefined;
+      case "approval":
+        return void this.#requests.set(event.request.id, describeRequest(event.request));
+      case "decision":
+        return `${event.decision.startsWith("accept") ? "allowed" : "declined"}: ${this.#requests.get(event.requestId)}`;
+      default:
+        return undefined;
+    }
+  }
+
+  #keepText(): void {
+    const text = this.#text.trim();
+    this.#text = "";
+    if (text) this.#print(text);
+  }
+
+  #print(line: string): void {
+    if (this.#held) return void this.#held.push(line);
+    this.#screen?.clear();
+    this.#output.note(line);
+  }
+
+  #draw(): void {
+    if (this.#held) return;
+    const text = printable(this.#text.slice(-LIVE_LINES * (process.stderr.columns || 80)))
+      .split("\n")
+      .slice(-LIVE_LINES)
+      .join("\n");
+    const status = `working: ${Math.floor((Date.now() - this.#since) / 1000)}s, ${this.#tokens.toLocaleString("en")} tokens`;
+    this.#screen?.(`${text && `${text}\n`}${process.env.NO_COLOR ? status : `\x1b[2m${status}\x1b[22m`}`);
+  }
+}
+
+/** What the agent asks to do, to follow "wants to". */
+export function describeRequest(request: ApprovalRequest): string {
+  switch (request.type) {
+    case "command":
+      return `run ${request.command}`;
+    case "fileChange":
+      return `change ${request.changes.map(({ path }) => path).join(", ")}`;
+    case "permissions":
+      return `have the permissions ${JSON.stringify(request.permissions)}`;
+    case "tool":
+      return `call ${request.name} with ${JSON.stringify(request.arguments)}`;
+  }
+}
+
+function describeItem(item: Item): string | undefined {
+  if (item.status === "failed")
+    return `  failed${item.type === "command" && item.exitCode ? ` with exit code ${item.exitCode}` : ""}`;
+  if (item.status !== "running") return undefined;
+  switch (item.type) {
+    case "command":
+      return `$ ${excerpt(item.command, 200)}`;
+    case "fileChange":
+      return item.changes.map(({ kind, path }) => `${kind} ${path}`).join("\n");
+    case "tool":
+      return `tool ${item.name} ${excerpt(JSON.stringify(item.arguments) ?? "", 120)}`;
+    case "subAgent":
+      return `sub-agent: ${item.action}`;
+    case "webSearch":
+      return `search ${item.query}`;
+  }
+}

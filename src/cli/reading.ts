@@ -1,0 +1,60 @@
+// What people type and save, read into values.
+
+import { readFile } from "node:fs/promises";
+import { buffer } from "node:stream/consumers";
+import { messageOf } from "../errors.js";
+import { usageError } from "./output.js";
+
+const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
+const DURATION_PART = /(\d+(?:\.\d+)?)(ms|[smhd])/g;
+
+/** A prompt or message: the argument itself, or stdin if that is `-`. */
+export async function readText(argument: string, what: string, help: string): Promise<string> {
+  const text = argument === "-" ? decode(await buffer(process.stdin), "stdin", help).trimEnd() : argument;
+  if (text.trim() === "") throw usageError(`the ${what} is empty`, help);
+  return text;
+}
+
+/** The JSON object in the file of `--output-schema`. */
+export async function readSchema(path: string): Promise<Record<string, unknown>> {
+  const what = `--output-schema ${path}`;
+  const bytes = await readFile(path).catch((error) =>
+    Promise.reject(usageError(`${what} cannot be read: ${messageOf(error)}`)),
+  );
+  const text = decode(bytes, what);
+  try {
+    const schema = JSON.parse(text);
+    if (schema?.constructor !== Object) throw new Error("it does not hold an object");
+    return schema;
+  } catch (error) {
+    throw usageError(`${what} is not a JSON Schema: ${messageOf(error)}`);
+  }
+}
+
+/** A duration such as `1h30m`, in milliseconds. */
+export function readDuration(text: string): number {
+  const ms = Array.from(text.matchAll(DURATION_PART)).reduce(
+    (sum, [, count, unit = ""]) => sum + Number(count) * (UNITS[unit] ?? 0),
+    0,
+  );
+  if (text.replace(DURATION_PART, "").trim() === "" && ms >= 1 && ms < 2 ** 31) return Math.round(ms);
+  throw usageError(
+    `--deadline ${JSON.stringify(text)} is not a duration above 0 and up to 24 days. Write it as 90s, 5m or 1h30m`,
+  );
+}
+
+/** UTF-8 or UTF-16, with or without a BOM, with any line endings. */
+function decode(bytes: Buffer, what: string, help?: string): string {
+  // With no BOM, UTF-16 gives itself away by the zero halves of its ASCII characters.
+  const zero = bytes.indexOf(0);
+  const marked = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
+  const encoding = marked ?? (zero < 0 ? "utf-8" : zero % 2 === 1 ? "utf-16le" : "utf-16be");
+  try {
+    const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
+    if (text.includes("\0") || (!marked && zero >= 0 && bytes.filter((byte) => byte === 0).length < bytes.length / 8))
+      throw new Error();
+    return text.replace(/\r\n?/g, "\n");
+  } catch {
+    throw usageError(`${what} is not UTF-8 or UTF-16 text. Save it as UTF-8`, help);
+  }
+}

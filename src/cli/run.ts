@@ -1,0 +1,141 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Adapter, AdapterError, type Turn } from "../index.js";
+import { sqliteStore } from "../store/sqlite/index.js";
+import { approverFor } from "./approver.js";
+import type { Progress } from "./progress.js";
+import { storePath } from "./task-table.js";
+import { type Outcome, POLL_MS, type Task, type TaskEvent, type Tasks } from "./tasks.js";
+import { loadTools } from "./tool-module.js";
+
+const RESUMING =
+  "Your earlier run of this task was cut off. Finish it, without repeating what is already done. The task:";
+/** How long a killed driver's server may take to let go of the thread. */
+const HANDOVER_MS = 10_000;
+
+/** One adapter's work on a task: its turns, until the model has answered and no job is left. */
+export class Run {
+  readonly #tasks: Tasks;
+  readonly #task: Task;
+  readonly #progress: Progress;
+  readonly #stopper: AbortController;
+  #unsaved: TaskEvent[] = [];
+  #turn: Turn<unknown> | undefined;
+
+  constructor(tasks: Tasks, task: Task, progress: Progress, stopper: AbortController) {
+    this.#tasks = tasks;
+    this.#task = task;
+    this.#progress = progress;
+    this.#stopper = stopper;
+  }
+
+  /** With `answered`, the prompt has had its answer and only new messages are sent. */
+  async toEnd(answered: boolean): Promise<Outcome> {
+    const { conversation: key } = this.#task;
+    const { signal } = this.#stopper;
+    const adapter = await this.#open();
+    const done = new AbortController();
+    const attending = this.#attend(done.signal).catch((error) =>
+      this.#stopper.abort({ state: "failed", error: String(error) }),
+    );
+    try {
+      let outcome = await this.#ask(adapter, this.#opening(answered));
+      for (;;) {
+        while (adapter.jobs(key).length > 0) await sleep(POLL_MS, undefined, { signal });
+        if ((await adapter.inbox(key).size()) === 0) return outcome;
+        outcome = await this.#ask(adapter, []);
+      }
+    } finally {
+      done.abort();
+      await attending;
+      await adapter.close();
+      this.#save();
+    }
+  }
+
+  async #open(): Promise<Adapter> {
+    const { handle, flags } = this.#task;
+    const { folder: cwd, model, sandbox, baseUrl } = flags;
+    process.env.CODEX_HOST_TASK_ID = handle;
+    return Adapter.open({
+      ...{ cwd, model, sandbox },
+      provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
+      tools: flags.tools ? await loadTools(flags.tools) : undefined,
+      inheritEnv: true,
+      store: sqliteStore(storePath()),
+      onSettingsChange: "migrate",
+      onApproval: approverFor(this.#progress),
+      onUsage: ({ usage }) => this.#tasks.addUsage(handle, usage),
+    });
+  }
+
+  /** The first turn's input. A killed run's may or may not have reached the model, so the next run restates it. */
+  #opening(answered: boolean): string[] {
+    const { handle, prompt, runs } = this.#task;
+    const tasks = this.#tasks;
+    if (tasks.isCancelling(handle)) this.#stopper.abort({ state: "cancelled" });
+    this.#stopper.signal.throwIfAborted();
+    return tasks.atomically(() => {
+      const earlier = answered
+        ? []
+        : [...(runs > 0 ? [RESUMING] : []), prompt, ...tasks.messages(handle, "prompted").map(({ text }) => text)];
+      const fresh = tasks.messages(handle, "new");
+      if (runs === 0) this.#unsaved.push({ type: "prompt", text: prompt });
+      for (const { position, text } of fresh) {
+        tasks.moveMessage(position, "prompted");
+        this.#note({ type: "message", text });
+      }
+      tasks.countRun(handle);
+      this.#save();
+      return [[...earlier, ...fresh.map(({ text }) => text)].join("\n\n")];
+    });
+  }
+
+  async #ask(adapter: Adapter, input: string[]): Promise<Outcome> {
+    const { conversation: key, flags } = this.#task;
+    const options = { signal: this.#stopper.signal, outputSchema: flags.outputSchema };
+    for (const deadline = Date.now() + HANDOVER_MS; ; await sleep(POLL_MS)) {
+      try {
+        const turn = await adapter.startTurn(key, input, options);
+        this.#turn = turn;
+        for await (const event of turn) if (event.type !== "done") this.#note(event);
+        const result = await turn.result();
+        if (result.status === "interrupted") return { state: "cancelled" };
+        return { state: "succeeded", answer: result.text, output: result.output };
+      } catch (error) {
+        if (!(error instanceof AdapterError && error.kind === "Busy") || Date.now() > deadline) throw error;
+      } finally {
+        this.#turn = undefined;
+      }
+    }
+  }
+
+  /** Saves events for `watch`, and acts on what `send` and `cancel` have written. */
+  async #attend(done: AbortSignal): Promise<void> {
+    const { handle } = this.#task;
+    while (await sleep(POLL_MS, true, { signal: done }).catch(() => false)) {
+      this.#save();
+      if (this.#tasks.isCancelling(handle)) this.#stopper.abort({ state: "cancelled" });
+      for (const { position, text } of this.#tasks.messages(handle, "new")) {
+        // One that the turn ends too soon for stays new, and gets a run of its own.
+        if (
+          !(await this.#turn?.steer(text).then(
+            () => true,
+            () => false,
+          ))
+        )
+          break;
+        this.#tasks.moveMessage(position, "steered");
+        this.#note({ type: "message", text });
+      }
+    }
+  }
+
+  #note(event: TaskEvent): void {
+    this.#unsaved.push(event);
+    this.#progress.show(event);
+  }
+
+  #save(): void {
+    this.#tasks.addEvents(this.#task.handle, this.#unsaved.splice(0));
+  }
+}

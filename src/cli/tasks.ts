@@ -1,0 +1,201 @@
+// Every change to a task. Those that check something first are one transaction, as many processes share the file.
+
+import { existsSync } from "node:fs";
+import type { AdapterOptions, TurnEvent, Usage } from "../index.js";
+import { transaction } from "../store/sqlite/connection.js";
+import { type Database, openDatabase } from "../store/sqlite/database.js";
+import { holdPresence, isPresent, type Presence } from "../store/sqlite/presence.js";
+import { Failure } from "./output.js";
+import { type Row, rowsOf, storePath, TASKS } from "./task-table.js";
+import { workspaceKeyOf } from "./workspace.js";
+
+/** What a task was spawned with. It holds no secret. */
+export interface Flags {
+  folder: string;
+  model?: string;
+  baseUrl?: string;
+  sandbox?: AdapterOptions["sandbox"];
+  deadlineMs?: number;
+  /** The path of a module. */
+  tools?: string;
+  outputSchema?: Record<string, unknown>;
+}
+
+/** How a task ended. */
+export type Outcome =
+  | { state: "succeeded"; answer: string; output?: unknown }
+  | { state: "failed"; error: string; code?: string }
+  | { state: "cancelled" };
+
+/** A whole task. */
+export interface Task extends Row {
+  flags: Flags;
+  outcome: Outcome | undefined;
+}
+
+/** Something that happened in a task. */
+export type TaskEvent = Exclude<TurnEvent, { type: "done" }> | { type: "prompt" | "message"; text: string };
+
+/** How often one process looks for what another has written. */
+export const POLL_MS = 50;
+
+/** The tasks of all workspaces. */
+export class Tasks {
+  readonly #database: Database;
+  #presence: Presence | undefined;
+
+  private constructor(database: Database) {
+    this.#database = database;
+  }
+
+  /** Runs `work` with the store open. With a `handle`, a store that is not there is not created. */
+  static async use(handle: string | undefined, work: (tasks: Tasks) => Promise<void>): Promise<void> {
+    if (handle !== undefined && workspaceKeyOf(handle) && !existsSync(storePath())) throw noSuchTask(handle);
+    const tasks = new Tasks(await openDatabase(storePath(), [TASKS]));
+    try {
+      await work(tasks);
+    } finally {
+      tasks.#presence?.release();
+      tasks.#database.db.close();
+    }
+  }
+
+  /** Runs `work` with no other process writing. */
+  atomically<Value>(work: () => Value): Value {
+    const { db } = this.#database;
+    return db.isTransaction ? work() : transaction(db, "IMMEDIATE", work);
+  }
+
+  inWorkspace(key: string): Row[] {
+    return rowsOf(this.#database, "workspace", key);
+  }
+
+  /** The task with this handle. It throws if there is none, or if its record cannot be read. */
+  get(handle: string): Task {
+    const [row] = rowsOf(this.#database, "handle", handle);
+    if (!row) throw noSuchTask(handle);
+    if (row.state !== "unknown") {
+      const [stored] = this.#all("SELECT flags, outcome FROM tasks WHERE handle = ?", handle);
+      const flags = JSON.parse(String(stored?.flags));
+      const outcome = JSON.parse(String(stored?.outcome)) ?? undefined;
+      const open = row.state === "running" || row.state === "resumable";
+      if (typeof flags?.folder === "string" && (open || outcome?.state === row.state))
+        return { ...row, flags, outcome: open ? undefined : outcome };
+    }
+    throw unreadable(handle);
+  }
+
+  /** The handle of the task that a live process is driving in a conversation. */
+  runningIn(conversation: string): string | undefined {
+    const held = this.#all(
+      "SELECT handle, driver FROM tasks WHERE conversation = ? AND driver IS NOT NULL",
+      conversation,
+    );
+    return held.find(({ driver }) => isPresent(this.#database.file, String(driver)))?.handle as string | undefined;
+  }
+
+  add(handle: string, conversation: string, prompt: string, flags: Flags): void {
+    this.#run(
+      "INSERT INTO tasks (handle, workspace, conversation, prompt, flags, started_at) VALUES (?, ?, ?, ?, ?, ?)",
+      ...[handle, workspaceKeyOf(handle), conversation, JSON.stringify(prompt), JSON.stringify(flags), Date.now()],
+    );
+  }
+
+  /** Makes this process a task's driver, until it finishes the task or ends. False if it or its conversation has one. */
+  claim(handle: string): boolean {
+    this.#presence ??= holdPresence(this.#database.file);
+    const { id } = this.#presence;
+    return this.atomically(() => {
+      const { state, conversation } = this.get(handle);
+      if (state !== "resumable" || this.runningIn(conversation)) return false;
+      this.#touch(handle, "driver = ?", id);
+      return true;
+    });
+  }
+
+  /** Counts a run, just before the model is asked. */
+  countRun(handle: string): void {
+    this.#touch(handle, "runs = runs + 1");
+  }
+
+  addUsage(handle: string, { inputTokens, outputTokens }: Usage): void {
+    this.#touch(
+      handle,
+      "input_tokens = input_tokens + ?, output_tokens = output_tokens + ?",
+      inputTokens,
+      outputTokens,
+    );
+  }
+
+  finish(handle: string, outcome: Outcome): void {
+    this.#touch(handle, "state = ?, outcome = ?, driver = NULL", outcome.state, JSON.stringify(outcome));
+  }
+
+  askToCancel(handle: string): void {
+    this.#touch(handle, "cancelling = 1");
+  }
+
+  isCancelling(handle: string): boolean {
+    return this.#all("SELECT 1 FROM tasks WHERE handle = ? AND cancelling", handle).length > 0;
+  }
+
+  addMessage(handle: string, text: string): void {
+    this.#run("INSERT INTO task_messages (handle, text, stage) VALUES (?, ?, 'new')", handle, JSON.stringify(text));
+    this.#touch(handle, "runs = runs");
+  }
+
+  /** A task's messages: those that are `new`, or those that were `prompted` as part of a run's input. */
+  messages(handle: string, stage: "new" | "prompted"): { position: number; text: string }[] {
+    return this.#all(
+      "SELECT position, text FROM task_messages WHERE handle = ? AND stage = ? ORDER BY position",
+      handle,
+      stage,
+    ).map(({ position, text }) => ({ position: Number(position), text: JSON.parse(String(text)) }));
+  }
+
+  /** One that is `steered` is in the conversation's inbox, which sees it through from there. */
+  moveMessage(position: number, stage: "prompted" | "steered"): void {
+    this.#run("UPDATE task_messages SET stage = ? WHERE position = ?", stage, position);
+  }
+
+  addEvents(handle: string, events: TaskEvent[]): void {
+    if (events.length === 0) return;
+    this.atomically(() => {
+      for (const event of events)
+        this.#run("INSERT INTO task_events (handle, event) VALUES (?, ?)", handle, JSON.stringify(event));
+    });
+  }
+
+  /** A task's events after a position. */
+  events(handle: string, after: number): { position: number; event: TaskEvent }[] {
+    const sql =
+      "SELECT position, event FROM task_events WHERE handle = ? AND position > ? AND json_valid(event) ORDER BY position";
+    return this.#all(sql, handle, after).map(({ position, event }) => ({
+      position: Number(position),
+      event: JSON.parse(String(event)),
+    }));
+  }
+
+  #touch(handle: string, assignments: string, ...values: (string | number)[]): void {
+    this.#run(`UPDATE tasks SET ${assignments}, active_at = ? WHERE handle = ?`, ...values, Date.now(), handle);
+  }
+
+  #run(sql: string, ...values: (string | number)[]): void {
+    this.#database.db.prepare(sql).run(...values);
+  }
+
+  #all(sql: string, ...values: (string | number)[]): Record<string, unknown>[] {
+    return this.#database.db.prepare(sql).all(...values);
+  }
+}
+
+function noSuchTask(handle: string): Failure {
+  return new Failure(`there is no task ${handle} in ${storePath()}`, "list");
+}
+
+function unreadable(handle: string): Failure {
+  return new Failure(`the record of task ${handle} cannot be read. Start the task afresh`, "spawn <PROMPT>", {
+    task: handle,
+    state: "unknown",
+  });
+}
