@@ -11,7 +11,7 @@ const CANCEL_MS = 30_000;
 
 /** `send`. */
 export async function send(handle: string, argument: string, output: Output): Promise<void> {
-  const text = await readText(argument, "text", "send --help");
+  const text = await readText(argument, "text", "send --help", output);
   await Tasks.use(handle, async (tasks) => {
     const { state } = tasks.atomically(() => {
       const task = tasks.get(handle);

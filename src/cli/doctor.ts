@@ -1,8 +1,9 @@
+import { createRequire } from "node:module";
 import { messageOf } from "../errors.js";
 import { Adapter, AdapterError } from "../index.js";
 import { sqliteStore } from "../store/sqlite/index.js";
 import { Failure, type Output } from "./output.js";
-import { storePath } from "./task-table.js";
+import { storePath } from "./store-path.js";
 import { Tasks } from "./tasks.js";
 
 /** One finding. A check that could not be made, because an earlier one failed, is `skipped`. */
@@ -42,7 +43,6 @@ async function checkServer(): Promise<Check[]> {
   } catch (error) {
     if (!(error instanceof AdapterError)) throw error;
     if (error.kind === "Unavailable" && !error.retryable) return [failed("binary", error.message)];
-    if (error.code === "serverTooOld") return [binary, ok("handshake", "answered"), failed("version", error.message)];
     const stderr = error.diagnostics.trim().split("\n").slice(-3).join(" ");
     const remedy =
       "Check CODEX_HOST_EXECUTABLE and the config.toml in CODEX_HOME, or run `npm install -g @openai/codex`";
@@ -54,9 +54,24 @@ async function checkServer(): Promise<Check[]> {
       ),
     ];
   }
-  const login = await checkLogin(adapter).catch((error) => failed("login", `${messageOf(error)}. Run \`codex login\``));
+  const version = checkVersion(adapter.server.version);
+  const checks = [binary, ok("handshake", "answered"), version];
+  if (version.status === "ok")
+    checks.push(
+      await checkLogin(adapter).catch((error) => failed("login", `${messageOf(error)}. Run \`codex login\``)),
+    );
   await adapter.close();
-  return [binary, ok("handshake", "answered"), ok("version", adapter.server.version ?? "not given"), login];
+  return checks;
+}
+
+function checkVersion(version: string | undefined): Check {
+  const range: string = createRequire(import.meta.url)("../../package.json").peerDependencies["@openai/codex"];
+  const oldest = range.replace(">=", "");
+  if (version && version.localeCompare(oldest, "en", { numeric: true }) >= 0) return ok("version", version);
+  return failed(
+    "version",
+    `${version ?? "none is given"}, but ${oldest} or later is needed. Run \`npm install -g @openai/codex\``,
+  );
 }
 
 async function checkLogin(adapter: Adapter): Promise<Check> {

@@ -8,6 +8,7 @@ import { flagFor } from "./workspace.js";
 
 /** `wait`. */
 export function wait(handle: string, output: Output): Promise<void> {
+  if (handle === process.env.CODEX_HOST_TASK_ID) throw new Failure(`task ${handle} cannot wait for itself`, "list");
   return Tasks.use(handle, async (tasks) => {
     for (let first = true; !tasks.get(handle).outcome; first = false) {
       const claimed = tasks.get(handle).state === "resumable" && tasks.claim(handle);
@@ -43,7 +44,7 @@ export function watch(handle: string, output: Output): Promise<void> {
     } finally {
       progress.close(task.state === "succeeded");
     }
-    if (task.outcome) return conclude(task, output);
+    if (task.outcome) return conclude(task, output, hintAfter(task));
     output.note(`task ${handle}: resumable; nothing is running it`);
     output.succeed({ task: handle, state: task.state, usage: task.usage }, undefined, `wait ${handle}`);
   });
@@ -56,10 +57,10 @@ export async function driveHere(tasks: Tasks, handle: string, output: Output): P
 }
 
 /** Prints how a task ended. */
-export function conclude(task: Task, output: Output): void {
+export function conclude(task: Task, output: Output, afterFailure = `watch ${task.handle}`): void {
   const { handle, outcome, usage } = task;
   const fields = { task: handle, ...outcome, usage };
-  if (outcome?.state === "failed") throw new Failure(outcome.error, `watch ${handle}`, fields);
+  if (outcome?.state === "failed") throw new Failure(outcome.error, afterFailure, fields);
   if (outcome?.state !== "succeeded") throw new Failure(`task ${handle} was cancelled`, hintAfter(task), fields);
   output.note(`task ${handle}: succeeded, ${usage.input_tokens} tokens in, ${usage.output_tokens} out`);
   output.succeed(fields, outcome.answer, hintAfter(task));

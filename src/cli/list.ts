@@ -1,43 +1,62 @@
-import { readDatabase } from "../store/sqlite/database.js";
-import { command, excerpt, type Output } from "./output.js";
-import { type Row, rowsOf, storePath, TASKS, wasDriven } from "./task-table.js";
+import { type Database, readDatabase } from "../store/sqlite/database.js";
+import { command, type Output, printableJson } from "./output.js";
+import { storePath } from "./store-path.js";
+import { firstOf, type Selection, select, TASKS } from "./task-table.js";
 import { flagFor, workspaceAt } from "./workspace.js";
+
+// SQLite writes the lines itself: making an object of each row and formatting that takes several times as long.
+const MINUTES = `(${Date.now()} - activity) / 60000`;
+const TEXT_LINE = `format('%s  %-9s  %8s  %s', handle, state,
+  CASE
+    WHEN ${MINUTES} < 1 THEN 'just now'
+    WHEN ${MINUTES} < 60 THEN format('%dm ago', ${MINUTES})
+    WHEN ${MINUTES} < 2880 THEN format('%dh ago', ${MINUTES} / 60)
+    ELSE format('%dd ago', ${MINUTES} / 1440)
+  END, title)`;
+const JSON_LINE = `format(
+  '{"task":"%s","state":"%s","prompt":%s,"continuable":%s,"usage":{"input_tokens":%d,"output_tokens":%d},"next":"${command("%s%s")}"}',
+  handle, state, prompt,
+  iif(driven AND conversation NOT IN (SELECT value FROM json_each(:busy)), 'true', 'false'),
+  input_tokens, output_tokens,
+  CASE state WHEN 'unknown' THEN '' WHEN 'resumable' THEN 'wait ' ELSE 'watch ' END,
+  iif(state = 'unknown', :afresh, handle))`;
 
 /** `list`. It creates nothing. */
 export function list(path: string | undefined, output: Output): void {
-  const workspace = workspaceAt(path);
+  const { key, folder } = workspaceAt(path);
+  const where = flagFor(folder);
+  const afresh = `spawn <PROMPT>${where}`;
   const database = readDatabase(storePath(), [TASKS]);
-  const rows = database ? rowsOf(database, "workspace", workspace.key) : [];
-  database?.db.close();
+  try {
+    const tasks = database && select(database, "workspace", key);
+    const first = tasks && firstOf(database, tasks);
+    if (!first) {
+      output.note("this workspace has no tasks");
+      output.hint(afresh);
+      return;
+    }
+    const busy = busyConversations(database, tasks);
+    const more = output.json ? { busy: JSON.stringify(busy), afresh: printableJson(afresh).slice(1, -1) } : {};
+    const { lines } = database.db
+      .prepare(
+        `SELECT CAST(group_concat(${output.json ? JSON_LINE : TEXT_LINE}, char(10)) AS BLOB) AS lines FROM ${tasks.sql}`,
+      )
+      .get({ ...tasks.parameters, ...more });
+    output.printBytes(lines);
 
-  const busy = new Set(rows.filter(({ state }) => state === "running").map(({ conversation }) => conversation));
-  const continuable = (row: Row): boolean => wasDriven(row) && !busy.has(row.conversation);
-  const where = flagFor(workspace.folder);
-  const hintFor = ({ state, handle }: Row): string =>
-    state === "unknown" ? `spawn <PROMPT>${where}` : `${state === "resumable" ? "wait" : "watch"} ${handle}`;
-  const now = Date.now();
-  output.print(
-    () =>
-      rows.map((row) => {
-        const { handle: task, state, prompt, usage } = row;
-        return { task, state, prompt, continuable: continuable(row), usage, next: command(hintFor(row)) };
-      }),
-    () =>
-      rows.map(
-        (row) =>
-          `${row.handle}  ${row.state.padEnd(9)}  ${age(now - row.activeAt).padStart(8)}  ${excerpt(row.prompt, 60)}`,
-      ),
-  );
-
-  const [first] = rows;
-  const latest = rows.find(wasDriven);
-  if (!first) output.note("this workspace has no tasks");
-  if (latest && continuable(latest)) output.hint(`spawn --continue <PROMPT>${where}`);
-  else output.hint(first ? hintFor(first) : `spawn <PROMPT>${where}`);
+    const latest = firstOf(database, tasks, "driven");
+    if (latest && !busy.includes(latest.conversation)) output.hint(`spawn --continue <PROMPT>${where}`);
+    else if (first.state === "unknown") output.hint(afresh);
+    else output.hint(`${first.state === "resumable" ? "wait" : "watch"} ${first.handle}`);
+  } finally {
+    database?.db.close();
+  }
 }
 
-function age(ms: number): string {
-  const minutes = Math.floor(ms / 60_000);
-  if (minutes < 1) return "just now";
-  return `${minutes < 60 ? `${minutes}m` : minutes < 2880 ? `${Math.floor(minutes / 60)}h` : `${Math.floor(minutes / 1440)}d`} ago`;
+function busyConversations({ db }: Database, { parameters }: Selection): string[] {
+  const sql = "SELECT conversation FROM tasks WHERE driver NOTNULL AND driver IN (SELECT value FROM json_each(?))";
+  return db
+    .prepare(sql)
+    .all(parameters.live)
+    .map(({ conversation }) => conversation);
 }

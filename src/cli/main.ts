@@ -1,9 +1,12 @@
 #!/usr/bin/env node
 // The command line's grammar. Each command is loaded when it is chosen, which keeps `--help` and `list` quick.
 
-import { Command, CommanderError, Option } from "commander";
+import { createRequire } from "node:module";
 import { VERSION } from "../version.js";
 import { Output, usageError } from "./output.js";
+
+// Importing a CommonJS package makes Node parse it twice.
+const { Command, CommanderError, Option }: typeof import("commander") = createRequire(import.meta.url)("commander");
 
 const words = process.argv.slice(2);
 const output = new Output(words.slice(0, words.includes("--") ? words.indexOf("--") : undefined).includes("--json"));
@@ -79,7 +82,10 @@ try {
   else if (error.exitCode !== 0) {
     const command = program.commands.find((each) => each.name() === program.args[0])?.name();
     const message = error.code === "commander.help" ? "name a command" : error.message.replace(/^error: /, "");
-    output.fail(usageError(message, command ? `${command} --help` : "--help"));
+    const split = error.code === "commander.excessArguments" && (command === "spawn" || command === "send");
+    output.fail(
+      usageError(split ? `${message} Put the text in quotes` : message, command ? `${command} --help` : "--help"),
+    );
   }
 }
 // A module from --tools may have left a timer or a socket open.

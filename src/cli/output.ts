@@ -27,16 +27,22 @@ export class Output {
   constructor(json: boolean) {
     this.json = json;
     // Whoever read stdout has seen enough.
-    process.stdout.on("error", (error: NodeJS.ErrnoException) => process.exit(error.code === "EPIPE" ? 0 : 1));
+    process.stdout.on("error", (error: NodeJS.ErrnoException) =>
+      process.exit(error.code === "EPIPE" ? process.exitCode : 1),
+    );
     process.stderr.on("error", () => {});
   }
 
   /** Prints on stdout: objects under `--json`, and otherwise lines of text. */
   print(objects: () => object[], lines: () => string[]): void {
-    const text = this.json ? objects().map((object) => JSON.stringify(object)) : lines();
-    if (text.length === 0) return;
-    const joined = `${text.join("\n")}\n`;
-    process.stdout.write(this.json ? joined.replace(/[\x7f-\x9f]/g, escapeInJson) : printable(joined));
+    const text = this.json ? objects().map(printableJson) : lines().map(printable);
+    if (text.length > 0) process.stdout.write(`${text.join("\n")}\n`);
+  }
+
+  /** Prints lines on stdout that were made of `printable` and `printableJson` texts, with no second look at them. */
+  printBytes(lines: Uint8Array): void {
+    process.stdout.write(lines);
+    process.stdout.write("\n");
   }
 
   /** Ends a command that succeeded. */
@@ -88,6 +94,11 @@ export function printable(text: string): string {
   return text.replace(/\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, "");
 }
 
+/** JSON in which all that `printable` would drop is escaped. */
+export function printableJson(value: unknown): string {
+  return JSON.stringify(value).replace(/[\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g, escapeInJson);
+}
+
 /** The start of a text, on one line. */
 export function excerpt(text: string, length: number): string {
   const line = text
@@ -98,5 +109,5 @@ export function excerpt(text: string, length: number): string {
 }
 
 function escapeInJson(character: string): string {
-  return `\\u00${character.charCodeAt(0).toString(16)}`;
+  return `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
 }

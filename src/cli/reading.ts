@@ -3,13 +3,14 @@
 import { readFile } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { messageOf } from "../errors.js";
-import { usageError } from "./output.js";
+import { type Output, usageError } from "./output.js";
 
 const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const DURATION_PART = /(\d+(?:\.\d+)?)(ms|[smhd])/g;
 
 /** A prompt or message: the argument itself, or stdin if that is `-`. */
-export async function readText(argument: string, what: string, help: string): Promise<string> {
+export async function readText(argument: string, what: string, help: string, output: Output): Promise<string> {
+  if (argument === "-" && process.stdin.isTTY) output.note(`type the ${what}, then Ctrl-D on a line of its own`);
   const text = argument === "-" ? decode(await buffer(process.stdin), "stdin", help).trimEnd() : argument;
   if (text.trim() === "") throw usageError(`the ${what} is empty`, help);
   return text;

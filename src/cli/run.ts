@@ -1,9 +1,10 @@
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter, AdapterError, type Turn } from "../index.js";
 import { sqliteStore } from "../store/sqlite/index.js";
 import { approverFor } from "./approver.js";
 import type { Progress } from "./progress.js";
-import { storePath } from "./task-table.js";
+import { storePath } from "./store-path.js";
 import { type Outcome, POLL_MS, type Task, type TaskEvent, type Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 
@@ -56,6 +57,8 @@ export class Run {
     const { handle, flags } = this.#task;
     const { folder: cwd, model, sandbox, baseUrl } = flags;
     process.env.CODEX_HOST_TASK_ID = handle;
+    // The task's commands run in another folder, where a relative path would mean another store.
+    if (process.env.CODEX_HOST_DATA_DIR) process.env.CODEX_HOST_DATA_DIR = dirname(storePath());
     return Adapter.open({
       ...{ cwd, model, sandbox },
       provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,

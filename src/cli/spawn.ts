@@ -7,10 +7,9 @@ import { validatorOf } from "../tools/schema.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, usageError } from "./output.js";
 import { readDuration, readSchema, readText } from "./reading.js";
-import { wasDriven } from "./task-table.js";
 import { type Flags, type Task, Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
-import { type Workspace, workspaceAt, workspaceKeyOf } from "./workspace.js";
+import { flagFor, type Workspace, workspaceAt, workspaceKeyOf } from "./workspace.js";
 
 /** The flags of `spawn`, as they were typed. */
 interface Given extends Pick<Flags, "model" | "baseUrl" | "sandbox" | "tools"> {
@@ -27,12 +26,12 @@ interface Given extends Pick<Flags, "model" | "baseUrl" | "sandbox" | "tools"> {
 export async function spawn(argument: string, given: Given, output: Output): Promise<void> {
   const workspace = workspaceAt(given.C);
   const flags = await checkFlags(given, workspace);
-  const prompt = await readText(argument, "prompt", "spawn --help");
+  const prompt = await readText(argument, "prompt", "spawn --help", output);
   const caller = process.env.CODEX_HOST_TASK_ID;
   if (caller && !given.detached && !caller.startsWith(`${workspace.key}/`)) {
     throw new Failure(
       `task ${caller} cannot spawn into another workspace, unless the new task is detached from it`,
-      "spawn --detached <PROMPT>",
+      `spawn --detached <PROMPT>${flagFor(workspace.folder)}`,
     );
   }
   const handle = `${workspace.key}/${randomBytes(5).toString("hex")}`;
@@ -86,10 +85,13 @@ async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Fla
 }
 
 /** The task whose conversation the new one goes on with, if it is to. */
-function earlierTask(tasks: Tasks, { key }: Workspace, given: Given): Task | undefined {
-  const handle = given.continue ? tasks.inWorkspace(key).find(wasDriven)?.handle : given.session;
+function earlierTask(tasks: Tasks, { key, folder }: Workspace, given: Given): Task | undefined {
+  const handle = given.continue ? tasks.lastDriven(key)?.handle : given.session;
   if (given.continue && !handle)
-    throw new Failure("there is nothing to continue: no task has run in this workspace", "spawn <PROMPT>");
+    throw new Failure(
+      "there is nothing to continue: no task has run in this workspace",
+      `spawn <PROMPT>${flagFor(folder)}`,
+    );
   if (!handle) return undefined;
   const task = tasks.get(handle);
   const running = tasks.runningIn(task.conversation);
@@ -98,8 +100,8 @@ function earlierTask(tasks: Tasks, { key }: Workspace, given: Given): Task | und
       task: running,
       state: "running",
     });
-  if (wasDriven(task)) return task;
-  const next = task.state === "resumable" ? `wait ${handle}` : "spawn <PROMPT>";
+  if (task.driven) return task;
+  const next = task.state === "resumable" ? `wait ${handle}` : `spawn <PROMPT>${flagFor(folder)}`;
   throw new Failure(`task ${handle} has never run, so there is nothing to continue`, next, {
     task: handle,
     state: task.state,

@@ -1,24 +1,35 @@
 // How tasks are stored, and how they are read.
 
-import { join, resolve } from "node:path";
-import envPaths from "env-paths";
 import type { Database } from "../store/sqlite/database.js";
 import { isPresent } from "../store/sqlite/presence.js";
 import type { Component } from "../store/sqlite/schema.js";
 
-/** The command line's tables, in the same file as the conversations. */
+/**
+ * The command line's tables, in the same file as the conversations. Texts are stored as JSON, which keeps a NUL or a
+ * lone surrogate whole. SQLite judges a record's `standing` at every write, whoever makes it, so readers need not.
+ */
 export const TASKS: Component = {
   name: "tasks",
   migrations: [
     `CREATE TABLE tasks (
        handle TEXT NOT NULL UNIQUE, workspace TEXT NOT NULL, conversation TEXT NOT NULL,
-       prompt TEXT NOT NULL, flags TEXT NOT NULL,
+       prompt TEXT NOT NULL, title TEXT NOT NULL DEFAULT '', flags TEXT NOT NULL,
        state TEXT NOT NULL DEFAULT 'open', outcome TEXT, driver TEXT,
        runs INTEGER NOT NULL DEFAULT 0, cancelling INTEGER NOT NULL DEFAULT 0,
        input_tokens INTEGER NOT NULL DEFAULT 0, output_tokens INTEGER NOT NULL DEFAULT 0,
-       started_at INTEGER NOT NULL, active_at INTEGER
+       started_at INTEGER NOT NULL, active_at INTEGER,
+       activity INTEGER AS (coalesce(active_at, started_at) + 0) STORED,
+       standing TEXT AS (CASE
+         WHEN NOT (json_valid(prompt) AND json_valid(flags)) THEN 'unknown'
+         WHEN json_type(prompt) <> 'text' OR json(prompt) <> prompt THEN 'unknown'
+         WHEN typeof(flags) <> 'text' OR json_type(flags, '$.folder') IS NOT 'text' THEN 'unknown'
+         WHEN state = 'open' THEN 'resumable'
+         WHEN state IN ('succeeded', 'failed', 'cancelled') AND json_valid(outcome) AND outcome ->> '$.state' = state
+           THEN state
+         ELSE 'unknown'
+       END) STORED
      );
-     CREATE INDEX tasks_by_workspace ON tasks (workspace);
+     CREATE INDEX tasks_by_workspace ON tasks (workspace, activity);
      CREATE INDEX tasks_with_driver ON tasks (conversation) WHERE driver IS NOT NULL;
      CREATE TABLE task_events (position INTEGER PRIMARY KEY, handle TEXT NOT NULL, event TEXT NOT NULL);
      CREATE INDEX task_events_by_task ON task_events (handle);
@@ -30,7 +41,7 @@ export const TASKS: Component = {
 /** `running` means that a live process holds the task. */
 export type State = "resumable" | "running" | "succeeded" | "failed" | "cancelled" | "unknown";
 
-/** A task, as `list` shows it. */
+/** A task, without its flags and outcome. */
 export interface Row {
   handle: string;
   conversation: string;
@@ -38,50 +49,47 @@ export interface Row {
   state: State;
   /** How often it has been sent to the model. */
   runs: number;
+  /** Whether it has a history to go on from. */
+  driven: boolean;
   usage: { input_tokens: number; output_tokens: number };
-  activeAt: number;
 }
 
-type Cells = [string, string, string | null, string, string | null, number, number, number, number];
-
-// Texts are stored as JSON, which keeps a NUL or a lone surrogate whole. A record that is not sound has no state.
-const CELLS = `json_array(handle, conversation,
-  iif(json_valid(prompt), json(prompt), NULL),
-  iif(json_valid(flags) AND json_valid(coalesce(outcome, '{}')), CAST(state AS TEXT), ''),
-  CAST(driver AS TEXT), runs + 0, input_tokens + 0, output_tokens + 0, coalesce(active_at, started_at) + 0)`;
-
-/** The file that holds all tasks and their conversations. */
-export function storePath(): string {
-  return join(resolve(process.env.CODEX_HOST_DATA_DIR || envPaths("codex-host", { suffix: "" }).data), "store.sqlite");
+/** The rows of one workspace or one handle, most recently active first, as a subquery with its parameters. */
+export interface Selection {
+  sql: string;
+  parameters: { value: string; live: string };
 }
 
-/** The tasks of a workspace, or the one with a handle. The most recently active comes first. */
-export function rowsOf({ db, file }: Database, column: "workspace" | "handle", value: string): Row[] {
-  // One text for all rows is several times quicker to bring out of SQLite than their cells are.
-  const { cells } = db.prepare(`SELECT json_group_array(${CELLS}) AS cells FROM tasks WHERE ${column} = ?`).get(value);
-  const rows = (JSON.parse(cells) as Cells[]).map((cell): Row => {
-    const [handle, conversation, prompt, stored, driver, runs, input_tokens, output_tokens, activeAt] = cell;
-    const state = typeof prompt === "string" ? stateOf(stored, driver !== null && isPresent(file, driver)) : "unknown";
-    return {
-      handle,
-      conversation,
-      prompt: String(prompt ?? ""),
-      state,
-      runs,
-      usage: { input_tokens, output_tokens },
-      activeAt,
-    };
-  });
-  // The sort is stable, so that of two tasks from one millisecond the later comes first.
-  return rows.reverse().sort((a, b) => b.activeAt - a.activeAt);
+/** Selects tasks with their `state` as it is now, and whether each was `driven`, and so has a history to go on from. */
+export function select({ db, file }: Database, column: "workspace" | "handle", value: string): Selection {
+  // Drivers are probed before tasks are read, or one that ended in between would make its finished task look resumable.
+  const index = column === "workspace" ? "INDEXED BY tasks_with_driver" : "";
+  const drivers = db.prepare(`SELECT driver FROM tasks ${index} WHERE driver IS NOT NULL AND ${column} = ?`).all(value);
+  const live = drivers.map(({ driver }) => String(driver)).filter((driver) => isPresent(file, driver));
+  const held = "driver NOTNULL AND standing = 'resumable' AND driver IN (SELECT value FROM json_each(:live))";
+  return {
+    sql: `(SELECT handle, conversation, title, runs + 0 AS runs, activity,
+             iif(standing = 'unknown', json_quote(CAST(title AS TEXT)), prompt) AS prompt,
+             iif(${held}, 'running', standing) AS state,
+             (standing <> 'unknown' AND runs > 0) OR (${held}) AS driven,
+             input_tokens + 0 AS input_tokens, output_tokens + 0 AS output_tokens
+           FROM tasks WHERE ${column} = :value ORDER BY activity DESC, rowid DESC)`,
+    parameters: { value, live: JSON.stringify(live) },
+  };
 }
 
-/** Whether a task has a history to go on from. */
-export function wasDriven({ state, runs }: Row): boolean {
-  return state === "running" || (state !== "unknown" && runs > 0);
-}
-
-function stateOf(stored: string, held: boolean): State {
-  if (stored === "open") return held ? "running" : "resumable";
-  return stored === "succeeded" || stored === "failed" || stored === "cancelled" ? stored : "unknown";
+/** The first of the selected tasks that meets an SQL condition. */
+export function firstOf({ db }: Database, { sql, parameters }: Selection, condition = "TRUE"): Row | undefined {
+  const found = db.prepare(`SELECT * FROM ${sql} WHERE ${condition} LIMIT 1`).get(parameters);
+  if (!found) return undefined;
+  const { handle, conversation, prompt, state, runs, driven, input_tokens, output_tokens } = found;
+  return {
+    handle,
+    conversation,
+    prompt: JSON.parse(prompt),
+    state,
+    runs,
+    driven: driven === 1,
+    usage: { input_tokens, output_tokens },
+  };
 }

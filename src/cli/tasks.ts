@@ -5,8 +5,9 @@ import type { AdapterOptions, TurnEvent, Usage } from "../index.js";
 import { transaction } from "../store/sqlite/connection.js";
 import { type Database, openDatabase } from "../store/sqlite/database.js";
 import { holdPresence, isPresent, type Presence } from "../store/sqlite/presence.js";
-import { Failure } from "./output.js";
-import { type Row, rowsOf, storePath, TASKS } from "./task-table.js";
+import { excerpt, Failure, printable, printableJson } from "./output.js";
+import { storePath } from "./store-path.js";
+import { firstOf, type Row, select, TASKS } from "./task-table.js";
 import { workspaceKeyOf } from "./workspace.js";
 
 /** What a task was spawned with. It holds no secret. */
@@ -66,23 +67,23 @@ export class Tasks {
     return db.isTransaction ? work() : transaction(db, "IMMEDIATE", work);
   }
 
-  inWorkspace(key: string): Row[] {
-    return rowsOf(this.#database, "workspace", key);
+  /** The workspace's most recently active task among those with a history. */
+  lastDriven(key: string): Row | undefined {
+    return firstOf(this.#database, select(this.#database, "workspace", key), "driven");
   }
 
   /** The task with this handle. It throws if there is none, or if its record cannot be read. */
   get(handle: string): Task {
-    const [row] = rowsOf(this.#database, "handle", handle);
+    const row = firstOf(this.#database, select(this.#database, "handle", handle));
     if (!row) throw noSuchTask(handle);
-    if (row.state !== "unknown") {
-      const [stored] = this.#all("SELECT flags, outcome FROM tasks WHERE handle = ?", handle);
-      const flags = JSON.parse(String(stored?.flags));
-      const outcome = JSON.parse(String(stored?.outcome)) ?? undefined;
-      const open = row.state === "running" || row.state === "resumable";
-      if (typeof flags?.folder === "string" && (open || outcome?.state === row.state))
-        return { ...row, flags, outcome: open ? undefined : outcome };
-    }
-    throw unreadable(handle);
+    if (row.state === "unknown") throw unreadable(handle);
+    const [stored] = this.#all("SELECT flags, outcome FROM tasks WHERE handle = ?", handle);
+    const open = row.state === "running" || row.state === "resumable";
+    return {
+      ...row,
+      flags: JSON.parse(String(stored?.flags)),
+      outcome: open ? undefined : JSON.parse(String(stored?.outcome)),
+    };
   }
 
   /** The handle of the task that a live process is driving in a conversation. */
@@ -96,8 +97,9 @@ export class Tasks {
 
   add(handle: string, conversation: string, prompt: string, flags: Flags): void {
     this.#run(
-      "INSERT INTO tasks (handle, workspace, conversation, prompt, flags, started_at) VALUES (?, ?, ?, ?, ?, ?)",
-      ...[handle, workspaceKeyOf(handle), conversation, JSON.stringify(prompt), JSON.stringify(flags), Date.now()],
+      "INSERT INTO tasks (handle, workspace, conversation, prompt, title, flags, started_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
+      ...[handle, workspaceKeyOf(handle), conversation],
+      ...[printableJson(prompt), excerpt(printable(prompt), 60), JSON.stringify(flags), Date.now()],
     );
   }
 

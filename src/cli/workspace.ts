@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { realpathSync, statSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { basename } from "node:path";
 import { usageError } from "./output.js";
 
@@ -13,7 +13,7 @@ export interface Workspace {
 
 /** The workspace at a path. */
 export function workspaceAt(path = "."): Workspace {
-  if (!statSync(path, { throwIfNoEntry: false })?.isDirectory()) {
+  if (!existsSync(path) || !statSync(path).isDirectory()) {
     throw usageError(`the workspace ${JSON.stringify(path)} is not a folder. Check -C`, "--help");
   }
   const folder = realpathSync.native(path);

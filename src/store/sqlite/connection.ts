@@ -1,6 +1,12 @@
+import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
-import { DatabaseSync, type DatabaseSyncInstance } from "@photostructure/sqlite";
+import type { DatabaseSyncInstance } from "@photostructure/sqlite";
 import { AdapterError, messageOf } from "../../errors.js";
+
+// The driver's CommonJS build loads in half the time, which a short-lived command notices.
+const { DatabaseSync }: typeof import("@photostructure/sqlite") = createRequire(import.meta.url)(
+  "@photostructure/sqlite",
+);
 
 /** An open SQLite file. */
 export type Connection = DatabaseSyncInstance;
@@ -13,12 +19,17 @@ export const CODE = { busy: 5, readOnly: 8, io: 10, corrupt: 11, full: 13, notDa
 
 type Access = "write" | "read" | "immutable";
 
+/** Opens an empty database that has no file. */
+export function inMemory(): Connection {
+  return new DatabaseSync(":memory:", { timeout: BUSY_MS });
+}
+
 /**
  * Opens a file as the schema `store`. The driver cannot finalize a statement, so after a `prepare` its own `close`
  * keeps a main file open, with its log, until garbage collection. An attached file can be let go at once.
  */
 export function attach(file: string, access: Access): Connection {
-  const db = new DatabaseSync(":memory:", { timeout: BUSY_MS });
+  const db = inMemory();
   const close = db.close.bind(db);
   try {
     db.prepare("ATTACH ? AS store").run(urlOf(file, access).href);

@@ -1,6 +1,5 @@
-import { DatabaseSync } from "@photostructure/sqlite";
 import { AdapterError } from "../../errors.js";
-import { type Connection, damaged, type ScriptConnection } from "./connection.js";
+import { type Connection, damaged, inMemory, type ScriptConnection } from "./connection.js";
 
 /** A set of tables with a version of its own. Components that an opener does not name are left alone. */
 export interface Component {
@@ -73,7 +72,7 @@ function shapeOf(db: Connection, schema: "main" | "store"): Set<string> {
 }
 
 function shapeAfter(migrations: readonly string[]): Set<string> {
-  const model = new DatabaseSync(":memory:");
+  const model = inMemory();
   try {
     for (const script of migrations) model.exec(script);
     return shapeOf(model, "main");
