@@ -41,6 +41,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
     usage: (key, metered) => on(key, (conversation) => meter(core, conversation, metered)),
     unloaded: (key) => on(key, (conversation) => conversation.loaded && keys.forgetThread(conversation)),
     notification(method, params) {
+      if (taps.size === 0) return;
       for (const tap of taps.get(method) ?? []) void callHost(log, `a listener for ${method}`, () => tap(params));
     },
   };

@@ -22,7 +22,7 @@ export function estimateTokens(text: string): number {
 export function countText({ record }: Conversation, text: string): void {
   if (!record) return;
   record.context.estimate += estimateTokens(text);
-  record.context.compacted = undefined;
+  if (record.context.compacted) record.context.compacted = undefined;
 }
 
 /** Follows a turn's events for what they do to the context. */

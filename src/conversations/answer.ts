@@ -3,7 +3,9 @@ import type { Notice } from "./signals.js";
 /** A turn's text. Messages may come as deltas, whole, or both; each character is emitted once. */
 export class Answer {
   /** How many characters of each unfinished message were streamed, by item id. */
-  readonly #streamed = new Map<string | undefined, number>();
+  readonly #streamed = new Map<string | undefined, { length: number }>();
+  /** The entry that the last delta went to, as the next one will. */
+  #latest: { itemId: string | undefined; length: number } | undefined;
   #joined = "";
   #final: { text: string; certain: boolean } | undefined;
 
@@ -15,7 +17,11 @@ export class Answer {
   /** Takes a delta. */
   stream(itemId: string | undefined, delta: string): void {
     this.#joined += delta;
-    this.#streamed.set(itemId, (this.#streamed.get(itemId) ?? 0) + delta.length);
+    if (!this.#latest || this.#latest.itemId !== itemId) {
+      this.#latest = { itemId, length: this.#streamed.get(itemId)?.length ?? 0 };
+      this.#streamed.set(itemId, this.#latest);
+    }
+    this.#latest.length += delta.length;
   }
 
   /** Takes a whole message, and returns the part of it that has not been streamed. */
@@ -23,7 +29,8 @@ export class Answer {
     // Item ids may be missing on either side.
     const known = itemId === undefined ? [...this.#streamed.keys()].at(-1) : itemId;
     const id = this.#streamed.has(known) ? known : undefined;
-    const streamed = this.#streamed.get(id) ?? 0;
+    const streamed = this.#streamed.get(id)?.length ?? 0;
+    this.#latest = undefined;
     this.#streamed.delete(id);
     if (phase === "final" || (phase === "unknown" && !this.#final?.certain))
       this.#final = { text, certain: phase === "final" };

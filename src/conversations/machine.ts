@@ -116,6 +116,12 @@ export class Machine<Owner, Turn> {
   /** Takes what the server said. */
   receive(signal: Signal): Effect<Owner, Turn>[] {
     const thread = signal.threadId === undefined ? undefined : this.#threads.get(signal.threadId);
+    const run = thread?.run;
+    // Nearly every signal is a delta of a running turn, which goes straight to it.
+    if (signal.type === "text" && run?.phase.name === "running" && run.phase.id === signal.turnId && signal.delta) {
+      run.answer.stream(signal.itemId, signal.delta);
+      return [{ type: "emit", turn: run.turn, event: { type: "text", delta: signal.delta } }];
+    }
     if (signal.type === "request") this.#admit(thread, signal);
     else if (thread) this.#notice(thread, signal);
     return this.#drain();

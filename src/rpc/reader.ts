@@ -23,7 +23,8 @@ type Unfinished =
  * a line `null`, so this gate hands it only whole lines that open an object.
  */
 export class Reader {
-  readonly #parser = ndjson.parse();
+  // Its own line pattern, /\r?\n/, costs as much as parsing a long line. JSON allows the CR that this leaves.
+  readonly #parser = Object.assign(ndjson.parse(), { matcher: "\n" });
   readonly #maxBytes: number;
   readonly #sinks: ReaderSinks;
   #line: Unfinished | undefined;

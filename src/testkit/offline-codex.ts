@@ -21,8 +21,7 @@ export async function offlineCodex(script: ModelScript, { record = true } = {}):
   return {
     model,
     home,
-    // The child inherits proxy settings, and a proxy can't reach this process's loopback port.
-    options: { env: { CODEX_HOME: home.path, NO_PROXY: "127.0.0.1", no_proxy: "127.0.0.1" } },
+    options: { env: home.env },
     async close() {
       await model.close();
       await home.remove();

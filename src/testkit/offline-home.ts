@@ -1,10 +1,13 @@
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
+import { rootCertificates } from "node:tls";
 
 /** A throwaway `CODEX_HOME`. */
 export interface OfflineHome {
   readonly path: string;
+  /** The environment that runs the binary in this home. */
+  readonly env: Record<string, string>;
   /** Deletes the folder. Close the adapters that use it first. */
   remove(): Promise<void>;
 }
@@ -18,7 +21,19 @@ export async function offlineHome(modelUrl: string): Promise<OfflineHome> {
   await mkdir(parent, { recursive: true });
   const path = await mkdtemp(join(parent, "offline-"));
   await writeFile(join(path, "config.toml"), configFor(modelUrl));
-  return { path, remove: () => rm(path, { recursive: true, force: true, maxRetries: 5 }) };
+  // The server parses every root certificate for each model request, which is most of what a scripted turn costs.
+  const certificates = join(path, "certificates");
+  await mkdir(certificates);
+  await writeFile(join(certificates, "root.pem"), rootCertificates[0] ?? "");
+  const env = {
+    CODEX_HOME: path,
+    SSL_CERT_DIR: certificates,
+    SSL_CERT_FILE: join(certificates, "root.pem"),
+    // The child inherits proxy settings, and a proxy can't reach this process's loopback port.
+    NO_PROXY: "127.0.0.1",
+    no_proxy: "127.0.0.1",
+  };
+  return { path, env, remove: () => rm(path, { recursive: true, force: true, maxRetries: 5 }) };
 }
 
 /** Features that reach the network by themselves, or would retry a scripted failure without end. */

@@ -5,8 +5,8 @@ import { defined } from "../wire.js";
 /** The id under which the server knows a key's own `provider`. */
 export const HOST_PROVIDER = "codex_host";
 
-// With `environments: []`, this leaves the model only the host's tools.
-const NO_BUILT_INS = {
+/** With `environments: []`, this leaves the model only the host's tools. */
+export const NO_BUILT_INS = {
   web_search: "disabled",
   "features.shell_tool": false,
   "features.view_image": false,
@@ -18,6 +18,13 @@ const NO_BUILT_INS = {
   "features.image_generation": false,
   "features.send_message_to_user_async": false,
   "tools.experimental_request_user_input.enabled": false,
+};
+
+/** Work and prompt text that only a model with a shell has a use for. The host's own `config` can bring them back. */
+export const SHELL_ONLY = {
+  "features.shell_snapshot": false,
+  "skills.include_instructions": false,
+  include_permissions_instructions: false,
 };
 
 /** What starting, resuming and forking a thread all take. The server forgets `config`, so it is sent every time. */
@@ -34,6 +41,8 @@ export function threadParams(settings: ThreadSettings, options: ServerOptions, p
       wire_api: "responses",
       experimental_bearer_token: provider.apiKey,
     },
+    ...(settings.builtinTools === false &&
+      Object.fromEntries(Object.entries(SHELL_ONLY).filter(([name]) => options.config?.[name] === undefined))),
     ...settings.config,
     ...(settings.builtinTools === false && NO_BUILT_INS),
   });

@@ -1,0 +1,101 @@
+// The work that is measured on the replaying fake, where the client's own cost is all there is.
+import { fileURLToPath } from "node:url";
+import { defineTool } from "codex-host";
+import { z } from "zod";
+import { Reader } from "../../dist/rpc/reader.js";
+import * as floor from "./clients/floor.mjs";
+import * as host from "./clients/host.mjs";
+import { interleave, timed } from "./measure.mjs";
+
+const server = { executable: process.execPath, args: [fileURLToPath(new URL("replay-server.mjs", import.meta.url))] };
+const next = defineTool({
+  name: "next",
+  description: "",
+  inputSchema: z.object({ n: z.number() }),
+  execute: ({ n }) => n + 1,
+});
+const BIG = 32 * 2 ** 20;
+
+/** Thousands of deltas a second: a million, over 100 keys. */
+export function deltas(rounds) {
+  return both(rounds, async (client) => {
+    const turns = () => Array.from({ length: 100 }, (_, key) => turn(client, `key ${key}`, "deltas 100 10000", 50_000));
+    return 1_000_000 / (await timed(() => Promise.all(turns())));
+  });
+}
+
+/** Microseconds for one call, in a turn of 2,000. */
+export function toolCalls(rounds) {
+  return both(rounds, async (client) => (await timed(() => turn(client, "key", "tools 2000", 5))) / 2);
+}
+
+/** A 32 MiB line: parsed whole, framed from pieces of 64 KiB, and through the pipe to the consumer. */
+export function bigLine(rounds) {
+  const bytes = Buffer.from(`${JSON.stringify({ params: { delta: Buffer.alloc(BIG, "lorem ipsum ").toString() } })}\n`);
+  const text = bytes.toString();
+  const frame = () =>
+    new Promise((message) => {
+      const reader = new Reader(2 * BIG, { message });
+      for (let offset = 0; offset < bytes.length; offset += 65_536)
+        reader.write(bytes.subarray(offset, offset + 65_536));
+    });
+  const alone = (work) => timed(work, globalThis.gc());
+  const others = { "JSON.parse": () => alone(() => JSON.parse(text)), "host framing": () => alone(frame) };
+  return both(rounds, (client) => alone(() => turn(client, "key", `big ${BIG}`, BIG)), others);
+}
+
+/** Microseconds for a turn, with 1,000 and with 10,000 keys, or turns on one key. All threads stay loaded. */
+export function growth(rounds, keyOf) {
+  const sized = (count) => async () => {
+    const client = await openRoomy();
+    const ms = await timed(() => play(client, count, keyOf));
+    await client.close();
+    return (1000 * ms) / count;
+  };
+  return interleave(rounds, { "1,000": sized(1000), "10,000": sized(10_000) });
+}
+
+/** Bytes of heap for each of 10,000 idle keys, on the memory store, with all their threads loaded. */
+export function idleKeys(rounds) {
+  const heap = () => process.memoryUsage(globalThis.gc()).heapUsed;
+  return interleave(rounds, {
+    async host() {
+      const client = await openRoomy();
+      await play(client, 100, () => "warm-up");
+      const before = heap();
+      await play(client, 10_000, (index) => `key ${index}`);
+      const bytes = (heap() - before) / 10_000;
+      await client.close();
+      return bytes;
+    },
+  });
+}
+
+function openRoomy() {
+  return host.open({ ...server, limits: { maxLoadedThreads: Number.POSITIVE_INFINITY } });
+}
+
+async function play(client, count, keyOf) {
+  for (let index = 0; index < count; index++) await turn(client, keyOf(index), "plain", 5);
+}
+
+async function both(rounds, sample, others = {}) {
+  const clients = { floor: await floor.open(server), host: await host.open({ ...server, tools: [next] }) };
+  try {
+    return await interleave(rounds, {
+      ...others,
+      floor: () => sample(clients.floor),
+      host: () => sample(clients.host),
+    });
+  } finally {
+    await Promise.all([clients.floor.close(), clients.host.close()]);
+  }
+}
+
+async function turn(client, key, play, characters) {
+  let received = 0;
+  await client.turn(key, play, (delta) => {
+    received += delta.length;
+  });
+  if (received !== characters) throw new Error(`"${play}" gave ${received} characters, not ${characters}`);
+}

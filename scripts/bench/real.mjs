@@ -1,0 +1,122 @@
+// The work that is measured on the real binary. Each client has a home of its own, and all share one scripted model.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { fileURLToPath } from "node:url";
+import { offlineHome, scriptedModel } from "codex-host/testkit";
+import { NO_BUILT_INS, SHELL_ONLY } from "../../dist/dialects/codex/outgoing.js";
+import { childEnvironment } from "../../dist/process/environment.js";
+import { locateCodex, thisMachine } from "../../dist/process/locate.js";
+import { interleave, timed } from "./measure.mjs";
+
+const MODULES = {
+  floor: "clients/floor.mjs",
+  host: "clients/host.mjs",
+  provider: "peers/provider.mjs",
+  sdk: "peers/sdk.mjs",
+};
+// Some clients pass this process's environment on, and what the server spends depends on these.
+delete process.env.SSL_CERT_FILE;
+delete process.env.SSL_CERT_DIR;
+const DELTAS = Array(20).fill("word ");
+
+/** A later turn on a key. A key has ten turns at most, so that its history stays short. */
+export function laterTurn(names, rounds) {
+  return withClients(names, rounds, async ({ turn }, round) => {
+    const key = `key ${Math.floor(round / 10)}`;
+    if (round % 10 === 0) await turn(key);
+    return (await turn(key)).total;
+  });
+}
+
+/** The first token of a new key's first turn, and of its second. */
+export async function firstToken(rounds) {
+  const { "host lean": pairs } = await withClients(["host lean"], rounds, async ({ turn }, round) => [
+    (await turn(`key ${round}`)).first,
+    (await turn(`key ${round}`)).first,
+  ]);
+  return { "new key": pairs.map(([first]) => first), "later turn": pairs.map(([, later]) => later) };
+}
+
+/** Turns a second, for 50 keys of 4 turns each, on a child that has just warmed up. */
+export function manyKeys(names, rounds) {
+  return withSetups(names, rounds, async (setup, round) => {
+    const { turn, close } = await open(setup);
+    await turn("warm-up");
+    const converse = async (_, key) => {
+      for (let step = 0; step < 4; step++) await turn(`key ${key}`);
+    };
+    const ms = round === 0 ? 0 : await timed(() => Promise.all(Array.from({ length: 50 }, converse)));
+    await close();
+    return 200_000 / ms;
+  });
+}
+
+/** From spawning Node to the first token. */
+export function coldStart(names, rounds) {
+  const script = fileURLToPath(new URL("first-token.mjs", import.meta.url));
+  return withSetups(names, rounds, async ({ module, options }) => {
+    const start = performance.now();
+    const child = spawn(process.execPath, [script, module, JSON.stringify(options)], {
+      stdio: ["ignore", "pipe", "inherit"],
+    });
+    const exited = once(child, "exit");
+    await Promise.race([
+      once(child.stdout, "data"),
+      exited.then(() => Promise.reject(new Error(`${module} gave no token`))),
+    ]);
+    const ms = performance.now() - start;
+    await exited;
+    return ms;
+  });
+}
+
+async function withClients(names, rounds, sample) {
+  const clients = new Map();
+  const measure = async (setup, round) => {
+    if (!clients.has(setup)) clients.set(setup, await open(setup));
+    return sample(clients.get(setup), round);
+  };
+  return withSetups(names, rounds, measure, () => Promise.all([...clients.values()].map(({ close }) => close())));
+}
+
+/** A name is a client, then "lean" for the server settings of `builtinTools: false`, then "root" for one root certificate. */
+async function withSetups(names, rounds, sample, cleanUp) {
+  const model = await scriptedModel(() => ({ text: DELTAS }), { record: false });
+  const homes = await Promise.all(names.map(() => offlineHome(model.url)));
+  const contenders = names.map((name, index) => {
+    const [client, lean, oneRoot] = name.split(" ");
+    const { path, env: offline } = homes[index];
+    const certificates = oneRoot ? {} : { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
+    const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates }, false)));
+    const options = {
+      executable: locateCodex(thisMachine()),
+      env,
+      cwd: path,
+      lean: lean && { ...SHELL_ONLY, ...NO_BUILT_INS },
+    };
+    const setup = { module: new URL(MODULES[client], import.meta.url).href, options };
+    return [name, (round) => sample(setup, round)];
+  });
+  try {
+    return await interleave(rounds, Object.fromEntries(contenders));
+  } finally {
+    await cleanUp?.();
+    await model.close();
+    for (const home of homes) await home.remove();
+  }
+}
+
+async function open({ module, options }) {
+  const client = await (await import(module)).open(options);
+  async function turn(key) {
+    const start = performance.now();
+    let [text, first] = ["", undefined];
+    await client.turn(key, "go", (delta) => {
+      first ??= performance.now() - start;
+      text += delta;
+    });
+    if (text.trim() !== DELTAS.join("").trim()) throw new Error(`${module} gave ${JSON.stringify(text)}`);
+    return { first, total: performance.now() - start };
+  }
+  return { turn, close: client.close };
+}

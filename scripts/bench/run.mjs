@@ -1,0 +1,129 @@
+// `npm run bench [-- NAME…] [--write]`. With --write, a full run replaces the tables and the chart in docs/.
+import { execSync } from "node:child_process";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { cpus, totalmem } from "node:os";
+import { parseArgs } from "node:util";
+import { chart } from "./chart.mjs";
+import * as fake from "./fake.mjs";
+import { quantile, spread } from "./measure.mjs";
+import * as real from "./real.mjs";
+
+const LABELS = { floor: "bare client", host: "codex-host", provider: "AI SDK provider", sdk: "official SDK" };
+const ALL = Object.keys(LABELS);
+const labelOf = (name) =>
+  name
+    .replace(/^\w+/, (client) => LABELS[client] ?? client)
+    .replace(" lean", ", no built-ins")
+    .replace(" root", ", one root");
+
+// A target is [numerator, denominator, comparison, bound]. With no denominator, the figure itself is compared.
+const WORK = {
+  later: {
+    title: "Later turn on a key (ms)",
+    run: () => real.laterTurn(ALL, 59),
+    targets: [
+      ["host", "floor", "≤", 1.05],
+      ["provider", "host", "≥", 1.4],
+      ["sdk", "host", "≥", 4.5],
+    ],
+  },
+  keys: {
+    title: "50 keys × 4 turns (turns a second)",
+    run: () =>
+      real.manyKeys(
+        ["", " lean", " lean root"].flatMap((settings) => ALL.map((name) => name + settings)),
+        3,
+      ),
+    targets: [
+      ["host", "floor", "≥", 0.95],
+      ["host lean", "floor lean", "≥", 0.95],
+      ["host lean", "sdk", "≥", 8],
+      ["host lean root", "sdk", "≥", 10],
+    ],
+  },
+  first: {
+    title: "First token, no built-ins (ms)",
+    run: () => real.firstToken(60),
+    targets: [["new key", "later turn", "≤", 1.2]],
+  },
+  start: {
+    title: "Process start to first token (ms)",
+    run: () => real.coldStart(ALL, 21),
+    targets: [["host", "floor", "≤", 1.25]],
+  },
+  deltas: {
+    title: "1,000,000 deltas over 100 keys (thousands a second)",
+    run: () => fake.deltas(7),
+    targets: [["host", "floor", "≥", 0.6]],
+  },
+  tools: { title: "Tool round trip (µs)", run: () => fake.toolCalls(21), targets: [["host", "floor", "≤", 1.5]] },
+  line: {
+    title: "A 32 MiB line (ms)",
+    run: () => fake.bigLine(11),
+    targets: [
+      ["host framing", "JSON.parse", "≤", 2],
+      ["host", "JSON.parse", "≤", 2],
+    ],
+  },
+  "more-keys": {
+    title: "A turn, by number of keys (µs)",
+    run: () => fake.growth(5, (index) => `key ${index}`),
+    targets: [["10,000", "1,000", "≤", 1.2]],
+  },
+  "more-turns": {
+    title: "A turn, by number of turns on its key (µs)",
+    run: () => fake.growth(5, () => "key"),
+    targets: [["10,000", "1,000", "≤", 1.2]],
+  },
+  heap: { title: "Heap per idle key (bytes)", run: () => fake.idleKeys(3), targets: [["host", undefined, "≤", 2048]] },
+};
+
+const { values, positionals } = parseArgs({ allowPositionals: true, options: { write: { type: "boolean" } } });
+if (positionals.some((name) => !Object.hasOwn(WORK, name)) || (values.write && positionals.length > 0)) {
+  console.error(`Usage: npm run bench -- --write | [${Object.keys(WORK).join("] [")}]`);
+  process.exit(2);
+}
+const peers = new URL("peers/", import.meta.url);
+if (!existsSync(new URL("node_modules", peers))) {
+  execSync("npm install --omit=optional --no-package-lock --ignore-scripts --no-audit --no-fund", {
+    cwd: peers,
+    stdio: ["ignore", 2, 2],
+  });
+}
+
+const verdicts = ["| Work | Ratio | Measured | Target | Holds |", "|---|---|---|---|---|"];
+const figures = ["| Work | Of | Median (quartiles) |", "|---|---|---|"];
+const panels = [];
+for (const name of positionals.length > 0 ? positionals : Object.keys(WORK)) {
+  const { title, run, targets } = WORK[name];
+  console.error(`${title}…`);
+  const samples = await run();
+  const labelled = Object.entries(samples).map(([each, values]) => [labelOf(each), values]);
+  if (name === "later" || name === "keys") panels.push({ title, samples: Object.fromEntries(labelled) });
+  figures.push(
+    ...labelled.map(([label, values], index) => `| ${index === 0 ? title : ""} | ${label} | ${spread(values)} |`),
+  );
+  for (const [index, [over, under, sign, bound]] of targets.entries()) {
+    const ratio = quantile(samples[over]) / (under ? quantile(samples[under]) : 1);
+    const holds = sign === "≤" ? ratio <= bound : ratio >= bound;
+    const cells = [
+      index === 0 ? title : "",
+      under ? `${labelOf(over)} ÷ ${labelOf(under)}` : "",
+      ratio.toFixed(under ? 2 : 0),
+    ];
+    verdicts.push(`| ${cells.join(" | ")} | ${sign} ${bound} | ${holds ? "yes" : "**no**"} |`);
+  }
+}
+
+const { devDependencies } = JSON.parse(readFileSync(new URL("../../package.json", import.meta.url), "utf8"));
+const machine = `${cpus().length} cores of ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, ${process.platform}, Node ${process.versions.node}, codex ${devDependencies["@openai/codex"]}`;
+const report = [`Measured on ${machine}.`, verdicts.join("\n"), figures.join("\n")].join("\n\n");
+console.log(report);
+if (values.write) {
+  const page = new URL("../../docs/performance.md", import.meta.url);
+  writeFileSync(
+    page,
+    readFileSync(page, "utf8").replace(/(?<=<!-- bench -->\n).*(?=\n<!-- \/bench -->)/s, () => report),
+  );
+  writeFileSync(new URL("performance.svg", page), chart(panels));
+}
