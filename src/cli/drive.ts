@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { messageOf } from "../errors.js";
 import { AdapterError } from "../index.js";
 import { Failure, type Output } from "./output.js";
@@ -9,8 +10,10 @@ const SIGNALS = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143 };
 
 /** Runs a task that this process has claimed, and records its outcome. If it throws, the task is resumable. */
 export async function drive(tasks: Tasks, handle: string, output: Output): Promise<void> {
-  const { deadlineMs } = tasks.get(handle).flags;
+  const { deadlineMs, folder } = tasks.get(handle).flags;
   const resumable = { task: handle, state: "resumable" };
+  if (!existsSync(folder))
+    throw new Failure(`the workspace ${folder} is gone. Restore it, or cancel the task`, `cancel ${handle}`, resumable);
   const stopper = new AbortController();
   const stop = (reason: Outcome | Failure): void => stopper.abort(reason);
   for (const [name, code] of Object.entries(SIGNALS)) {

@@ -28,6 +28,8 @@ export function list(path: string | undefined, output: Output): void {
   const afresh = `spawn <PROMPT>${where}`;
   const database = readDatabase(storePath(), [TASKS]);
   try {
+    // Each page is read once, so a cache would only be memory to map and clear.
+    database?.db.exec("PRAGMA store.cache_size = 32");
     const tasks = database && select(database, "workspace", key);
     const first = tasks && firstOf(database, tasks);
     if (!first) {

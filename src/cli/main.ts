@@ -8,6 +8,12 @@ import { Output, usageError } from "./output.js";
 // Importing a CommonJS package makes Node parse it twice.
 const { Command, CommanderError, Option }: typeof import("commander") = createRequire(import.meta.url)("commander");
 
+/** What to add when the fault may be a text that was taken for something else. */
+const TEXT_REMEDIES: Record<string, string> = {
+  "commander.excessArguments": "Put a text of several words in quotes",
+  "commander.unknownOption": "A text that starts with a dash goes after --",
+};
+
 const words = process.argv.slice(2);
 const output = new Output(words.slice(0, words.includes("--") ? words.indexOf("--") : undefined).includes("--json"));
 
@@ -82,10 +88,8 @@ try {
   else if (error.exitCode !== 0) {
     const command = program.commands.find((each) => each.name() === program.args[0])?.name();
     const message = error.code === "commander.help" ? "name a command" : error.message.replace(/^error: /, "");
-    const split = error.code === "commander.excessArguments" && (command === "spawn" || command === "send");
-    output.fail(
-      usageError(split ? `${message} Put the text in quotes` : message, command ? `${command} --help` : "--help"),
-    );
+    const remedy = command === "spawn" || command === "send" ? TEXT_REMEDIES[error.code] : undefined;
+    output.fail(usageError(remedy ? `${message}\n${remedy}` : message, command ? `${command} --help` : "--help"));
   }
 }
 // A module from --tools may have left a timer or a socket open.

@@ -21,6 +21,7 @@ export class Run {
   readonly #stopper: AbortController;
   #unsaved: TaskEvent[] = [];
   #turn: Turn<unknown> | undefined;
+  #steering: Promise<void> | undefined;
 
   constructor(tasks: Tasks, task: Task, progress: Progress, stopper: AbortController) {
     this.#tasks = tasks;
@@ -31,7 +32,7 @@ export class Run {
 
   /** With `answered`, the prompt has had its answer and only new messages are sent. */
   async toEnd(answered: boolean): Promise<Outcome> {
-    const { conversation: key } = this.#task;
+    const { conversation: key, handle } = this.#task;
     const { signal } = this.#stopper;
     const adapter = await this.#open();
     const done = new AbortController();
@@ -40,11 +41,15 @@ export class Run {
     );
     try {
       let outcome = await this.#ask(adapter, this.#opening(answered));
-      for (;;) {
-        while (adapter.jobs(key).length > 0) await sleep(POLL_MS, undefined, { signal });
-        if ((await adapter.inbox(key).size()) === 0) return outcome;
-        outcome = await this.#ask(adapter, []);
+      while (outcome.state === "succeeded") {
+        // A message is still new while it is being steered, and must not be sent twice.
+        await this.#steering;
+        if (this.#tasks.messages(handle, "new").length > 0) outcome = await this.#ask(adapter, this.#opening(true));
+        else if (adapter.jobs(key).length > 0) await sleep(POLL_MS, undefined, { signal });
+        else if ((await adapter.inbox(key).size()) > 0) outcome = await this.#ask(adapter, []);
+        else break;
       }
+      return outcome;
     } finally {
       done.abort();
       await attending;
@@ -71,7 +76,7 @@ export class Run {
     });
   }
 
-  /** The first turn's input. A killed run's may or may not have reached the model, so the next run restates it. */
+  /** A turn's input. A killed run's may or may not have reached the model, so the next run restates it. */
   #opening(answered: boolean): string[] {
     const { handle, prompt, runs } = this.#task;
     const tasks = this.#tasks;
@@ -118,18 +123,21 @@ export class Run {
     while (await sleep(POLL_MS, true, { signal: done }).catch(() => false)) {
       this.#save();
       if (this.#tasks.isCancelling(handle)) this.#stopper.abort({ state: "cancelled" });
-      for (const { position, text } of this.#tasks.messages(handle, "new")) {
-        // One that the turn ends too soon for stays new, and gets a run of its own.
-        if (
-          !(await this.#turn?.steer(text).then(
-            () => true,
-            () => false,
-          ))
-        )
-          break;
-        this.#tasks.moveMessage(position, "steered");
-        this.#note({ type: "message", text });
-      }
+      this.#steering = this.#steer();
+      await this.#steering;
+    }
+  }
+
+  /** A message that the turn ends too soon for stays new, and gets a turn of its own. */
+  async #steer(): Promise<void> {
+    for (const { position, text } of this.#tasks.messages(this.#task.handle, "new")) {
+      const taken = await this.#turn?.steer(text).then(
+        () => true,
+        () => false,
+      );
+      if (!taken) return;
+      this.#tasks.moveMessage(position, "steered");
+      this.#note({ type: "message", text });
     }
   }
 

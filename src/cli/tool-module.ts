@@ -1,9 +1,12 @@
+import { Console } from "node:console";
 import { pathToFileURL } from "node:url";
 import { messageOf } from "../errors.js";
 import type { Tool } from "../index.js";
 
 /** The tools that a module exports, singly or in arrays, under any names. */
 export async function loadTools(path: string): Promise<Tool[]> {
+  // stdout is for the answer, so what a tool logs goes with the progress.
+  globalThis.console = new Console(process.stderr);
   const exported: object = await import(pathToFileURL(path).href).catch((cause) => {
     throw new Error(`--tools ${path} cannot be loaded: ${messageOf(cause)}`, { cause });
   });

@@ -1,7 +1,10 @@
-import { createHash } from "node:crypto";
 import { existsSync, realpathSync, statSync } from "node:fs";
+import { createRequire } from "node:module";
 import { basename } from "node:path";
 import { usageError } from "./output.js";
+
+// An import would load all of Web Crypto too.
+const { createHash }: typeof import("node:crypto") = createRequire(import.meta.url)("node:crypto");
 
 /** A folder that tasks run in. */
 export interface Workspace {

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { gate } from "../support/gate.js";
@@ -112,6 +112,16 @@ test("a task that is cancelled before it ran never runs", async () => {
   expect(await json(["cancel", task])).toMatchObject({ exitCode: 0, next: "codex-host spawn <PROMPT>" });
   expect(await json(["wait", task])).toMatchObject({ exitCode: 1, state: "cancelled" });
   expect(model.requests).toEqual([]);
+});
+
+test("a task whose workspace is gone says so, and can be cancelled", async () => {
+  const { json, record, follow } = await startShell();
+  const folder = scratch();
+  const task = await record("-C", folder, "go");
+  rmdirSync(folder);
+  const result = await json(["wait", task]);
+  expect(result).toMatchObject({ exitCode: 1, state: "resumable", error: expect.stringContaining("is gone") });
+  expect((await follow(result)).stdout).toContain("cancelled");
 });
 
 test("a task cannot wait for itself", async () => {

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { startCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
 import { shell } from "../support/steps.js";
-import { echo, startShell } from "./shell.js";
+import { echo, printed, startShell } from "./shell.js";
 
 const SCHEMA = { type: "object", properties: { risk: { enum: ["löw"] } }, required: ["risk"] };
 
@@ -79,20 +79,30 @@ test("--tools are offered, and a task lasts until the model has heard from its b
     export const build = { ...common, name: "build", background: true, execute: () => new Promise((done) => {
       process.once("SIGUSR2", () => done("BUILT"));
     }) };
-    export default [{ ...common, name: "lookup", execute: () => "FOUND" }];
+    export default [{ ...common, name: "lookup", execute: () => (console.log("noise"), "FOUND") }];
     setInterval(() => {}, 1000);`;
   const call = (toolCall) => ({ toolCall, arguments: {} });
-  const script = [call("lookup"), call("build"), "Started", "It is built"];
+  const script = [call("lookup"), call("build"), "Started", "Not yet", "It is built"];
   const { run, list, lines, model } = await startShell(script, { "tools.mjs": tools });
   const driver = run(["spawn", "--tools", "tools.mjs", "go"]);
   await model.nextRequest(() => model.requests.length === 3);
   expect(model.requests[1].lastToolOutput).toBe("FOUND");
   const [{ task, state }] = await list();
   expect(state).toBe("running");
+  await run(["send", task, "Is it done?"]);
+  await model.nextRequest(({ lastUserText }) => lastUserText === "Is it done?");
+  await printed(run(["watch", task, "--json"]).stdout, /Not yet.*"type":"usage"/s);
+  expect(await list()).toMatchObject([{ state: "running" }]);
   process.kill(driver.pid, "SIGUSR2");
   expect(await driver).toMatchObject({ exitCode: 0, stdout: "It is built" });
-  expect(JSON.stringify(model.requests[3].body.input)).toContain("BUILT");
+  expect(JSON.stringify(model.requests[4].body.input)).toContain("BUILT");
   expect(await lines(["watch", task])).toContainEqual(expect.objectContaining({ type: "text", delta: "Started" }));
+});
+
+test("a task's commands find its store when CODEX_HOST_DATA_DIR is relative", async () => {
+  const { run, model, cwd } = await startShell([shell('echo "<$CODEX_HOST_DATA_DIR>"'), "ok"]);
+  await run(["spawn", "-C", scratch(), "go"], { env: { CODEX_HOST_DATA_DIR: "data" } });
+  expect(model.requests[1].lastToolOutput).toContain(`<${join(cwd, "data")}>`);
 });
 
 test("away from a terminal, an approval is declined", async () => {

@@ -30,6 +30,7 @@ test.each([
   [["spwan"], "spawn"],
   [["spawn", " "], "empty"],
   [["spawn", "fix", "the", "bug"], "quotes"],
+  [["spawn", "- a list"], "after --"],
   [["spawn", "--deadline", "5", "go"], "90s"],
   [["spawn", "--sandbox", "open", "go"], "read-only"],
   [["spawn", "--base-url", "nowhere", "go"], "http"],

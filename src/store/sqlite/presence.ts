@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readdirSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { CODE, codeOf, connect, type ScriptConnection } from "./connection.js";
@@ -21,7 +20,7 @@ export function holdPresence(file: string): Presence {
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   for (const id of readdirSync(folder)) if (ID.test(id)) sweep(join(folder, id));
   for (;;) {
-    const id = randomUUID();
+    const id = crypto.randomUUID();
     const path = join(folder, id);
     const db = lock(path);
     if (!db) continue;
