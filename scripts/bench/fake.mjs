@@ -40,7 +40,11 @@ export function bigLine(rounds) {
         reader.write(bytes.subarray(offset, offset + 65_536));
     });
   const alone = (work) => timed(work, globalThis.gc());
-  const others = { "JSON.parse": () => alone(() => JSON.parse(text)), "host framing": () => alone(frame) };
+  const others = {
+    "JSON.parse": () => alone(() => JSON.parse(text)),
+    "decode and JSON.parse": () => alone(() => JSON.parse(bytes.toString())),
+    "host framing": () => alone(frame),
+  };
   return both(rounds, (client) => alone(() => turn(client, "key", `big ${BIG}`, BIG)), others);
 }
 

@@ -20,7 +20,7 @@ const labelOf = (name) =>
 const WORK = {
   later: {
     title: "Later turn on a key (ms)",
-    run: () => real.laterTurn(ALL, 59),
+    run: () => real.laterTurn([...ALL, ...ALL.map((name) => `${name} lean root`)], 59),
     targets: [
       ["host", "floor", "≤", 1.05],
       ["provider", "host", "≥", 1.4],

@@ -6,6 +6,7 @@ import { execFor } from "../tools/code-mode/exec.js";
 import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { dispatch, type Invocation, type Scope } from "../tools/dispatch.js";
 import { type CallResult, failure, toAnswer, tooLarge } from "../tools/results.js";
+import { Stop } from "../tools/stop.js";
 import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../waiting.js";
 import { type Asker, decide, inquire } from "./approvals.js";
@@ -39,7 +40,7 @@ const EXCLUSIVE =
 export class Calls {
   readonly #turn: Caller;
   readonly #scope: Scope;
-  readonly #open = new Map<Ask, { controller: AbortController; done: Promise<void> }>();
+  readonly #open = new Map<Ask, { stop: Stop; done: Promise<void> }>();
   readonly #handedOver = new Map<string, HandedOver>();
 
   #inCell = false;
@@ -62,12 +63,12 @@ export class Calls {
 
   /** Takes a request, and sees to its answer. */
   take(ask: Ask): void {
-    const controller = new AbortController();
-    const done = this.#answerTo(ask, controller.signal)
+    const stop = new Stop();
+    const done = this.#answerTo(ask, stop)
       // It rejects only when the journal failed, and the turn with it.
       .then((result) => this.#turn.answer(ask, result), ignore)
       .then(() => void this.#open.delete(ask));
-    this.#open.set(ask, { controller, done });
+    this.#open.set(ask, { stop, done });
   }
 
   /** The host's answer to a `toolCall` event. */
@@ -107,8 +108,8 @@ export class Calls {
 
   /** Aborts the work on one request, or on all. */
   abort(ask?: Ask): void {
-    if (ask) this.#open.get(ask)?.controller.abort();
-    else for (const { controller } of this.#open.values()) controller.abort();
+    if (ask) this.#open.get(ask)?.stop.abort();
+    else for (const { stop } of this.#open.values()) stop.abort();
   }
 
   /** Waits, within the bound, for the tools that are still running. */
@@ -123,11 +124,11 @@ export class Calls {
       log("warn", { key, calls: this.#open.size }, "tools ignored their signal, and the turn settles without them");
   }
 
-  async #answerTo(ask: Ask, signal: AbortSignal): Promise<unknown> {
-    if (ask.kind === "approval") return ask.encode(await decide(this.#turn, ask.proposal, signal));
-    if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, signal));
+  async #answerTo(ask: Ask, stop: Stop): Promise<unknown> {
+    if (ask.kind === "approval") return ask.encode(await decide(this.#turn, ask.proposal, stop.signal));
+    if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
     const { call } = ask;
-    const answer = await toAnswer(await this.#run({ call, signal }), this.#turn.options.limits.maxToolOutputBytes);
+    const answer = await toAnswer(await this.#run({ call, stop }), this.#turn.options.limits.maxToolOutputBytes);
     this.#turn.count(answer.output);
     return ask.encode(answer);
   }
@@ -157,7 +158,7 @@ export class Calls {
     return { definition: declared, declared };
   }
 
-  #handOver({ call, signal }: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined> {
+  #handOver({ call, stop }: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined> {
     const { stream } = this.#turn;
     if (stream.consumer === "discarding") return Promise.resolve(UNATTENDED);
     const handed: HandedOver = { event: { type: "toolCall", call }, answer: deferred() };
@@ -166,7 +167,7 @@ export class Calls {
       handed.answer.resolve(undefined);
     };
     this.#handedOver.set(call.callId, handed);
-    signal.addEventListener("abort", giveUp, { once: true });
+    stop.signal.addEventListener("abort", giveUp, { once: true });
     stream.reserve(handed.event);
     written.then(
       () => stream.release(handed.event, "deliver"),

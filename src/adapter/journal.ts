@@ -6,6 +6,7 @@ import type { JournalEntry, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Invocation, Launch } from "../tools/dispatch.js";
 import { CallFailure, type CallResult, failure, toAnswer } from "../tools/results.js";
+import { Stop } from "../tools/stop.js";
 import { deferred, within } from "../waiting.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
@@ -27,10 +28,13 @@ export function openLaunch(
   const entry: JournalEntry = {
     id: randomUUID(),
     turnId: live.id,
-    ...call,
+    callId: call.callId,
+    name: call.name,
+    arguments: call.arguments,
     parentId: parent?.callId,
     background: background || undefined,
     status: "started",
+    artifacts: undefined,
     startedAt: Date.now(),
   };
   const write = (changes: Change[]): Promise<void> =>
@@ -51,7 +55,7 @@ export function openLaunch(
 }
 
 interface Work {
-  run(signal: AbortSignal): Promise<CallResult>;
+  run(stop: Stop): Promise<CallResult>;
   artifacts: Artifact[];
   wake: boolean;
 }
@@ -60,14 +64,14 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
   const { key } = conversation;
   const { id, callId, name, startedAt } = entry;
   const { limits, timeouts } = core.options;
-  const controller = new AbortController();
+  const stop = new Stop();
   const abandoned = deferred<CallResult>();
   let stopped: "cancelled" | "dropped" | "closing" | undefined;
   const forget = (): void => {
     conversation.jobs = conversation.jobs.filter((job) => job.id !== id);
   };
   if (conversation.jobs.length >= limits.maxJobs) {
-    controller.abort(
+    stop.abort(
       new CallFailure(
         "limit_exceeded",
         `LimitExceeded: ${limits.maxJobs} jobs are running already (limits.maxJobs), so this one did not start`,
@@ -76,7 +80,7 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
   }
   const done = core.keys.use(key, async () => {
     try {
-      const ran = await Promise.race([run(controller.signal), abandoned.promise]);
+      const ran = await Promise.race([run(stop), abandoned.promise]);
       if (isCutOff(core, ran)) return;
       const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
       const answer = await toAnswer(result, limits.maxToolOutputBytes);
@@ -99,7 +103,7 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
   const cancel = async (reason: NonNullable<typeof stopped>): Promise<void> => {
     stopped = reason;
     forget();
-    controller.abort(new AdapterError("Interrupted", "the job was cancelled"));
+    stop.abort(new AdapterError("Interrupted", "the job was cancelled"));
     if (await within(done, timeouts.toolStopMs)) return;
     // A job that ignores its signal would keep its key in use, and might report into a later conversation.
     abandoned.resolve(failure("aborted", "the job did not stop"));

@@ -133,7 +133,7 @@ export class EventStream {
     const event = this.#held[this.#head++] as Progress;
     this.#heldText -= sizeOf(event);
     if (this.#head === this.#held.length || this.#head >= MERGE_FROM) {
-      this.#held = this.#held.slice(this.#head);
+      this.#held = this.#head === this.#held.length ? [] : this.#held.slice(this.#head);
       this.#head = 0;
     }
     return event;
@@ -164,6 +164,7 @@ function merge(last: Progress | undefined, event: Progress): boolean {
 }
 
 function sizeOf(event: Progress): number {
+  if (event.type === "text") return event.delta.length;
   if (event.type === "item" && event.item.type === "fileChange")
     return event.item.changes.reduce((sum, { diff }) => sum + diff.length, 0);
   if (event.type === "item") return ("output" in event.item && event.item.output?.length) || 0;

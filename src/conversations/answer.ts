@@ -6,17 +6,19 @@ export class Answer {
   readonly #streamed = new Map<string | undefined, { length: number }>();
   /** The entry that the last delta went to, as the next one will. */
   #latest: { itemId: string | undefined; length: number } | undefined;
-  #joined = "";
+  #earlier = "";
+  /** The newest deltas. They are joined in batches, or each would stay on the heap for the whole turn. */
+  readonly #recent: string[] = [];
   #final: { text: string; certain: boolean } | undefined;
 
   /** The final answer, or else everything that was streamed. */
   get text(): string {
-    return this.#final?.text ?? this.#joined;
+    return this.#final?.text ?? this.#join();
   }
 
   /** Takes a delta. */
   stream(itemId: string | undefined, delta: string): void {
-    this.#joined += delta;
+    if (this.#recent.push(delta) >= 32) this.#join();
     if (!this.#latest || this.#latest.itemId !== itemId) {
       this.#latest = { itemId, length: this.#streamed.get(itemId)?.length ?? 0 };
       this.#streamed.set(itemId, this.#latest);
@@ -34,14 +36,19 @@ export class Answer {
     this.#streamed.delete(id);
     if (phase === "final" || (phase === "unknown" && !this.#final?.certain))
       this.#final = { text, certain: phase === "final" };
-    const rest = streamed < text.length && this.#joined.endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";
-    this.#joined += rest;
+    const rest = streamed < text.length && this.#join().endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";
+    this.#recent.push(rest);
     return rest;
   }
 
   /** Takes the server's last word on the answer, and returns it if nothing at all was streamed. */
   conclude(text: string): string {
     this.#final = { text, certain: true };
-    return this.#joined === "" ? text : "";
+    return this.#join() === "" ? text : "";
+  }
+
+  #join(): string {
+    this.#earlier += this.#recent.splice(0).join("");
+    return this.#earlier;
   }
 }

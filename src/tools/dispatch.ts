@@ -6,13 +6,14 @@ import type { Proposal } from "../conversations/requests.js";
 import { messageOf } from "../errors.js";
 import { unlessAborted } from "../waiting.js";
 import { ASYNC_TOOL_ACKNOWLEDGEMENT, CallFailure, type CallResult, failure, splitImages, toText } from "./results.js";
+import type { Stop } from "./stop.js";
 import type { ToolContext } from "./tool.js";
 import type { ReadyTool } from "./toolbox.js";
 
 /** A call on its way to a tool. */
 export interface Invocation {
   call: ToolCall;
-  signal: AbortSignal;
+  stop: Stop;
   /** The `exec` call that made this one, which hears its live output. */
   parent?: { callId: string; onOutput(text: string): void };
 }
@@ -24,7 +25,7 @@ export interface Launch {
   /** Journals the call's end, and rejects likewise. */
   finish(result: CallResult, artifacts: Artifact[]): Promise<void>;
   /** Runs the call as a job that outlives the turn, and journals its end when it comes. */
-  detach(run: (signal: AbortSignal) => Promise<CallResult>, artifacts: Artifact[], wake: boolean): void;
+  detach(run: (stop: Stop) => Promise<CallResult>, artifacts: Artifact[], wake: boolean): void;
 }
 
 /** What a call needs from its turn. */
@@ -43,18 +44,18 @@ const ABORTED = failure("aborted", "the call was stopped");
 /** Takes a call to its result. It rejects only if the journal cannot be written. */
 export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: Scope): Promise<CallResult> {
   const { definition, validate } = tool;
-  const { call, signal, parent } = invocation;
+  const { call, stop, parent } = invocation;
   let args = call.arguments;
   if (validate || definition.needsApproval) {
     try {
       const checked = validate ? await validate(args) : { value: args };
       if (checked.fault !== undefined) return failure("invalid_arguments", `invalid arguments: ${checked.fault}`);
       args = checked.value;
-      if (definition.needsApproval) await permit(call, undefined, signal, scope);
+      if (definition.needsApproval) await permit(call, undefined, stop.signal, scope);
     } catch (error) {
-      return failureOf(error, signal);
+      return failureOf(error, stop);
     }
-    if (signal.aborted) return ABORTED;
+    if (stop.aborted) return ABORTED;
   }
 
   const launch = scope.journal(invocation, definition.background === true);
@@ -72,24 +73,25 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
 
   await launch.written;
   const artifacts: Artifact[] = [];
-  const item = {
-    type: "tool" as const,
-    id: call.callId,
-    name: call.name,
-    arguments: call.arguments,
-    ...(parent && { parentId: parent.callId }),
+  const itemOf = (status: Item["status"]): Item & { type: "tool" } => {
+    const item = { type: "tool" as const, id: call.callId, status, name: call.name, arguments: call.arguments };
+    return parent ? { ...item, parentId: parent.callId } : item;
   };
-  const run = async (stop: AbortSignal): Promise<CallResult> => {
-    const result = await execute(tool, args, { ...invocation, signal: stop }, artifacts, scope);
-    scope.emit({ type: "item", item: { ...item, ...endOf(result), ...(artifacts.length > 0 && { artifacts }) } });
+  const run = async (own: Stop): Promise<CallResult> => {
+    const result = await execute(tool, args, { call, stop: own, parent }, artifacts, scope);
+    const { status, output } = endOf(result);
+    const item = itemOf(status);
+    item.output = output;
+    if (artifacts.length > 0) item.artifacts = artifacts;
+    scope.emit({ type: "item", item });
     return result;
   };
-  scope.emit({ type: "item", item: { ...item, status: "running" } });
-  if (definition.background && !signal.aborted) {
+  scope.emit({ type: "item", item: itemOf("running") });
+  if (definition.background && !stop.aborted) {
     launch.detach(run, artifacts, definition.wake === true);
     return { ok: true, value: ASYNC_TOOL_ACKNOWLEDGEMENT };
   }
-  const result = await run(signal);
+  const result = await run(stop);
   await launch.finish(result, artifacts);
   return result;
 }
@@ -102,29 +104,31 @@ async function execute(
   scope: Scope,
 ): Promise<CallResult> {
   const { definition, queue } = tool;
-  const { call, parent } = invocation;
+  const { call, stop, parent } = invocation;
   const clock = definition.timeoutMs === undefined ? undefined : new AbortController();
-  const signal = clock ? AbortSignal.any([invocation.signal, clock.signal]) : invocation.signal;
+  const timed = clock && AbortSignal.any([stop.signal, clock.signal]);
   let ended = false;
   const context: ToolContext = {
-    signal,
+    get signal() {
+      return timed ?? stop.signal;
+    },
     key: scope.key,
     callId: call.callId,
-    ...(parent && { parentId: parent.callId }),
+    parentId: parent?.callId,
     context: scope.context,
     emitOutput(text) {
       if (ended) return;
       const delta = toText(text);
       parent?.onOutput(delta);
-      if (!signal.aborted) scope.emit({ type: "output", itemId: call.callId, delta });
+      if (!(timed ?? stop).aborted) scope.emit({ type: "output", itemId: call.callId, delta });
     },
     recordArtifact: (artifact) => void artifacts.push(artifact),
-    requestPermission: (reason) => permit(call, reason, signal, scope),
+    requestPermission: (reason) => permit(call, reason, context.signal, scope),
   };
   let timer: NodeJS.Timeout | undefined;
   let started = false;
   const start = async (): Promise<unknown> => {
-    signal.throwIfAborted();
+    if (stop.aborted) throw stop.signal.reason;
     started = true;
     if (clock)
       timer = setTimeout(
@@ -137,11 +141,11 @@ async function execute(
     // A stop waits for a tool that is running, but not for its place in the queue; a timeout waits for neither.
     const queued = queue?.add(start);
     const running = queued
-      ? unlessAborted(queued, signal).catch((error) => (started ? queued : Promise.reject(error)))
+      ? unlessAborted(queued, context.signal).catch((error) => (started ? queued : Promise.reject(error)))
       : start();
     return { ok: true, value: await (clock ? unlessAborted(running, clock.signal) : running) };
   } catch (error) {
-    return failureOf(error, invocation.signal);
+    return failureOf(error, stop);
   } finally {
     ended = true;
     clearTimeout(timer);
@@ -161,9 +165,9 @@ async function permit(call: ToolCall, reason: string | undefined, signal: AbortS
   return true;
 }
 
-function failureOf(error: unknown, signal: AbortSignal): CallResult {
+function failureOf(error: unknown, stop: Stop): CallResult {
   if (error instanceof CallFailure) return failure(error.code, error.message);
-  return signal.aborted ? ABORTED : failure("tool_error", messageOf(error));
+  return stop.aborted ? ABORTED : failure("tool_error", messageOf(error));
 }
 
 function endOf(result: CallResult): { status: Item["status"]; output: string } {

@@ -4,6 +4,7 @@ import { AdapterError, messageOf } from "../../errors.js";
 import { dispatch, type Scope } from "../dispatch.js";
 import { CallFailure, type CallResult, failure, isImage, toJson } from "../results.js";
 import { toJsonSchema, validatorOf } from "../schema.js";
+import { Stop } from "../stop.js";
 import type { ToolContext } from "../tool.js";
 import type { ReadyTool, Toolbox } from "../toolbox.js";
 import type { CellError, Settlement } from "./messages.js";
@@ -67,7 +68,7 @@ async function runCell(
   sandbox: Sandbox,
 ): Promise<Settlement> {
   const { maxCellCalls, maxCellOutputBytes } = sandbox.limits;
-  const controller = new AbortController();
+  const controller = new Stop();
   const { signal } = controller;
   setMaxListeners(0, signal);
   const stop = (error: CellError): undefined => void controller.abort(error);
@@ -95,7 +96,7 @@ async function runCell(
       name: tool.definition.name,
       arguments: JSON.parse(json),
     };
-    const result = await dispatch(tool, { call, signal, parent }, scope);
+    const result = await dispatch(tool, { call, stop: controller, parent }, scope);
     // A denial is not the cell's to catch, or it could ask again and again.
     return !result.ok && result.code === "denied"
       ? stop({ code: result.code, message: result.message })
