@@ -50,6 +50,7 @@ export function activate(core: Core, conversation: Conversation, loaded: Loaded,
     thread,
     toolbox: settings.toolbox,
     sandbox: core.sandbox,
+    trace: ticket.trace?.call,
     journal: (live, invocation, background) => openLaunch(core, conversation, { live, record }, invocation, background),
     recorded: (live, receipt) => void markRecorded(core, conversation, receipt).catch((error) => live.stop(error)),
     count: (text) => countText(conversation, text),
@@ -108,7 +109,7 @@ async function book(
   try {
     // A server that is stopped while it records input keeps it without saying so.
     const unsaid = !completed && live.id !== "" && live.thread.keepsUnsaid === true;
-    await closeDeliveries(core, conversation, lost || unsaid ? "unknown" : outcome, [
+    await closeDeliveries(core, conversation, live.id, lost || unsaid ? "unknown" : outcome, [
       ...ended,
       ...saveRecord(conversation),
     ]);

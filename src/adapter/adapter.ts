@@ -17,7 +17,17 @@ import { addEntries } from "./inbox.js";
 import { attach, erase, fork } from "./lineage.js";
 import type { AdapterOptions } from "./options.js";
 import { takeOver, whileIdle } from "./ownership.js";
-import { type ContextUsage, type ConversationInfo, conversations, history, journal, usage } from "./reports.js";
+import {
+  type ContextUsage,
+  type ConversationInfo,
+  conversations,
+  history,
+  journal,
+  type Stats,
+  stats,
+  usage,
+} from "./reports.js";
+import { exportConversation, importConversation, type Snapshot } from "./snapshot.js";
 import { startTurn } from "./start.js";
 import { closeThread } from "./threads.js";
 import type { Turn, TurnOptions } from "./turn.js";
@@ -36,6 +46,7 @@ export interface Inbox {
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
 
 const inboxOptions = z.strictObject({ deliver: z.enum(["next", "now", "wake"]).default("next") });
+const importOptions = z.strictObject({ replace: z.boolean().default(false) });
 const closeOptions = z.strictObject({
   drainMs: z
     .number()
@@ -177,6 +188,26 @@ export class Adapter implements AsyncDisposable {
   /** Makes a thread that was made elsewhere, on the same server home, the conversation of `key`. */
   attach(key: string, threadId: string): Promise<void> {
     return this.#on(key, (core) => attach(core, key, check(z.string().min(1), threadId, "thread id")));
+  }
+
+  /** A key's conversation as plain JSON, to back up or to move to another home. `Busy` during a turn. */
+  exportConversation(key: string): Promise<Snapshot> {
+    return this.#on(key, (core) => exportConversation(core, key));
+  }
+
+  /**
+   * Checks a snapshot, and gives its conversation to a key that has none. With `replace` it takes only the history, in
+   * place of the key's own, and leaves the key's inbox, journal and idempotency keys as they are.
+   */
+  importConversation(key: string, snapshot: Snapshot, options: { replace?: boolean } = {}): Promise<void> {
+    return this.#on(key, (core) =>
+      importConversation(core, key, snapshot, check(importOptions, options, "import option").replace),
+    );
+  }
+
+  /** The adapter's gauges, as they are now. */
+  stats(): Stats {
+    return stats(this.#core);
   }
 
   /** Every conversation in the store, the most recently active first. */

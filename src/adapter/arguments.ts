@@ -99,6 +99,8 @@ const options = settings
     limits: each(LIMITS, count),
     timeouts: each(TIMEOUTS, duration),
     logger: object,
+    tracer: z.object({ startSpan: callback }),
+    transcript: argument.min(1),
     notifications: z.array(name),
   })
   .partial();

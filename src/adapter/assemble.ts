@@ -2,6 +2,7 @@ import PQueue from "p-queue";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import type { Diagnostics } from "../process/diagnostics.js";
+import { Transcript } from "../rpc/transcript.js";
 import { Ledger } from "../store/ledger.js";
 import { memoryStore } from "../store/memory.js";
 import { Sandbox } from "../tools/code-mode/sandbox.js";
@@ -19,12 +20,21 @@ import { adopt } from "./server-turns.js";
 import { openSettings } from "./settings.js";
 import { wake } from "./start.js";
 import { Supervisor } from "./supervisor.js";
+import { openTracing } from "./tracing.js";
 
 /** Wires an adapter's parts together, and starts its child. */
 export async function assemble(options: Options, diagnostics: Diagnostics): Promise<Core> {
-  const dialect = DIALECTS[options.dialect ?? "codex"];
+  const name = options.dialect ?? "codex";
+  const dialect = DIALECTS[name];
   const log = createLog(options.logger);
   const settings = await openSettings(options, dialect);
+  const tracing = options.tracer && (await openTracing(options.tracer, name, dialect.vendor ?? name));
+  const transcript =
+    options.transcript === undefined
+      ? undefined
+      : new Transcript(options.transcript, { ...process.env, ...options.env }, (err) =>
+          log("error", { err }, "the transcript has stopped"),
+        );
   const ledger = await Ledger.open(options.store ?? memoryStore());
   const keys = new Keys(options, ledger, log);
   const { maxConcurrentTurns } = options.limits;
@@ -53,9 +63,9 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
     warn: (message: string) => log("warn", {}, message),
   };
   const noise = (line: string): void => diagnostics.append(`[stdout] ${line}\n`);
-  const supervisor = new Supervisor({ dialect, options, server, log, listener, noise }, diagnostics);
+  const supervisor = new Supervisor({ dialect, options, server, log, listener, noise, transcript }, diagnostics);
   const core: Core = {
-    ...{ options, dialect, log, ledger, keys, supervisor, settings, taps },
+    ...{ options, dialect, log, ledger, keys, supervisor, settings, taps, tracing },
     cutOff: { turns: new Map(), launches: new Map() },
     sandbox: new Sandbox(options.limits),
     state: "open",

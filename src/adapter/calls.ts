@@ -18,6 +18,7 @@ export interface Caller extends Asker {
   sandbox: Sandbox;
   stream: EventStream;
   journal: Scope["journal"];
+  trace: Scope["trace"];
   /** Sends the answer to a request, unless it comes too late. */
   answer(ask: Ask, result: unknown): Promise<void>;
   /** Counts text that enters the model's context. */
@@ -50,6 +51,7 @@ export class Calls {
     this.#scope = {
       key: turn.key,
       context: turn.context,
+      trace: turn.trace,
       emit: (event) => turn.emit(event),
       journal: (invocation, background) => turn.journal(invocation, background),
       handOver: (invocation, written) => this.#handOver(invocation, written),
@@ -59,6 +61,11 @@ export class Calls {
         return decision === "accept";
       },
     };
+  }
+
+  /** How many requests have no answer yet. */
+  get size(): number {
+    return this.#open.size;
   }
 
   /** Takes a request, and sees to its answer. */

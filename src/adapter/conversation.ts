@@ -54,8 +54,8 @@ export class Conversation {
   loaded: Loaded | undefined;
   active: Active | undefined;
   tickets: Ticket[] = [];
-  /** Inbox entries that have been sent and are not known to be recorded. */
-  deliveries: (Delivery & { recorded?: true })[] = [];
+  /** Inbox entries that have been sent and are not known to be recorded, with the turn that took them where it said. */
+  deliveries: (Delivery & { recorded?: true; turnId?: string })[] = [];
   /** Inbox entries that want a turn. */
   waking: string[] = [];
   /** Whether an inbox entry for the running turn came while it was starting. */

@@ -9,6 +9,7 @@ import type { Keys } from "./keys.js";
 import type { Log } from "./log.js";
 import type { SettingsSource } from "./settings.js";
 import type { Supervisor } from "./supervisor.js";
+import type { Tracing } from "./tracing.js";
 
 /** The parts of one adapter, as the files in this folder share them. */
 export interface Core {
@@ -20,6 +21,8 @@ export interface Core {
   readonly supervisor: Supervisor;
   readonly settings: SettingsSource;
   readonly sandbox: Sandbox;
+  readonly tracing: Tracing | undefined;
+
   /** The host's own listeners for notifications, by method. */
   readonly taps: Map<string, Set<(params: unknown) => unknown>>;
   /** What dead owners left behind, by record id. */

@@ -124,13 +124,15 @@ export async function markRecorded(core: Core, conversation: Conversation, recei
 export function closeDeliveries(
   core: Core,
   conversation: Conversation,
+  turnId: string,
   outcome: Outcome | "unknown",
   also: Change[],
 ): Promise<void> {
   return conversation.inOrder("inbox", async () => {
     const succeeded = outcome !== "unknown" && outcome.status === "completed";
-    if (succeeded) for (const delivery of conversation.deliveries) delivery.recorded = true;
-    const closed = conversation.deliveries.filter(({ recorded }) => recorded || outcome !== "unknown");
+    const own = conversation.deliveries.filter((delivery) => (delivery.turnId ?? turnId) === turnId);
+    if (succeeded) for (const delivery of own) delivery.recorded = true;
+    const closed = own.filter(({ recorded }) => recorded || outcome !== "unknown");
     await core.ledger.write([
       ...closed.flatMap((delivery) => close(conversation, delivery, delivery.recorded === true)),
       ...also,
@@ -183,8 +185,9 @@ async function sendIntoTurn(
   let refused = true;
   try {
     if (!live.steerable) return false;
-    if (entry.result) await thread.handIn?.(entry.result, delivery.id);
+    if (entry.result) delivery.turnId = await thread.handIn?.(entry.result, delivery.id);
     else if (!(await thread.steer(live.id, entry.input, delivery.id))) return false;
+    if (delivery.turnId !== undefined && delivery.turnId !== live.id) live.yieldTo(delivery.turnId);
     refused = false;
     live.count(entry.result ? entry.result.output : entry.input.filter((part) => typeof part === "string").join(""));
     return true;
@@ -207,7 +210,7 @@ async function announce(
   thread: Thread,
   entries: InboxEntry[],
   also: Change[],
-): Promise<Delivery> {
+): Promise<Conversation["deliveries"][number]> {
   const delivery: Delivery = {
     id: randomUUID(),
     threadId: thread.id,

@@ -26,10 +26,6 @@ export class Keys {
     this.#log = log;
   }
 
-  get loadedThreads(): number {
-    return this.#loaded.size;
-  }
-
   peek(key: string): Conversation | undefined {
     return this.#all.get(key);
   }

@@ -67,8 +67,7 @@ export function erase(core: Core, key: string): Promise<void> {
         throw unsupported("deleting a thread; use closeConversation", core.supervisor.info.dialect);
       // The server unloads a thread, without a word, even when it refuses to delete it.
       await core.keys.unload(conversation);
-      const formers = (record.formerThreads ?? []).filter(({ own }) => own).map(({ id }) => id);
-      for (const id of [record.threadId, ...formers]) await client.deleteThread(id);
+      for (const id of ownThreads(record)) await client.deleteThread(id);
     }
     await closeThread(core, conversation);
     await conversation.inOrder("inbox", () => core.ledger.write(KINDS.map((kind) => trim(kind, key, 0))));
@@ -77,16 +76,13 @@ export function erase(core: Core, key: string): Promise<void> {
 }
 
 /** Gives a key that has no conversation the one that `make` describes. */
-export function found(
+function found(
   core: Core,
   key: string,
   make: (conversation: Conversation) => Promise<ConversationRecord>,
 ): Promise<void> {
   return whileIdle(core, key, async (conversation) => {
-    if (conversation.record) {
-      const message = `the key ${JSON.stringify(key)} has a conversation already. Close or delete it first, or use another key`;
-      throw new AdapterError("InvalidArgument", message, { code: "conversationExists" });
-    }
+    refuseExisting(conversation);
     try {
       conversation.record = await make(conversation);
       await core.ledger.write(saveRecord(conversation));
@@ -104,4 +100,16 @@ export function noConversation(key: string): AdapterError {
     "InvalidArgument",
     `the key ${JSON.stringify(key)} has no conversation. Run a turn on it first`,
   );
+}
+
+/** Throws if the key has a conversation. */
+export function refuseExisting({ key, record }: Conversation): void {
+  if (!record) return;
+  const message = `the key ${JSON.stringify(key)} has a conversation already. Close or delete it first, or use another key`;
+  throw new AdapterError("InvalidArgument", message, { code: "conversationExists" });
+}
+
+/** The threads that go when a conversation does, the one in use first. */
+export function ownThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
+  return [threadId, ...formerThreads.filter(({ own }) => own).map(({ id }) => id)];
 }

@@ -5,6 +5,7 @@ import { type Client, type Dialect, type ServerOptions, threadNamedIn } from "..
 import type { AdapterError } from "../errors.js";
 import type { Child } from "../process/child.js";
 import { Connection } from "../rpc/connection.js";
+import type { Transcript } from "../rpc/transcript.js";
 
 import type { Options } from "./arguments.js";
 import type { Log } from "./log.js";
@@ -31,6 +32,7 @@ export interface LinkSetup {
   log: Log;
   listener: LinkListener;
   noise(line: string): void;
+  transcript: Transcript | undefined;
 }
 
 const RPC_CODES = { unknown: -32601, malformed: -32602, misplaced: -32602, duplicate: -32600 };
@@ -58,7 +60,7 @@ export class Link {
     this.machine = new Machine(limits);
     this.connection = new Connection(
       child,
-      { envelope: dialect.envelope, maxLineBytes: limits.maxLineBytes, ...timeouts },
+      { envelope: dialect.envelope, transcript: setup.transcript, maxLineBytes: limits.maxLineBytes, ...timeouts },
       {
         notification: (method, params) => {
           this.client.notice(method, params, receive);
@@ -74,7 +76,10 @@ export class Link {
     // With either pipe gone the child is of no use. Its exit then says why.
     child.stdin.on("error", () => void child.stop(timeouts.closeMs));
     child.stdout.on("end", () => void child.stop(timeouts.closeMs));
-    void child.gone.then((error) => this.#sever(error));
+    void child.gone.then((error) => {
+      if (this.alive) setup.transcript?.add({ dir: "exit" });
+      this.#sever(error);
+    });
   }
 
   get alive(): boolean {

@@ -24,6 +24,7 @@ export interface TurnSetup {
   thread: Thread;
   toolbox: Toolbox;
   sandbox: Sandbox;
+  trace: Caller["trace"];
   journal(turn: LiveTurn, invocation: Invocation, background: boolean): Launch;
   /** Sees each event before the consumer does. */
   observe(turn: LiveTurn, event: Progress): void;
@@ -42,6 +43,7 @@ export class LiveTurn implements TurnHandle, Caller {
   readonly thread: Thread;
   readonly toolbox: Toolbox;
   readonly sandbox: Sandbox;
+  readonly trace: Caller["trace"];
   readonly stream: EventStream;
   readonly calls: Calls;
   /** Resolves when the server has named the turn. It rejects if the turn is bound to fail before that. */
@@ -63,6 +65,7 @@ export class LiveTurn implements TurnHandle, Caller {
     this.thread = setup.thread;
     this.toolbox = setup.toolbox;
     this.sandbox = setup.sandbox;
+    this.trace = setup.trace;
     this.stream = new EventStream(setup.options.limits, (error) => this.stop(error));
     this.calls = new Calls(this);
   }
@@ -78,6 +81,12 @@ export class LiveTurn implements TurnHandle, Caller {
     this.id = id;
     this.named.resolve();
     link.perform(link.machine.confirm(this, id));
+  }
+
+  /** The server has started another turn after this one, and may not have announced it yet. */
+  yieldTo(turnId: string): void {
+    const { link } = this.#setup;
+    link.perform(link.machine.receive({ type: "started", threadId: this.thread.id, turnId }));
   }
 
   /** Settles the turn without the server's word on it. */

@@ -85,6 +85,10 @@ export interface AdapterOptions extends ConversationSettings {
   limits?: Partial<Limits>;
   timeouts?: Partial<Timeouts>;
   logger?: Logger;
+  /** An OpenTelemetry tracer, for a span per turn and per tool call. */
+  tracer?: { startSpan(name: string): unknown };
+  /** A file to append every message to, with credentials masked. The test kit can replay it. */
+  transcript?: string;
   /** Notifications to keep for `raw(adapter).on` that the adapter would otherwise opt out of. */
   notifications?: readonly string[];
 }

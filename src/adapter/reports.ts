@@ -31,6 +31,21 @@ export interface ContextUsage {
   total?: Usage;
 }
 
+/** What an adapter is doing now. */
+export interface Stats {
+  runningTurns: number;
+  /** Accepted, and waiting for their key, their thread or a place. */
+  waitingTurns: number;
+  /** Tool calls, approvals and questions that have no answer yet. */
+  openCalls: number;
+  jobs: number;
+  loadedThreads: number;
+  /** How often the child has died or failed to start. */
+  crashes: number;
+  /** The child's process id, while it runs. */
+  pid: number | undefined;
+}
+
 const historyQuery = z.strictObject({
   // A migrated conversation has several threads: the cursor names one by its index, and then a place in it.
   cursor: z.string().regex(/^\d+:/, "expected the nextCursor of an earlier page").optional(),
@@ -44,6 +59,19 @@ export async function conversations({ ledger, keys }: Core): Promise<Conversatio
   return stored
     .map(({ key, record: { threadId, updatedAt } }) => ({ key, threadId, updatedAt, busy: !!keys.peek(key)?.active }))
     .sort((a, b) => b.updatedAt - a.updatedAt);
+}
+
+/** An adapter's gauges. */
+export function stats({ keys, supervisor }: Core): Stats {
+  const gauges = { runningTurns: 0, waitingTurns: 0, openCalls: 0, jobs: 0, loadedThreads: 0 };
+  for (const { active, tickets, jobs, loaded } of keys.all()) {
+    gauges.runningTurns += active ? 1 : 0;
+    gauges.waitingTurns += tickets.filter((ticket) => ticket !== active?.ticket).length;
+    gauges.openCalls += active?.live.calls.size ?? 0;
+    gauges.jobs += jobs.length;
+    gauges.loadedThreads += loaded?.link.alive ? 1 : 0;
+  }
+  return { ...gauges, ...supervisor.vitals };
 }
 
 /** A key's context and totals. */

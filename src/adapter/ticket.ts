@@ -5,11 +5,13 @@ import type { Conversation, Ticket } from "./conversation.js";
 import type { Core } from "./core.js";
 import type { LiveTurn } from "./live-turn.js";
 import type { Conclusion } from "./stream.js";
+import type { TurnTrace } from "./tracing.js";
 import type { Turn, TurnOptions } from "./turn.js";
 
 /** A caller's claim on a turn. While it is open the key is busy, and it closes exactly once. */
 export class OpenTicket implements Ticket {
   readonly idempotencyKey: string | undefined;
+  readonly trace: TurnTrace | undefined;
   readonly #core: Core;
   readonly #conversation: Conversation;
   readonly #hostSignal: AbortSignal | undefined;
@@ -23,6 +25,7 @@ export class OpenTicket implements Ticket {
     this.#conversation = conversation;
     this.#hostSignal = signal;
     this.idempotencyKey = idempotencyKey;
+    this.trace = core.tracing?.(conversation.key);
     conversation.tickets.push(this);
     if (signal?.aborted) this.#onAbort();
     else signal?.addEventListener("abort", this.#onAbort, { once: true });
@@ -50,6 +53,7 @@ export class OpenTicket implements Ticket {
   /** The turn is on its way to the server: the caller gets it once it is named. */
   board(live: LiveTurn, turn: Turn<unknown>): void {
     this.#live = live;
+    this.trace?.board(live.thread.id, live.model);
     live.named.promise.then(
       () => this.hand(turn),
       (error) => this.close({ error }),
@@ -66,6 +70,7 @@ export class OpenTicket implements Ticket {
   close(conclusion: Conclusion): void {
     this.#conversation.tickets = this.#conversation.tickets.filter((ticket) => ticket !== this);
     this.#hostSignal?.removeEventListener("abort", this.#onAbort);
+    this.trace?.end(conclusion);
     if (!conclusion.error) return void this.#result.resolve(conclusion.result);
     this.#core.stamp(conclusion.error);
     this.#started.reject(conclusion.error);

@@ -1,4 +1,3 @@
-import { createRequire } from "node:module";
 import { messageOf } from "../errors.js";
 import { Adapter, AdapterError } from "../index.js";
 import { sqliteStore } from "../store/sqlite/index.js";
@@ -43,6 +42,7 @@ async function checkServer(): Promise<Check[]> {
   } catch (error) {
     if (!(error instanceof AdapterError)) throw error;
     if (error.kind === "Unavailable" && !error.retryable) return [failed("binary", error.message)];
+    if (error.code === "serverTooOld") return [binary, ok("handshake", "answered"), failed("version", error.message)];
     const stderr = error.diagnostics.trim().split("\n").slice(-3).join(" ");
     const remedy =
       "Check CODEX_HOST_EXECUTABLE and the config.toml in CODEX_HOME, or run `npm install -g @openai/codex`";
@@ -54,24 +54,9 @@ async function checkServer(): Promise<Check[]> {
       ),
     ];
   }
-  const version = checkVersion(adapter.server.version);
-  const checks = [binary, ok("handshake", "answered"), version];
-  if (version.status === "ok")
-    checks.push(
-      await checkLogin(adapter).catch((error) => failed("login", `${messageOf(error)}. Run \`codex login\``)),
-    );
+  const login = await checkLogin(adapter).catch((error) => failed("login", `${messageOf(error)}. Run \`codex login\``));
   await adapter.close();
-  return checks;
-}
-
-function checkVersion(version: string | undefined): Check {
-  const range: string = createRequire(import.meta.url)("../../package.json").peerDependencies["@openai/codex"];
-  const oldest = range.replace(">=", "");
-  if (version && version.localeCompare(oldest, "en", { numeric: true }) >= 0) return ok("version", version);
-  return failed(
-    "version",
-    `${version ?? "none is given"}, but ${oldest} or later is needed. Run \`npm install -g @openai/codex\``,
-  );
+  return [binary, ok("handshake", "answered"), ok("version", adapter.server.version ?? "not given"), login];
 }
 
 async function checkLogin(adapter: Adapter): Promise<Check> {

@@ -21,6 +21,8 @@ export class Run {
   readonly #stopper: AbortController;
   #unsaved: TaskEvent[] = [];
   #turn: Turn<unknown> | undefined;
+  /** Turns that the server has started, as it does for a job that ends just as a turn does. */
+  readonly #unasked: Turn[] = [];
   #steering: Promise<void> | undefined;
 
   constructor(tasks: Tasks, task: Task, progress: Progress, stopper: AbortController) {
@@ -44,10 +46,13 @@ export class Run {
       while (outcome.state === "succeeded") {
         // A message is still new while it is being steered, and must not be sent twice.
         await this.#steering;
-        if (this.#tasks.messages(handle, "new").length > 0) outcome = await this.#ask(adapter, this.#opening(true));
+        const unasked = this.#unasked.shift();
+        if (unasked) outcome = await this.#follow(unasked);
+        else if (this.#tasks.messages(handle, "new").length > 0)
+          outcome = await this.#ask(adapter, this.#opening(true));
         else if (adapter.jobs(key).length > 0) await sleep(POLL_MS, undefined, { signal });
         else if ((await adapter.inbox(key).size()) > 0) outcome = await this.#ask(adapter, []);
-        else break;
+        else if (this.#unasked.length === 0) break;
       }
       return outcome;
     } finally {
@@ -72,6 +77,7 @@ export class Run {
       store: sqliteStore(storePath()),
       onSettingsChange: "migrate",
       onApproval: approverFor(this.#progress),
+      onTurn: (turn) => this.#unasked.push(turn),
       onUsage: ({ usage }) => this.#tasks.addUsage(handle, usage),
     });
   }
@@ -103,17 +109,28 @@ export class Run {
     const options = { signal: this.#stopper.signal, outputSchema: flags.outputSchema };
     for (const deadline = Date.now() + HANDOVER_MS; ; await sleep(POLL_MS)) {
       try {
-        const turn = await adapter.startTurn(key, input, options);
-        this.#turn = turn;
-        for await (const event of turn) if (event.type !== "done") this.#note(event);
-        const result = await turn.result();
-        if (result.status === "interrupted") return { state: "cancelled" };
-        return { state: "succeeded", answer: result.text, output: result.output };
+        return await this.#follow(await adapter.startTurn(key, input, options));
       } catch (error) {
         if (!(error instanceof AdapterError && error.kind === "Busy") || Date.now() > deadline) throw error;
-      } finally {
-        this.#turn = undefined;
       }
+    }
+  }
+
+  async #follow(turn: Turn<unknown>): Promise<Outcome> {
+    const { signal } = this.#stopper;
+    const stop = (): unknown => turn.interrupt();
+    signal.addEventListener("abort", stop);
+    this.#turn = turn;
+    try {
+      signal.throwIfAborted();
+      for await (const event of turn) if (event.type !== "done") this.#note(event);
+      const result = await turn.result();
+      if (result.status === "completed") return { state: "succeeded", answer: result.text, output: result.output };
+      signal.throwIfAborted();
+      return { state: "cancelled" };
+    } finally {
+      signal.removeEventListener("abort", stop);
+      this.#turn = undefined;
     }
   }
 

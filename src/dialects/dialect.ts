@@ -126,8 +126,8 @@ export interface Thread {
   inject?(results: LateResult[], receipt: string): Promise<void>;
   /** The receipts of those doubts that are in the thread's history. The others can then be sent again. */
   resolve?(doubts: Doubt[]): Promise<string[]>;
-  /** Hands a late result to the running turn. */
-  handIn?(result: LateResult, receipt: string): Promise<void>;
+  /** Hands a late result to the running turn, and gives the id of the turn that took it: a new one, if that had ended. */
+  handIn?(result: LateResult, receipt: string): Promise<string>;
 }
 
 /** One child, spoken to in our terms. A method that the dialect lacks is absent. */
@@ -147,6 +147,10 @@ export interface Client {
   deleteThread?(id: string): Promise<void>;
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
+  /** A thread as one text that holds all of it. */
+  exportThread?(id: string): Promise<string>;
+  /** Checks such texts, and only then makes each a thread of this server. It gives their ids, which may be new. */
+  importThreads?(texts: string[]): Promise<string[]>;
   models?(): Promise<Model[]>;
   account?(): Promise<Account>;
 }
@@ -155,6 +159,8 @@ export interface Client {
 export interface Dialect {
   /** Members of every message we send. */
   readonly envelope: object;
+  /** Whose agent it is, by the OpenTelemetry name, if that is not the dialect's own. */
+  readonly vendor?: string;
   /** The most text that the server takes in one message, in characters. */
   readonly maxMessageLength?: number;
   /** The notifications that the server is asked to spare us, unless the host wants them. */

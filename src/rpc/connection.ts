@@ -2,6 +2,7 @@ import type { Readable, Writable } from "node:stream";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { backoff } from "../waiting.js";
 import { Reader } from "./reader.js";
+import type { Transcript } from "./transcript.js";
 import { Writer } from "./writer.js";
 
 /** The id of a request. `41` and `"41"` are different ids. */
@@ -22,6 +23,7 @@ export interface Listener {
 export interface ConnectionOptions {
   /** Members added to every message we send. */
   envelope: object;
+  transcript?: Transcript;
   maxLineBytes: number;
   requestMs: number;
   /** How long a line past the size limit may go on before the connection counts as broken. */
@@ -126,7 +128,11 @@ export class Connection {
   }
 
   #send(message: object): Promise<void> {
-    return this.#closed ? Promise.resolve() : this.#writer.write({ ...this.#options.envelope, ...message });
+    if (this.#closed) return Promise.resolve();
+    const msg = { ...this.#options.envelope, ...message };
+    const written = this.#writer.write(msg);
+    this.#options.transcript?.add({ dir: "send", msg });
+    return written;
   }
 
   #ask(pending: Pending, delayMs: number): void {
@@ -154,6 +160,7 @@ export class Connection {
 
   #receive(message: Record<string, unknown>): void {
     if (this.#closed) return;
+    this.#options.transcript?.add({ dir: "recv", msg: message });
     const { id, method, params, error } = message;
     if (typeof method === "string") {
       if (typeof id === "number" || typeof id === "string") this.#listener.request(id, method, params);

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { AdapterError, asAdapterError } from "../errors.js";
-import type { Records } from "./records.js";
+import type { KINDS, Records } from "./records.js";
 import type { Change, Store, StoreSession } from "./store.js";
 
 type Kind = keyof Records;
@@ -61,10 +61,14 @@ export class Ledger {
     );
   }
 
-  /** Every key's records. */
-  scan<K extends Kind>(kind: K): Promise<{ key: string; record: Records[K] }[]> {
+  /** The records of one key or of all, with where they are stored. */
+  scan<K extends Kind>(kind: K, only?: string): Promise<{ key: string; id: string; record: Records[K] }[]> {
     return attempt("read", async () =>
-      (await this.#session.list(kind)).map(({ key, value }) => ({ key, record: decode(kind, key, value) })),
+      (await this.#session.list(kind, only)).map(({ key, id, value }) => ({
+        key,
+        id,
+        record: decode(kind, key, value),
+      })),
     );
   }
 
@@ -92,13 +96,18 @@ export function remove(kind: Kind, key: string, id: string): Change {
 }
 
 /** The change that keeps only the newest records of a kind. */
-export function trim(kind: Kind, key: string, keep: number): Change {
+export function trim(kind: (typeof KINDS)[number], key: string, keep: number): Change {
   return { op: "trim", kind, key, keep };
+}
+
+/** Whether a value has what a record of this kind needs. */
+export function isRecord(kind: Kind, value: unknown): boolean {
+  return SHAPES[kind].safeParse(value).success;
 }
 
 function decode<K extends Kind>(kind: K, key: string, value: string): Records[K] {
   const [format, record] = parseEnvelope(value);
-  if (format === FORMAT && SHAPES[kind].safeParse(record).success) return record as Records[K];
+  if (format === FORMAT && isRecord(kind, record)) return record as Records[K];
   const which = `the store's ${kind} record for the key ${JSON.stringify(key)}`;
   throw new AdapterError(
     "Store",

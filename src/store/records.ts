@@ -99,5 +99,14 @@ export interface Records {
   receipt: Receipt;
 }
 
-/** Every kind of record. */
-export const KINDS: (keyof Records)[] = ["conversation", "inbox", "delivery", "turn", "launch", "journal", "receipt"];
+/** Every kind of record that is kept on a key. A `snapshot` is written by the Temporal workers. */
+export const KINDS: (keyof Records | "snapshot")[] = [
+  "snapshot",
+  "conversation",
+  "inbox",
+  "delivery",
+  "turn",
+  "launch",
+  "journal",
+  "receipt",
+];

@@ -33,6 +33,8 @@ export interface Scope {
   key: string;
   context: unknown;
   emit(event: Progress): void;
+  /** Wraps the running of a call, when the host has a tracer. */
+  trace: ((invocation: Invocation, work: () => Promise<CallResult>) => Promise<CallResult>) | undefined;
   permit(proposal: Proposal, signal: AbortSignal): Promise<boolean>;
   journal(invocation: Invocation, background: boolean): Launch;
   /** Shows the host a `toolCall`, in its place among the events but not before `written`, and awaits the answer. */
@@ -60,12 +62,14 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
 
   const launch = scope.journal(invocation, definition.background === true);
   if (!definition.execute) {
-    const answer = await scope.handOver(invocation, launch.written);
-    const result = !answer
-      ? ABORTED
-      : answer.success
-        ? { ok: true as const, value: answer.output }
-        : failure("tool_error", answer.output);
+    const result = await traced(scope, invocation, async () => {
+      const answer = await scope.handOver(invocation, launch.written);
+      return !answer
+        ? ABORTED
+        : answer.success
+          ? { ok: true, value: answer.output }
+          : failure("tool_error", answer.output);
+    });
     await launch.written;
     await launch.finish(result, []);
     return result;
@@ -78,7 +82,9 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
     return parent ? { ...item, parentId: parent.callId } : item;
   };
   const run = async (own: Stop): Promise<CallResult> => {
-    const result = await execute(tool, args, { call, stop: own, parent }, artifacts, scope);
+    const result = await traced(scope, invocation, () =>
+      execute(tool, args, { call, stop: own, parent }, artifacts, scope),
+    );
     const { status, output } = endOf(result);
     const item = itemOf(status);
     item.output = output;
@@ -94,6 +100,10 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
   const result = await run(stop);
   await launch.finish(result, artifacts);
   return result;
+}
+
+function traced({ trace }: Scope, invocation: Invocation, work: () => Promise<CallResult>): Promise<CallResult> {
+  return trace ? trace(invocation, work) : work();
 }
 
 async function execute(

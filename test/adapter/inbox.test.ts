@@ -91,3 +91,23 @@ test("a full inbox, an empty entry and an unknown way to deliver are refused who
   await expect(inbox.add("a", { deliver: "soon" })).rejects.toMatchObject({ kind: "InvalidArgument" });
   expect(await inbox.size()).toBe(0);
 });
+
+test("a job's result that reaches the server as its turn ends stays in the inbox until the turn it starts records it", async () => {
+  const [finish, adopted] = [gate(), gate()];
+  const tools = [{ name: "job", description: "", inputSchema: {}, background: true, execute: () => finish.opened }];
+  const handlers = {
+    "turn/start"({ params, proceed }, fake) {
+      if (params.toolOutput) fake.turn(params.threadId, "turn-1").complete();
+      proceed();
+    },
+  };
+  const { adapter, start, fake } = await onFake({ tools, onTurn: adopted.open }, handlers);
+  const { turn, server } = await start();
+  await server.callTool("job");
+  finish.open("late");
+  await turn.result();
+  expect(await adapter.inbox("alpha").size()).toBe(1);
+  (await fake.nextTurn()).complete();
+  await (await adopted.opened).result();
+  expect(await adapter.inbox("alpha").size()).toBe(0);
+});

@@ -125,3 +125,14 @@ test("a program that exits before the handshake is reported with its code and it
   expect(error.message).not.toContain("other-tool");
   expect(error.diagnostics).toContain("usage: other-tool");
 });
+
+test("a server that is too old is refused with the remedy, and a build from source is not", async () => {
+  const answering = (version) =>
+    onFake({}, { initialize: ({ reply }) => reply({ userAgent: `codex-host/${version} (Linux)` }) });
+  await expect(answering("0.99.0")).rejects.toMatchObject({
+    kind: "Unsupported",
+    message: expect.stringMatching(/0\.99\.0 is too old.*npm install @openai\/codex/),
+  });
+  expect((await answering("0.0.0")).adapter.server.version).toBe("0.0.0");
+  expect((await answering("1.0.0")).adapter.server.version).toBe("1.0.0");
+});

@@ -14,6 +14,7 @@ import { account, explainThread, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
 import { linesOf, metaOf, textsOf } from "./rollout.js";
 import { CodexThread, readThread } from "./thread.js";
+import { exportThread, importThreads } from "./transfer.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
 export const UNUSED_NOTIFICATIONS = [
@@ -30,6 +31,9 @@ export const UNUSED_NOTIFICATIONS = [
   "thread/settings/updated",
 ];
 
+/** The oldest release that the tests pass on. */
+export const OLDEST = "0.150.0";
+
 const CAPABILITIES = {
   hostTools: true,
   steer: true,
@@ -41,13 +45,15 @@ const CAPABILITIES = {
   account: true,
 };
 
-const readGreeting = reading(z.object({ userAgent: text, protocolVersion: text }).catch({}));
+const readGreeting = reading(z.object({ userAgent: text, codexHome: text }).catch({}));
 
 /** One `codex app-server`, spoken to in our terms. */
 export class CodexClient implements Client {
   readonly #connection: Connection;
   readonly #options: ServerOptions;
   readonly #changes = new Map<string, FileChange[]>();
+
+  #home: string | undefined;
 
   constructor(connection: Connection, options: ServerOptions) {
     this.#connection = connection;
@@ -63,12 +69,18 @@ export class CodexClient implements Client {
         optOutNotificationMethods: UNUSED_NOTIFICATIONS.filter((name) => !notifications.includes(name)),
       },
     };
-    const { userAgent } = await this.#connection
+    const { userAgent, codexHome } = await this.#connection
       .request("initialize", params, readGreeting, { ms: handshakeMs, option: "handshakeMs" })
       .catch((error) => Promise.reject(refused(error, /: Invalid Request$/) ? otherDialect(error) : error));
     if (userAgent?.startsWith("vv-agent")) throw otherDialect();
-    await this.#connection.notify("initialized");
     const version = /^[^/]*\/(\d+\.\d+\.\d+\S*)/.exec(userAgent ?? "")?.[1];
+    // A build from source calls itself 0.0.0.
+    if (version && !version.startsWith("0.0.0") && version.localeCompare(OLDEST, "en", { numeric: true }) < 0) {
+      const message = `codex ${version} is too old: codex-host needs ${OLDEST} or later. Run \`npm install @openai/codex@latest\`, or name a newer one in the \`executable\` option or CODEX_HOST_EXECUTABLE`;
+      throw new AdapterError("Unsupported", message, { code: "serverTooOld" });
+    }
+    this.#home = codexHome;
+    await this.#connection.notify("initialized");
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
   }
 
@@ -124,6 +136,14 @@ export class CodexClient implements Client {
 
   history(threadId: string, query: HistoryQuery): Promise<HistoryPage> {
     return history(this.#connection, threadId, query);
+  }
+
+  exportThread(threadId: string): Promise<string> {
+    return exportThread(this.#connection, threadId);
+  }
+
+  importThreads(texts: string[]): Promise<string[]> {
+    return importThreads(this.#connection, this.#home, texts);
   }
 
   models(): Promise<Model[]> {

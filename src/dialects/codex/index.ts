@@ -21,6 +21,7 @@ const MAX_MESSAGE_LENGTH = 2 ** 20;
 /** OpenAI's `codex app-server`. */
 export const codex: Dialect = {
   envelope: {},
+  vendor: "openai",
   maxMessageLength: MAX_MESSAGE_LENGTH,
   muted: UNUSED_NOTIFICATIONS,
 

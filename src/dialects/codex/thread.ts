@@ -145,14 +145,10 @@ export class CodexThread implements Thread {
     );
   }
 
-  async handIn(result: LateResult, receipt: string): Promise<void> {
+  handIn(result: LateResult, receipt: string): Promise<string> {
     const toolOutput = { name: result.name, output: toLateOutput(result, receipt), retain: true };
-    await this.#connection.request("turn/start", {
-      threadId: this.id,
-      input: [],
-      toolOutput,
-      environments: this.#environments,
-    });
+    const params = { threadId: this.id, input: [], toolOutput, environments: this.#environments };
+    return this.#connection.request("turn/start", params, (answer) => readStarted(answer).turn.id);
   }
 
   #overrides(settings: TurnSettings): object {

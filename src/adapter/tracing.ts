@@ -1,0 +1,72 @@
+// Spans by the OpenTelemetry GenAI conventions. They hold names, ids and counts, and never what was said.
+
+import type { Attributes, Context, Span, Tracer } from "@opentelemetry/api";
+import { importOptional } from "../optional.js";
+import type { Invocation } from "../tools/dispatch.js";
+import type { CallResult } from "../tools/results.js";
+import type { Conclusion } from "./stream.js";
+
+/** One turn's span. */
+export interface TurnTrace {
+  /** Runs a call in a span of its own, which is the active one for the tool's code. */
+  call(invocation: Invocation, work: () => Promise<CallResult>): Promise<CallResult>;
+  /** The turn has its thread. */
+  board(threadId: string, model: string | undefined): void;
+  end(conclusion: Conclusion): void;
+}
+
+/** Starts a turn's span, as a child of the one that is active. */
+export type Tracing = (key: string) => TurnTrace;
+
+/** Loads the OpenTelemetry API for the host's tracer. */
+export async function openTracing(given: object, agent: string, provider: string): Promise<Tracing> {
+  const tracer = given as Tracer;
+  const { context, trace, SpanKind, SpanStatusCode } = await importOptional(
+    "@opentelemetry/api",
+    () => import("@opentelemetry/api"),
+  );
+  const start = (operation: string, name: string, attributes: Attributes, parent: Context): Span =>
+    tracer.startSpan(
+      `${operation} ${name}`,
+      { kind: SpanKind.INTERNAL, attributes: { "gen_ai.operation.name": operation, ...attributes } },
+      parent,
+    );
+  const end = (span: Span, fault: string | undefined): void => {
+    if (fault) span.setAttribute("error.type", fault).setStatus({ code: SpanStatusCode.ERROR });
+    span.end();
+  };
+
+  return (key) => {
+    const named = { "gen_ai.agent.name": agent, "gen_ai.provider.name": provider, "codex_host.key": key };
+    const span = start("invoke_agent", agent, named, context.active());
+    const own = trace.setSpan(context.active(), span);
+    const calls = new Map<string | undefined, Context>();
+    return {
+      async call({ call: { name, callId }, parent }, work) {
+        const attributes = { "gen_ai.tool.name": name, "gen_ai.tool.call.id": callId, "gen_ai.tool.type": "function" };
+        const child = start("execute_tool", name, attributes, calls.get(parent?.callId) ?? own);
+        const active = trace.setSpan(own, child);
+        calls.set(callId, active);
+        const result = await context.with(active, work);
+        calls.delete(callId);
+        end(child, result.ok ? undefined : result.code);
+        return result;
+      },
+      board: (threadId, model) =>
+        void span.setAttributes({ "gen_ai.conversation.id": threadId, "gen_ai.request.model": model }),
+      end(conclusion) {
+        if (!span.isRecording()) return;
+        if (conclusion.error) return end(span, conclusion.error.code ?? conclusion.error.kind);
+        const { turnId, status, usage } = conclusion.result;
+        span.setAttributes({
+          "gen_ai.response.id": turnId,
+          "gen_ai.response.finish_reasons": [status === "completed" ? "stop" : status],
+          "gen_ai.usage.input_tokens": usage?.inputTokens,
+          "gen_ai.usage.output_tokens": usage?.outputTokens,
+          "gen_ai.usage.cache_read.input_tokens": usage?.cachedInputTokens,
+        });
+        end(span, undefined);
+      },
+    };
+  };
+}
