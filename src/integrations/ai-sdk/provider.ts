@@ -1,0 +1,70 @@
+import type { LanguageModelV3 } from "@ai-sdk/provider";
+import { z } from "zod";
+import { check, checkKey } from "../../adapter/arguments.js";
+import { Adapter, type AdapterOptions, type ConversationSettings } from "../../index.js";
+import type { Bridges } from "./bridge.js";
+import type { Call, ModelSettings } from "./call.js";
+import { languageModel } from "./model.js";
+
+/** The adapter's options, and how long a turn waits around the caller's tools. */
+export interface CodexHostOptions extends AdapterOptions {
+  /** How long a step that has a tool call waits for another before it ends. The default is 50. */
+  gatherMs?: number;
+  /** How long a turn waits for its tools' results before it is interrupted. The default is 10 minutes. */
+  toolResultMs?: number;
+}
+
+/** Gives the AI SDK a language model for each key. */
+export interface CodexHostProvider extends AsyncDisposable {
+  (key: string, settings?: ModelSettings): LanguageModelV3;
+  /** The adapter behind the models, for history, interrupts and the like. */
+  readonly adapter: Adapter;
+  /** Closes the adapter. */
+  close: Adapter["close"];
+}
+
+const duration = z
+  .number()
+  .min(0)
+  .max(2 ** 31 - 1);
+const waitOptions = z.object({ gatherMs: duration.default(50), toolResultMs: duration.default(600_000) });
+const name = z.string().min(1);
+const modelSettings = z.strictObject({ model: name, reasoningEffort: name, context: z.unknown() }).partial();
+
+/** Opens an adapter, and offers its conversations as language models for `ai` 6 and 7. */
+export async function createCodexHost(given: CodexHostOptions = {}): Promise<CodexHostProvider> {
+  const waits = check(waitOptions, given, "option");
+  const { gatherMs: _, toolResultMs: __, ...options } = given;
+  const bridges: Bridges = new Map();
+  const conversation = async (key: string): Promise<ConversationSettings> =>
+    settingsFor(bridges.get(key)?.starting, options, await options.conversation?.(key));
+  // Anything but a function is passed on, for the adapter to refuse.
+  const wraps = options.conversation === undefined || typeof options.conversation === "function";
+  const adapter = await Adapter.open(wraps ? { ...options, conversation } : options);
+
+  const provider = (key: string, settings: ModelSettings = {}): LanguageModelV3 =>
+    languageModel({ adapter, bridges, ...waits }, checkKey(key), check(modelSettings, settings, "model setting"));
+  const close: Adapter["close"] = async (closeOptions) => {
+    await adapter.close(closeOptions);
+    await Promise.all(Array.from(bridges.values(), (bridge) => bridge.stop()));
+  };
+  return Object.assign(provider, { adapter, close, [Symbol.asyncDispose]: () => close() });
+}
+
+/** A key's own settings, with the tools and system prompt of the call that is starting its turn. */
+function settingsFor(
+  call: Call | undefined,
+  defaults: ConversationSettings,
+  own: ConversationSettings | undefined,
+): ConversationSettings {
+  const onSettingsChange = own?.onSettingsChange ?? defaults.onSettingsChange;
+  // Direct use of the adapter, such as a compaction, must not cost the thread what the last call gave it.
+  if (!call) return { ...own, onSettingsChange: onSettingsChange ?? "keep" };
+  const instructions = [own?.developerInstructions ?? defaults.developerInstructions, call.system];
+  return {
+    ...own,
+    onSettingsChange: onSettingsChange ?? "migrate",
+    tools: [...(own?.tools ?? defaults.tools ?? []), ...call.tools],
+    developerInstructions: instructions.filter(Boolean).join("\n\n") || undefined,
+  };
+}
