@@ -55,7 +55,7 @@ const closeOptions = z.strictObject({
     .default(0),
 });
 
-/** An adapter's insides, for raw access to its server. The package does not export this. */
+/** An adapter's insides, for raw access to its server. @internal */
 export let coreOf: (adapter: Adapter) => Core;
 
 /** Many conversations, by key, over one app-server child. */

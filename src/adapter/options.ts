@@ -1,7 +1,7 @@
 import type { ApprovalRequest, Decision, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
 import type { Usage } from "../conversations/usage.js";
 import type { Config } from "../dialects/dialect.js";
-import type { DIALECTS } from "../dialects/index.js";
+
 import type { Store } from "../store/store.js";
 import type { Tool } from "../tools/tool.js";
 import type { Limits, Timeouts } from "./limits.js";
@@ -67,7 +67,8 @@ export interface AdapterOptions extends ConversationSettings {
   env?: Record<string, string | undefined>;
   /** Gives the child all of the host's environment, secrets included. */
   inheritEnv?: boolean;
-  dialect?: keyof typeof DIALECTS;
+  /** Which kind of server it is. The default is `"codex"`. */
+  dialect?: "codex" | "vv-agent";
   /** A key's own settings, asked for before each turn and laid over the defaults. */
   conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
   /** Decides what the agent may do. Without it, and when it throws, the request is declined. */

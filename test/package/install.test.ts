@@ -52,10 +52,46 @@ function installedFrom(source) {
   });
 
   test("the README's example runs on the real binary, and its process ends by itself", async () => {
-    const codex = await offlineCodex((request) => `You said: ${request.lastUserText}`);
+    const codex = await offlineCodex(
+      ({ lastToolOutput }) => lastToolOutput ?? { toolCall: "weather", arguments: { city: "Oslo" } },
+    );
     onTestFinished(() => codex.close());
-    const output = await run(samplesOf("README.md")[0].code, codex.options.env);
-    expect(output).toBe("You said: Name a prime number.\nYou said: And the next?\nYou said: Name a colour.");
+    expect(await run(samplesOf("README.md")[0].code, codex.options.env)).toBe("Sunny in Oslo");
+  });
+
+  test("importing the package loads its four core dependencies, and no other", async () => {
+    const hook = `import { writeSync } from "node:fs";
+      export function resolve(name, context, next) {
+        if (context.parentURL?.includes("/codex-host/dist/") && !/^(\\.|node:)/.test(name)) writeSync(1, name + " ");
+        return next(name, context);
+      }`;
+    const output = await run(`
+      import { register } from "node:module";
+      register(${JSON.stringify(`data:text/javascript,${encodeURIComponent(hook)}`)});
+      await import("codex-host");
+    `);
+    expect([...new Set(output.trim().split(" "))].sort()).toEqual(["execa", "ndjson", "p-queue", "zod"]);
+  });
+
+  test("a missing optional package is an error with its install command", async () => {
+    const output = await run(`
+      import { Adapter } from "codex-host";
+      import { postgresStore } from "codex-host/postgres";
+      for (const options of [{ tracer: { startSpan() {} } }, { store: postgresStore("postgres://127.0.0.1:1/none") }]) {
+        await Adapter.open(options).catch((error) => console.log(error.message));
+      }
+    `);
+    expect(output).toMatch(/npm install @opentelemetry\/api.*npm install pg/s);
+  });
+
+  test("the command runs a task, and code mode finds its worker", async () => {
+    const codex = await offlineCodex(["The answer"]);
+    onTestFinished(() => codex.close());
+    const env = { ...codex.options.env, CODEX_HOST_DATA_DIR: join(scratch, "data") };
+    expect((await execa(join(app, "node_modules/.bin/codex-host"), ["spawn", "Ask"], { cwd: app, env })).stdout).toBe(
+      "The answer",
+    );
+    expect(await run(`${samplesOf("docs/code-mode.md")[0].code}console.log("ran")`)).toBe("ran");
   });
 
   test("the test kit drives the real binary and passes the conformance run", async () => {

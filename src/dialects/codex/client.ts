@@ -31,8 +31,8 @@ export const UNUSED_NOTIFICATIONS = [
   "thread/settings/updated",
 ];
 
-/** The oldest release that the tests pass on. */
-export const OLDEST = "0.150.0";
+/** The oldest release that is supported. In 0.160 a steer waits for the model, and calls do not run in parallel. */
+export const OLDEST = "0.172.0";
 
 const CAPABILITIES = {
   hostTools: true,
