@@ -1,0 +1,111 @@
+import { createHash, randomBytes } from "node:crypto";
+import type { Client, ClientConfig, QueryConfig } from "pg";
+import { asAdapterError } from "../../errors.js";
+import type { Change, Row, StoreSession } from "../store.js";
+import { type Connection, connect, transaction } from "./connection.js";
+import { migrate } from "./schema.js";
+
+// A session holds an advisory lock on its own number while it lives. A probe takes only a shared lock, so two probes
+// never mistake each other for the holder.
+const GONE = "pg_try_advisory_xact_lock_shared(owner.holder)";
+const RECORDS = "FROM codex_host_records WHERE place = $1";
+
+const SQL = {
+  sweep: `DELETE FROM codex_host_owners WHERE holder IN (
+    SELECT holder FROM (SELECT DISTINCT holder FROM codex_host_owners OFFSET 0) AS owner WHERE ${GONE})`,
+  claim: `INSERT INTO codex_host_owners AS owner VALUES ($1, $2)
+    ON CONFLICT (key) DO UPDATE SET holder = $2 WHERE owner.holder = $2 OR ${GONE}`,
+  release: "DELETE FROM codex_host_owners WHERE key = $1 AND holder = $2",
+  leave: "DELETE FROM codex_host_owners WHERE holder = $1",
+  get: `SELECT value ${RECORDS} AND name = $2`,
+  list: `SELECT key, id, value ${RECORDS} ORDER BY position`,
+  scan: "SELECT key, id, value FROM codex_host_records WHERE sha256(kind) = $1 ORDER BY position",
+  count: `SELECT count(*) ${RECORDS}`,
+  put: `INSERT INTO codex_host_records (place, name, kind, key, id, value) VALUES ($1, $2, $3, $4, $5, $6)
+    ON CONFLICT (place, name) DO UPDATE SET value = excluded.value`,
+  delete: `DELETE ${RECORDS} AND name = $2`,
+  trim: `DELETE ${RECORDS} AND position <= (SELECT position ${RECORDS} ORDER BY position DESC OFFSET $2 LIMIT 1)`,
+};
+
+/** The lock that openers take in turn. */
+const OPENING = 0;
+
+/** Opens the database for one owner. */
+export async function openSession(config: ClientConfig): Promise<StoreSession> {
+  const connection = await connect(config).catch((error) => {
+    throw asAdapterError(error, "Store", "the PostgreSQL store's connection settings cannot be used");
+  });
+  try {
+    return session(connection, await connection.use(enter));
+  } catch (error) {
+    await connection.close();
+    throw error;
+  }
+}
+
+/** Readies the tables, clears away the keys of the dead, and takes this session's sign of life. */
+async function enter(client: Client): Promise<string> {
+  await transaction(client, [OPENING], async () => {
+    await migrate(client);
+    await client.query(SQL.sweep);
+  });
+  const holder = String(randomBytes(8).readBigInt64BE());
+  await client.query("SELECT pg_advisory_lock($1)", [holder]);
+  return holder;
+}
+
+function session({ use, close }: Connection, holder: string): StoreSession {
+  const query = (text: string, ...values: unknown[]) =>
+    use((client) => client.query<Record<keyof Row, Buffer> & { count: string }>(text, values));
+  return {
+    claim: async (key) => (await query(SQL.claim, hash(key), holder)).rowCount === 1,
+    release: async (key) => void (await query(SQL.release, hash(key), holder)),
+    async get(kind, key, id) {
+      const [row] = (await query(SQL.get, placeOf(kind, key), hash(id))).rows;
+      return row && fromBytes(row.value);
+    },
+    async list(kind, key) {
+      const { rows } = await (key === undefined ? query(SQL.scan, hash(kind)) : query(SQL.list, placeOf(kind, key)));
+      return rows.map((row) => ({ key: fromBytes(row.key), id: fromBytes(row.id), value: fromBytes(row.value) }));
+    },
+    count: async (kind, key) => Number((await query(SQL.count, placeOf(kind, key))).rows[0]?.count),
+    async write(changes) {
+      const statements = changes.map(toStatement);
+      const locks = changes.map(({ key }) => hash(key).readInt32BE());
+      const oneRow = changes.length <= 1 && changes[0]?.op !== "trim";
+      await use(async (client) => {
+        const apply = async (): Promise<void> => {
+          for (const statement of statements) await client.query(statement);
+        };
+        await (oneRow ? apply() : transaction(client, locks, apply));
+      });
+    },
+    close: () => close((client) => client.query(SQL.leave, [holder])),
+  };
+}
+
+function toStatement(change: Change): QueryConfig {
+  const place = placeOf(change.kind, change.key);
+  if (change.op === "trim") return { text: SQL.trim, values: [place, Math.min(change.keep, Number.MAX_SAFE_INTEGER)] };
+  const row = change.op === "put" ? [change.kind, change.key, change.id, change.value] : [];
+  return { text: SQL[change.op], values: [place, hash(change.id), ...row.map(toBytes)] };
+}
+
+function placeOf(kind: string, key: string): Buffer {
+  return hash(JSON.stringify([kind, key]));
+}
+
+function hash(text: string): Buffer {
+  return createHash("sha256").update(toBytes(text)).digest();
+}
+
+/** No UTF-8 has this byte. It marks a string with a lone surrogate, which only UTF-16 can hold. */
+const UTF16 = 0xff;
+
+function toBytes(text: string): Buffer {
+  return text.isWellFormed() ? Buffer.from(text) : Buffer.concat([Buffer.of(UTF16), Buffer.from(text, "utf16le")]);
+}
+
+function fromBytes(bytes: Buffer): string {
+  return bytes[0] === UTF16 ? bytes.toString("utf16le", 1) : bytes.toString();
+}
