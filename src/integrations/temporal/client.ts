@@ -1,0 +1,125 @@
+import { createHash, randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Client } from "@temporalio/client";
+import { z } from "zod";
+import { check, checkInput, checkKey } from "../../adapter/arguments.js";
+import { LIMITS } from "../../adapter/limits.js";
+import type { TurnResult } from "../../conversations/events.js";
+import type { Input } from "../../conversations/input.js";
+import type { Decision } from "../../conversations/requests.js";
+import { AdapterError, asAdapterError } from "../../errors.js";
+import { type ConversationStatus, type MessageOptions, type Queries, type Signals, WORKFLOW } from "./messages.js";
+
+/** A key's workflow, from any process that can reach Temporal. */
+export interface TemporalConversation {
+  readonly workflowId: string;
+  /** Queues a turn, and resolves with its id once Temporal has stored it. */
+  send(input: Input, options?: MessageOptions): Promise<string>;
+  /** Waits for the turn with this id. An aborted `signal` ends the wait, and not the turn. */
+  result(id: string, options?: { signal?: AbortSignal }): Promise<TurnResult<unknown>>;
+  /** `send`, then `result`. */
+  run(input: Input, options?: MessageOptions): Promise<TurnResult<unknown>>;
+  /** Adds input to the running turn or, if there is none, to the next. */
+  steer(input: Input): Promise<void>;
+  /** A stop button: interrupts the running turn, and drops the queued ones. */
+  interrupt(): Promise<void>;
+  /** Answers one of the requests in `status().approvals`. */
+  decide(requestId: string, decision: Decision): Promise<void>;
+  status(): Promise<ConversationStatus>;
+}
+
+/** Half of what Temporal allows a payload. */
+const MAX_MESSAGE_BYTES = 1_000_000;
+/** The gRPC codes of a query that found no worker in time, or a server that is busy or restarting. */
+const TRANSIENT = [1, 4, 8, 9, 14];
+
+const name = z.string().min(1);
+const messageOptions = z
+  .strictObject({
+    id: name,
+    context: z.json(),
+    model: name,
+    reasoningEffort: name,
+    outputSchema: z.record(z.string(), z.json(), "expected a JSON Schema"),
+  })
+  .partial();
+const decisions = z.enum(["accept", "acceptForSession", "decline", "cancel"]);
+
+/** A handle on the conversation of `key`, in the fleet that polls `taskQueue`. Its first message starts its workflow. */
+export function temporalConversation(client: Client, taskQueue: string, key: string): TemporalConversation {
+  if (typeof client?.workflow?.signalWithStart !== "function")
+    throw new AdapterError("InvalidArgument", "temporalConversation needs a Client from @temporalio/client");
+  const workflowId = `${check(name, taskQueue, "task queue")}/${labelOf(checkKey(key))}`;
+  const handle = client.workflow.getHandle(workflowId);
+
+  const tell = async <Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void> => {
+    const bytes = Buffer.byteLength(JSON.stringify(value));
+    if (bytes > MAX_MESSAGE_BYTES) {
+      const message = `the message is ${bytes} bytes, and one that goes through Temporal may have ${MAX_MESSAGE_BYTES}. Put large input in a file that the workers can read`;
+      throw new AdapterError("LimitExceeded", message);
+    }
+    await client.workflow
+      .signalWithStart(WORKFLOW, { workflowId, taskQueue, args: [key], signal, signalArgs: [value] })
+      .catch(explain);
+  };
+  const ask = <Name extends keyof Queries>(query: Name, ...args: Parameters<Queries[Name]>) =>
+    handle.query<ReturnType<Queries[Name]>, unknown[]>(query, ...args).catch(unlessAbsent);
+
+  const conversation: TemporalConversation = {
+    workflowId,
+    async send(input, options = {}) {
+      const { id = randomUUID(), ...rest } = check(messageOptions, options, "message option");
+      await tell("message", { id, input: checkInput(input, LIMITS), ...rest });
+      return id;
+    },
+    // A query, unlike an update, adds nothing to the history and has no limit on how many wait.
+    async result(id, { signal } = {}) {
+      check(name, id, "message id");
+      for (let delay = 25; !signal?.aborted; delay = Math.min(1.5 * delay, 500)) {
+        const asking = () => ask("outcome", id);
+        const outcome = await (signal ? client.withAbortSignal(signal, asking) : asking()).catch((error) =>
+          TRANSIENT.includes(error.cause?.code) ? ("pending" as const) : explain(error),
+        );
+        if (outcome === undefined || outcome === "unknown") {
+          const message = `this key's workflow has no message ${JSON.stringify(id)}, or keeps its result no longer. Send it again with that id: a finished turn is not repeated`;
+          throw new AdapterError("InvalidArgument", message, { code: "unknownMessage" });
+        }
+        if (outcome === "pending") await sleep(delay);
+        else if (outcome.failure)
+          throw new AdapterError(outcome.failure.kind, outcome.failure.message, outcome.failure);
+        else return outcome.result;
+      }
+      throw new AdapterError("Interrupted", "the wait was aborted by its signal", { cause: signal.reason });
+    },
+    run: async (input, options) => conversation.result(await conversation.send(input, options)),
+    async steer(input) {
+      const steer = checkInput(input, LIMITS);
+      if (steer.length === 0) throw new AdapterError("InvalidArgument", "a steer cannot be empty");
+      await tell("control", { steer });
+    },
+    interrupt: () => handle.signal("interrupt").catch(unlessAbsent).catch(explain),
+    async decide(requestId, decision) {
+      check(decisions, decision, "decision");
+      if (!(await conversation.status()).approvals.some(({ id }) => id === requestId)) {
+        const message = `no request ${JSON.stringify(requestId)} is open: it has been answered, or its turn has ended. status() lists the open ones`;
+        throw new AdapterError("InvalidArgument", message);
+      }
+      await tell("control", { requestId, decision });
+    },
+    status: async () => (await ask("status").catch(explain)) ?? { pending: [], approvals: [] },
+  };
+  return conversation;
+}
+
+/** A plain key is shown as it is. Any string may be a key, but not a workflow's id. */
+function labelOf(key: string): string {
+  return /^[\w.:@-]{1,128}$/.test(key) ? key : `#${createHash("sha256").update(key, "utf16le").digest("hex")}`;
+}
+
+function unlessAbsent(error: Error): undefined {
+  if (error.name !== "WorkflowNotFoundError") throw error;
+}
+
+function explain(error: unknown): never {
+  throw asAdapterError(error, "Unavailable", "the request to Temporal failed");
+}

@@ -1,0 +1,81 @@
+// What clients, workflows and workers say to each other.
+
+import type { TurnResult } from "../../conversations/events.js";
+import type { Input } from "../../conversations/input.js";
+import type { ApprovalRequest, Decision } from "../../conversations/requests.js";
+import type { ErrorKind } from "../../errors.js";
+
+/** The workflow's type. */
+export const WORKFLOW = "codexHostConversation";
+
+/** What holds for one turn. All of it is JSON, and goes into the workflow's history. */
+export interface MessageOptions {
+  /** The turn's idempotency key: a repeat of it runs nothing. Random by default. */
+  id?: string;
+  /** Reaches the turn's tools and usage reports, and never the model. */
+  context?: unknown;
+  model?: string;
+  reasoningEffort?: string;
+  /** A JSON Schema for the answer, which comes back validated as `result.output`. */
+  outputSchema?: Record<string, unknown>;
+}
+
+/** A request for one turn. */
+export type Message = MessageOptions & { id: string; input: Input };
+
+/** An `AdapterError`, as data. */
+export interface Failure {
+  kind: ErrorKind;
+  message: string;
+  retryable: boolean;
+  code?: string;
+  text?: string;
+}
+
+/** What came of a message. */
+export type Outcome = { result: TurnResult<unknown>; failure?: undefined } | { failure: Failure };
+
+/** Something for the worker that runs the key's turn. */
+export type Control = { steer: Input } | { requestId: string; decision: Decision };
+
+/** The worker that has a key, and the terms on which it keeps it. */
+export interface Placement {
+  /** The task queue that only this worker polls. */
+  worker: string;
+  failoverMs: number;
+  maxHistoryEvents: number;
+}
+
+/** What a key's workflow is doing. */
+export interface ConversationStatus {
+  /** The ids of the messages that have not settled. The first is running. */
+  pending: string[];
+  /** The requests that the running turn waits on. */
+  approvals: ApprovalRequest[];
+  /** The `id` of the worker that had the key last. */
+  worker?: string;
+}
+
+/** The workflow's signals, each with its argument. */
+export interface Signals {
+  message: Message;
+  control: Control;
+  interrupt: null;
+  /** From a worker: the turn for this message waits for an approval. */
+  asked: { id: string; request: ApprovalRequest };
+  /** From a worker: the request with this id needs no answer any more. */
+  withdrawn: string;
+}
+
+/** The workflow's queries. */
+export interface Queries {
+  status(): ConversationStatus;
+  outcome(id: string): Outcome | "pending" | "unknown";
+}
+
+/** What a worker does for workflows. `place` comes by the fleet's task queue, and the others by its own. */
+export interface Activities {
+  place(key: string): Promise<Placement>;
+  turn(key: string, message: Message): Promise<Outcome>;
+  control(key: string, control: Control): Promise<void>;
+}

@@ -1,0 +1,90 @@
+import type { Adapter } from "../../adapter/adapter.js";
+import type { Turn } from "../../adapter/turn.js";
+import type { TurnResult } from "../../conversations/events.js";
+import { asAdapterError } from "../../errors.js";
+import { ignore } from "../../waiting.js";
+import type { Checkpoints, Unsaved } from "./checkpoints.js";
+import type { Failure, Message, Outcome } from "./messages.js";
+import { recap } from "./recap.js";
+
+/** A message that this worker is running, from the import of its key's history to the next snapshot. */
+export class Run {
+  readonly id: string;
+  readonly #adapter: Adapter;
+  readonly #key: string;
+  readonly #message: Message;
+  readonly #warn: (message: string) => void;
+  readonly #starting = new AbortController();
+  #turn: Turn<unknown> | undefined;
+
+  constructor(adapter: Adapter, key: string, message: Message, warn: (message: string) => void) {
+    this.id = message.id;
+    this.#adapter = adapter;
+    this.#key = key;
+    this.#message = message;
+    this.#warn = warn;
+  }
+
+  /** Gives what came of the turn, once that is in a snapshot. It rejects if the history could not be moved. */
+  async perform(checkpoints: Checkpoints): Promise<Outcome> {
+    const key = this.#key;
+    const lost = await checkpoints.restore(key);
+    const earlier = lost?.id === this.id ? lost : undefined;
+    if (lost && !earlier) await this.#recap(lost);
+    await checkpoints.begin(key, this.#message, earlier);
+
+    const outcome = await this.#run().then(
+      (result): Outcome => ({ result }),
+      (error): Outcome => ({ failure: toFailure(error) }),
+    );
+    // Nothing was learnt of the lost attempt, so it stays on record for the next.
+    if (earlier && !this.#turn && outcome.failure?.retryable) return outcome;
+    if (earlier && outcome.failure && !this.#turn) await this.#recap(earlier);
+    if (earlier && !outcome.failure && !(await this.#isInHistory(outcome.result)))
+      await this.#recap(earlier, outcome.result);
+    await checkpoints.save(key);
+    return outcome;
+  }
+
+  /** Stops the turn, which then ends as `interrupted`, or keeps it from starting. */
+  interrupt(): void {
+    if (this.#turn) this.#turn.interrupt().catch(ignore);
+    else this.#starting.abort();
+  }
+
+  async #run(): Promise<TurnResult<unknown>> {
+    const { id, input, ...options } = this.#message;
+    const { signal } = this.#starting;
+    this.#turn = await this.#adapter.startTurn(this.#key, input, {
+      ...options,
+      signal,
+      idempotencyKey: id,
+      whenBusy: "queue",
+    });
+    return this.#turn.result();
+  }
+
+  async #recap(lost: Unsaved, result?: TurnResult<unknown>): Promise<void> {
+    const text = recap(lost, await this.#adapter.journal(this.#key), result);
+    try {
+      await this.#adapter.inbox(this.#key).add(text);
+    } catch (error) {
+      const { kind, message } = toFailure(error);
+      if (kind !== "LimitExceeded") throw error;
+      // Only a turn drains a full inbox, so failing here would stop the key for good.
+      this.#warn(`the model could not be told of the lost turn ${JSON.stringify(lost.id)}: ${message}`);
+    }
+  }
+
+  /** A result that came from the store's receipt is not. */
+  async #isInHistory({ turnId }: TurnResult<unknown>): Promise<boolean> {
+    const { turns } = await this.#adapter.history(this.#key, { order: "newest", limit: 5 });
+    return turns.some(({ id }) => id === turnId);
+  }
+}
+
+/** An error, as it travels to the client. */
+export function toFailure(error: unknown): Failure {
+  const { kind, message, retryable, code, text } = asAdapterError(error, "Store", "the key's snapshot failed");
+  return { kind, message, retryable, code, text };
+}

@@ -1,0 +1,133 @@
+import { randomUUID } from "node:crypto";
+import { fileURLToPath } from "node:url";
+import type { Worker, WorkerOptions } from "@temporalio/worker";
+import { z } from "zod";
+import type { Adapter } from "../../adapter/adapter.js";
+import { check } from "../../adapter/arguments.js";
+import type { AdapterOptions } from "../../adapter/options.js";
+import { asAdapterError } from "../../errors.js";
+import { importOptional } from "../../optional.js";
+import type { Store } from "../../store/store.js";
+import { ignore, within } from "../../waiting.js";
+import type { Activities } from "./messages.js";
+import { HEARTBEAT_MS, Station } from "./station.js";
+
+/** Everything `startWorker` takes. */
+export interface TemporalWorkerOptions extends Pick<WorkerOptions, "connection" | "namespace" | "dataConverter"> {
+  /** The fleet's task queue. No other kind of worker may poll it. */
+  taskQueue: string;
+  /** For this worker's adapter. Without an `onApproval`, requests wait in the key's workflow. */
+  adapter: Omit<AdapterOptions, "onTurn"> & { store: Store };
+  /** How long this worker may be silent before a workflow looks for another. The default is 10,000. */
+  failoverMs?: number;
+  /** A workflow continues as new after the turn that takes its history past this. The default is 2,000. */
+  maxHistoryEvents?: number;
+}
+
+/** A running worker. */
+export interface TemporalWorker extends AsyncDisposable {
+  /** The name of its own task queue. It is new at each start. */
+  readonly id: string;
+  /** For reading, and for closing or deleting a conversation. Start turns through the key's workflow. */
+  readonly adapter: Adapter;
+  /** Settles once it has stopped. It rejects if it stopped by itself, having lost the store or failed in Temporal. */
+  readonly closed: Promise<void>;
+  /** Takes no more work, and gives running turns up to `drainMs`. The rest move to another worker. */
+  close(options?: { drainMs?: number }): Promise<void>;
+}
+
+const PACKAGES = "@temporalio/activity @temporalio/client @temporalio/worker @temporalio/workflow";
+const LONGEST_TIMER = 2 ** 31 - 1;
+
+const workerOptions = z.strictObject({
+  taskQueue: z.string().min(1),
+  adapter: z.looseObject({
+    store: z.custom((store) => typeof Object(store).open === "function", "expected the store that the fleet shares"),
+    onTurn: z.undefined("a worker's turns come from workflows").optional(),
+  }),
+  failoverMs: z
+    .int()
+    .min(4 * HEARTBEAT_MS)
+    .max(LONGEST_TIMER)
+    .default(10_000),
+  maxHistoryEvents: z.int().min(10).default(2000),
+  connection: z.unknown().optional(),
+  namespace: z.string().min(1).optional(),
+  dataConverter: z.unknown().optional(),
+});
+const closeOptions = z.strictObject({ drainMs: z.number().min(0).max(LONGEST_TIMER).default(0) });
+
+/** Opens an adapter, and runs the fleet's workflows and turns on it until it is closed. */
+export async function startWorker(options: TemporalWorkerOptions): Promise<TemporalWorker> {
+  const { taskQueue, failoverMs, maxHistoryEvents } = check(workerOptions, options, "worker option");
+  const [{ Worker }, { Context }] = await importOptional(PACKAGES, () =>
+    Promise.all([import("@temporalio/worker"), import("@temporalio/activity")]),
+  );
+  const id = `${taskQueue}@${randomUUID()}`;
+  const station = await Station.open(id, options.adapter);
+  const { place, ...own }: Activities = {
+    place: async (key) => ({ worker: await station.place(key), failoverMs, maxHistoryEvents }),
+    turn: (key, message) => station.turn(key, message, Context.current()),
+    control: (key, control) => station.control(key, control, Context.current()),
+  };
+
+  const { connection, namespace, dataConverter } = options;
+  // Only `close` ends a turn, so that it can still be interrupted while the worker drains.
+  const shared = { connection, namespace, dataConverter, shutdownGraceTime: LONGEST_TIMER };
+  const plans: WorkerOptions[] = [
+    {
+      ...shared,
+      taskQueue: id,
+      activities: own,
+      maxHeartbeatThrottleInterval: HEARTBEAT_MS,
+      // Turns that wait for approvals must leave room for the answers. The adapter's limits cap the real work.
+      maxConcurrentActivityTaskExecutions: 100_000,
+    },
+    {
+      ...shared,
+      taskQueue,
+      activities: { place },
+      workflowsPath: fileURLToPath(new URL("./workflow.js", import.meta.url)),
+      stickyQueueScheduleToStartTimeout: failoverMs / 2,
+    },
+  ];
+  const workers: Worker[] = [];
+  const runs: Promise<void>[] = [];
+  let closing: Promise<void> | undefined;
+  const stop = (drainMs: number): Promise<void> => {
+    closing ??= (async () => {
+      for (const worker of workers) if (worker.getState() === "RUNNING") worker.shutdown();
+      const stopped = Promise.allSettled(runs);
+      await within(stopped, drainMs);
+      await station.close();
+      await stopped;
+    })();
+    return closing;
+  };
+
+  try {
+    for (const plan of plans) {
+      const worker = await Worker.create(plan);
+      const run = worker.run();
+      run.catch(ignore);
+      workers.push(worker);
+      runs.push(run);
+    }
+  } catch (error) {
+    await stop(0);
+    throw asAdapterError(error, "Unavailable", "the Temporal worker could not start");
+  }
+
+  // Temporal's runtime also ends the runs by itself, on SIGINT and SIGTERM.
+  const closed = Promise.race([Promise.all(runs), station.broken.promise]).then(
+    () => stop(0),
+    async (error) => {
+      const asked = closing !== undefined;
+      await stop(0);
+      if (!asked) throw asAdapterError(error, "Unavailable", "the Temporal worker failed");
+    },
+  );
+  closed.catch(ignore);
+  const close: TemporalWorker["close"] = async (given = {}) => stop(check(closeOptions, given, "close option").drainMs);
+  return { id, adapter: station.adapter, closed, close, [Symbol.asyncDispose]: () => close() };
+}

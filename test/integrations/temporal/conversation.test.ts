@@ -1,0 +1,155 @@
+import { describe, expect, test } from "vitest";
+import { z } from "zod";
+import { memoryStore } from "../../../src/index.js";
+import { startWorker, temporalConversation } from "../../../src/integrations/temporal/index.js";
+import { gate } from "../../support/gate.js";
+import { failureOf } from "../../support/outcomes.js";
+import { eventually, HAS_SERVERS, saidIn, startFleet } from "./fleet.js";
+
+test.each([
+  [{ taskQueue: "", adapter: { store: memoryStore() } }, "`taskQueue`"],
+  [{ taskQueue: "q", adapter: {} }, "the store that the fleet shares"],
+  [{ taskQueue: "q", adapter: { store: memoryStore(), onTurn() {} } }, "turns come from workflows"],
+  [{ taskQueue: "q", adapter: { store: memoryStore() }, failoverMs: 5 }, "`failoverMs`"],
+])("startWorker names a bad option (%#)", async (options, named) => {
+  const error = await failureOf(startWorker(options));
+  expect(error).toMatchObject({ kind: "InvalidArgument", message: expect.stringContaining(named) });
+});
+
+test("a handle refuses bad input before anything is sent", async () => {
+  const client = { workflow: { getHandle: () => ({}), signalWithStart: () => expect.unreachable("sent") } };
+  expect(() => temporalConversation({}, "q", "alpha")).toThrow("needs a Client");
+  expect(() => temporalConversation(client, "q", "")).toThrow("a key must be");
+  const chat = temporalConversation(client, "q", "alpha");
+  const calls = [
+    chat.send(5),
+    chat.send("go", { outputSchema: z.object({}) }),
+    chat.send("go", { context: () => {} }),
+    chat.steer([]),
+    chat.decide("id", "yes"),
+  ];
+  for (const call of calls.map(failureOf)) expect(await call).toMatchObject({ kind: "InvalidArgument" });
+  expect(await failureOf(chat.send("x".repeat(1_000_001)))).toMatchObject({ kind: "LimitExceeded" });
+});
+
+describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
+  test("runs turns in order and once each, with their options, and goes on after one that fails", async () => {
+    const { on, model, launches, addWorker } = await startFleet(({ lastUserText: text, lastToolOutput }) => {
+      if (text === "fail") return { httpError: 400 };
+      if (text === "pay" && !lastToolOutput) return { toolCall: "pay" };
+      return text === "count" ? '{"n":3}' : `re: ${text}`;
+    });
+    const chat = on("any\0key \ud800".repeat(200));
+    expect(await chat.status()).toEqual({ pending: [], approvals: [] });
+    await chat.interrupt();
+    await chat.send("one", { id: "1" });
+    await chat.send("one again", { id: "1" });
+    await chat.send("fail", { id: "2" });
+    await chat.send("pay", { id: "3", context: { user: "ann" } });
+    await addWorker();
+
+    const outputSchema = { type: "object", properties: { n: { type: "number" } }, required: ["n"] };
+    expect(await chat.run("count", { outputSchema })).toMatchObject({ status: "completed", output: { n: 3 } });
+    expect(await chat.run("one again", { id: "1" })).toMatchObject({ text: "re: one" });
+    expect(await failureOf(chat.result("2"))).toMatchObject({ name: "AdapterError", kind: "Server" });
+    expect(await failureOf(chat.result("never sent"))).toMatchObject({ code: "unknownMessage" });
+    expect(saidIn(model.requests.at(-1))).toEqual(["one", "fail", "pay", "count"]);
+    expect(launches).toMatchObject([{ name: "pay", context: { user: "ann" } }]);
+  });
+
+  test("takes steers, interrupts, approval answers and cancellation", async () => {
+    const held = gate();
+    const { on, client, model, launches, sql, addWorker } = await startFleet(({ lastUserText, lastToolOutput }) => {
+      if (lastUserText === "slow") return [{ waitFor: held.opened }, "slow answer"];
+      if (lastUserText === "endless") return { stall: true };
+      if (lastUserText === "deploy") return lastToolOutput ?? { toolCall: "deploy" };
+      return `re: ${lastUserText}`;
+    });
+    await addWorker();
+    const asked = (text) => model.nextRequest(({ lastUserText }) => lastUserText === text);
+
+    const steered = on("steered");
+    const slow = await steered.send("slow");
+    await asked("slow");
+    await steered.steer("in French");
+    await eventually(async () => (await sql("SELECT FROM codex_host_records WHERE kind = 'delivery'")).length);
+    const { workflowId } = steered;
+    await eventually(
+      async () => (await client.workflow.getHandle(workflowId).describe()).raw.pendingActivities.length < 2,
+    );
+    held.open();
+    expect(await steered.result(slow)).toMatchObject({ text: "re: in French" });
+    await steered.steer("between turns");
+    expect(await steered.run("next")).toMatchObject({ text: "re: between turns\nnext" });
+
+    const stopped = on("stopped");
+    const [running, queued] = [await stopped.send("endless"), await stopped.send("dropped")];
+    await asked("endless");
+    const waiting = stopped.result(running, { signal: AbortSignal.abort() });
+    expect(await failureOf(waiting)).toMatchObject({ kind: "Interrupted" });
+    await stopped.interrupt();
+    const after = await stopped.send("after");
+    expect(await stopped.result(running)).toMatchObject({ status: "interrupted" });
+    expect(await failureOf(stopped.result(queued))).toMatchObject({ kind: "Interrupted" });
+    await stopped.result(after);
+    expect(saidIn(model.requests.at(-1))).toEqual(["endless", "after"]);
+
+    const guarded = on("guarded");
+    for (const decision of ["decline", "accept"]) {
+      const id = await guarded.send("deploy");
+      const request = await eventually(async () => (await guarded.status()).approvals[0]);
+      expect(request).toMatchObject({ type: "tool", name: "deploy", key: "guarded" });
+      expect(launches).toEqual([]);
+      await guarded.decide(request.id, decision);
+      expect((await guarded.result(id)).text === "deploy done").toBe(decision === "accept");
+      expect(await failureOf(guarded.decide(request.id, "accept"))).toMatchObject({ kind: "InvalidArgument" });
+    }
+
+    const cancelled = on("cancelled");
+    const [cut, behind] = [await cancelled.send("endless"), await cancelled.send("dropped")];
+    await asked("endless");
+    const handle = client.workflow.getHandle(cancelled.workflowId);
+    await handle.cancel();
+    expect((await failureOf(handle.result())).cause.name).toBe("CancelledFailure");
+    expect(await cancelled.result(cut)).toMatchObject({ status: "interrupted" });
+    expect(await failureOf(cancelled.result(behind))).toMatchObject({ kind: "Interrupted" });
+    await cancelled.run("again");
+    expect(saidIn(model.requests.at(-1))).toEqual(["endless", "again"]);
+  });
+
+  test("continues as new with its queue, stays on its worker, and keeps the history out of its own", async () => {
+    const { on, client, model, addWorker } = await startFleet(
+      ({ lastUserText }) => [
+        { text: "only in the thread", phase: "commentary" },
+        { text: `re: ${lastUserText}`, phase: "final" },
+      ],
+      { maxHistoryEvents: 20 },
+    );
+    const chat = on("alpha");
+    const texts = Array.from({ length: 12 }, (_, n) => `message ${n}`);
+    for (const text of texts.slice(0, 6)) await chat.send(text, { id: text });
+    const handle = client.workflow.getHandle(chat.workflowId);
+    const first = client.workflow.getHandle(chat.workflowId, (await handle.describe()).runId);
+    await Promise.all([addWorker(), addWorker()]);
+    await chat.result(texts[0]);
+    const { worker } = await chat.status();
+    for (const text of texts.slice(6)) await chat.send(text, { id: text });
+
+    const results = await Promise.all(texts.map((text) => chat.result(text)));
+    expect(results.map(({ text }) => text)).toEqual(texts.map((text) => `re: ${text}`));
+    expect(model.requests.map(({ lastUserText }) => lastUserText)).toEqual(texts);
+    expect((await first.describe()).status.name).toBe("CONTINUED_AS_NEW");
+    expect(await chat.status()).toEqual({ pending: [], approvals: [], worker });
+    const payloads = JSON.stringify(await first.fetchHistory());
+    const decoded = [...payloads.matchAll(/"data":"([^"]*)"/g)].map(([, data]) => atob(data)).join();
+    expect(decoded).toContain("re: message 0");
+    expect(decoded).not.toContain("only in the thread");
+
+    // A new workflow knows nothing of the old one's worker, and must find it.
+    for (const text of ["a", "b", "c"]) {
+      await handle.terminate();
+      await chat.run(text);
+      expect(await chat.status()).toMatchObject({ worker });
+    }
+  });
+});

@@ -1,0 +1,161 @@
+import { describe, expect, test } from "vitest";
+import { gate } from "../../support/gate.js";
+import { failureOf } from "../../support/outcomes.js";
+import { eventually, HAS_SERVERS, saidIn, startFleet } from "./fleet.js";
+
+/** A model that calls `pay` when told to, and that never answers "…stall" the first time. */
+function stalling() {
+  const seen = new Set();
+  return ({ lastUserText, lastToolOutput }) => {
+    const text = lastUserText.split("\n").at(-1);
+    if (text.includes("pay") && !lastToolOutput) return { toolCall: "pay", arguments: { sum: 5 } };
+    if (text.endsWith("stall") && !seen.has(text) && seen.add(text)) return { stall: true };
+    return `re: ${text}`;
+  };
+}
+
+const asked = (model, text) => model.nextRequest(({ lastUserText }) => lastUserText.endsWith(text));
+
+describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
+  test("finishes every key of a killed worker on another, with its history and nothing repeated", async () => {
+    const { on, model, launches, sql, addWorker } = await startFleet(stalling());
+    const first = await addWorker();
+    const [idle, midTurn, fresh, steered, cutOff, unsaved] = ["idle", "mid", "fresh", "steered", "cut", "unsaved"].map(
+      on,
+    );
+    await Promise.all([idle, midTurn, steered, cutOff, unsaved].map((chat) => chat.run("hello")));
+    await idle.run("pay once");
+    await fresh.send("fresh stall", { id: "lost" });
+    await asked(model, "fresh stall");
+    const second = await addWorker();
+
+    await midTurn.send("mid stall", { id: "lost" });
+    await midTurn.send("queued", { id: "queued" });
+    await steered.steer("keep this");
+    await steered.send("steered stall", { id: "lost" });
+    await cutOff.send("pay and stall", { id: "lost" });
+    await Promise.all([asked(model, "mid stall"), asked(model, "steered stall")]);
+    await model.nextRequest(({ lastUserText, lastToolOutput }) => lastUserText === "pay and stall" && !!lastToolOutput);
+    await eventually(async () => (await sql("SELECT FROM codex_host_records WHERE kind = 'inbox'")).length === 0);
+    await first.order("dieBeforeSnapshot", "unsaved");
+    await unsaved.send("pay the rent", { id: "lost" });
+    await first.exited;
+
+    expect(await midTurn.result("lost")).toMatchObject({ text: "re: mid stall" });
+    expect(await midTurn.result("queued")).toMatchObject({ text: "re: queued" });
+    expect(await fresh.result("lost")).toMatchObject({ text: "re: fresh stall" });
+    expect(await steered.result("lost")).toMatchObject({ text: "re: steered stall" });
+    expect(await unsaved.result("lost")).toMatchObject({ text: "re: pay the rent" });
+    expect(await failureOf(cutOff.result("lost"))).toMatchObject({ code: "cutOff", retryable: false });
+
+    const heard = async (chat) => {
+      await chat.run("and now?");
+      expect(await chat.status()).toMatchObject({ worker: second.id });
+      return saidIn(model.requests.at(-1));
+    };
+    expect(await heard(idle)).toEqual(["hello", "pay once", "and now?"]);
+    expect(Object.values(model.requests.at(-1).toolOutputs)).toEqual(["pay done"]);
+    expect(await heard(midTurn)).toEqual(["hello", "mid stall", "queued", "and now?"]);
+    expect(await heard(fresh)).toEqual(["fresh stall", "and now?"]);
+    expect(await heard(steered)).toEqual(["hello", "keep this\nsteered stall", "and now?"]);
+    expect(await heard(unsaved)).toEqual([
+      "hello",
+      expect.stringMatching(/pay the rent.*pay {"sum":5}: completed.*re: pay the rent.*and now\?$/s),
+    ]);
+    expect(await heard(cutOff)).toEqual([
+      "hello",
+      expect.stringMatching(/pay and stall.*pay {"sum":5}: completed.*cut off.*and now\?$/s),
+    ]);
+    expect(launches.map(({ key }) => key).sort()).toEqual(["cut", "idle", "unsaved"]);
+    expect(model.requests.filter(({ lastUserText }) => lastUserText === "pay the rent")).toHaveLength(2);
+  });
+
+  test("hands a turn on when its worker closes, and does not trust a restarted worker's copy", async () => {
+    const { on, model, addWorker } = await startFleet(stalling());
+    const [chat, ended] = [on("alpha"), on("ended")];
+    const first = await addWorker();
+    await Promise.all([chat.run("one"), ended.run("forget this")]);
+    await first.order("closeConversation", "ended");
+    const id = await chat.send("two stall");
+    const [second] = await Promise.all([addWorker(), asked(model, "two stall")]);
+    await first.order("close");
+    expect(await first.exited).toEqual([0, null]);
+    expect(await chat.result(id)).toMatchObject({ text: "re: two stall" });
+    await chat.run("three");
+
+    await second.kill();
+    await addWorker(first);
+    await chat.run("four");
+    expect(saidIn(model.requests.at(-1))).toEqual(["one", "two stall", "three", "four"]);
+    await ended.run("anew");
+    expect(saidIn(model.requests.at(-1))).toEqual(["anew"]);
+  });
+
+  test("tells the model of a lost first turn that finished, and of one that was interrupted as it moved", async () => {
+    const { on, model, addWorker } = await startFleet(stalling());
+    const [finished, stopped] = [on("finished"), on("stopped")];
+    const first = await addWorker();
+    const cut = await stopped.send("pay and stall");
+    await model.nextRequest(({ lastToolOutput }) => lastToolOutput !== undefined);
+    await first.order("dieBeforeSnapshot", "finished");
+    const id = await finished.send("my name is Ann");
+    await first.exited;
+    await stopped.interrupt();
+    await addWorker();
+
+    expect(await finished.result(id)).toMatchObject({ text: "re: my name is Ann" });
+    await finished.run("who am I?");
+    expect(saidIn(model.requests.at(-1))).toEqual([expect.stringMatching(/re: my name is Ann.*who am I\?$/s)]);
+    expect(await failureOf(stopped.result(cut))).toMatchObject({ kind: "Interrupted" });
+    await stopped.run("and now?");
+    expect(saidIn(model.requests.at(-1))).toEqual([expect.stringMatching(/pay {"sum":5}: completed.*cut off/s)]);
+  });
+
+  test("lets a turn finish on SIGTERM, and gives up on one that keeps failing", async () => {
+    const held = gate();
+    const { on, model, addWorker } = await startFleet(({ lastUserText }) =>
+      lastUserText === "doomed" ? { httpError: 500 } : [{ waitFor: held.opened }, "done"],
+    );
+    const chat = on("alpha");
+    const first = await addWorker();
+    const id = await chat.send("one");
+    await asked(model, "one");
+    first.signal("SIGTERM");
+    await addWorker();
+    held.open();
+    expect(await first.exited).toEqual([0, null]);
+    expect(await chat.result(id)).toMatchObject({ text: "done" });
+    expect(model.requests).toHaveLength(1);
+
+    expect(await failureOf(chat.run("doomed"))).toMatchObject({ kind: "Server", retryable: true });
+    await chat.run("two");
+    expect(saidIn(model.requests.at(-1))).toEqual(["one", ...Array(5).fill("doomed"), "two"]);
+  });
+
+  test("waits for a worker that was only paused, and leaves one that has lost the store", async () => {
+    const held = gate();
+    const { on, client, model, addWorker } = await startFleet(({ lastUserText }) => [
+      { waitFor: held.opened },
+      `re: ${lastUserText}`,
+    ]);
+    const chat = on("alpha");
+    const first = await addWorker();
+    const id = await chat.send("one");
+    const [second] = await Promise.all([addWorker(), asked(model, "one")]);
+    first.signal("SIGSTOP");
+    const handle = client.workflow.getHandle(chat.workflowId);
+    await eventually(async () =>
+      (await handle.fetchHistory()).events.some((e) => e.activityTaskTimedOutEventAttributes),
+    );
+    first.signal("SIGCONT");
+    held.open();
+    expect(await chat.result(id)).toMatchObject({ status: "completed", text: "re: one" });
+    expect(await chat.status()).toMatchObject({ worker: first.id });
+
+    await first.loseStore();
+    await chat.run("two");
+    expect(await first.failed).toBe("connectionLost");
+    expect(await chat.status()).toMatchObject({ worker: second.id });
+    expect(model.requests.map(saidIn)).toEqual([["one"], ["one", "two"]]);
+  });
+});

@@ -1,0 +1,7 @@
+/** Vitest's global set-up: after the results, it says which tests had no server to run on. */
+export function teardown() {
+  const { CODEX_HOST_TEST_POSTGRES: postgres, CODEX_HOST_TEST_TEMPORAL: temporal } = process.env;
+  if (postgres && temporal) return;
+  const which = postgres ? "a Temporal server" : "a PostgreSQL or a Temporal server";
+  console.log(`Left out: the tests that need ${which}. To include them: .ci/with-servers npm test`);
+}
