@@ -6,12 +6,10 @@ export interface Row {
 }
 
 /** One step of a write. Rows are addressed by conversation key, kind and id. */
-export type Change = {
-  key: string;
-  kind: string;
-} /** Adds a row at the end of its kind, or replaces a row's value in its place. */ & (
-  | { op: "put"; id: string; value: string }
+export type Change = { key: string; kind: string } & (
   | { op: "delete"; id: string }
+  /** Adds a row at the end of its kind, or replaces a row's value in its place. */
+  | { op: "put"; id: string; value: string }
   /** Deletes all but the newest `keep` rows of this key and kind. `keep` may be `Infinity`. */
   | { op: "trim"; keep: number }
 );

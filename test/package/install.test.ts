@@ -3,9 +3,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { execa } from "execa";
+import { transformWithOxc } from "vite";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { offlineCodex } from "../../src/testkit/offline-codex.js";
-import { root, samplesOf } from "../docs/pages.js";
+import { pages, root, samplesOf } from "../docs/pages.js";
 
 const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
 const INSTALL_MS = 600_000;
@@ -26,7 +27,47 @@ describe("installed from a tarball", () => installedFrom(tarball));
 // This installs the last commit and all its build tools, which is slow.
 describe.runIf(process.env.CI)("installed from a git URL", () => installedFrom(() => `git+${pathToFileURL(root)}`));
 
-function installedFrom(source) {
+// This installs every optional package, which is slow too.
+describe.runIf(process.env.CI)("installed from a tarball, with the optional packages", () => {
+  const peers = Object.keys(manifest.peerDependencies).map((name) => `${name}@${manifest.devDependencies[name]}`);
+  const { run } = install(tarball, peers);
+
+  test("the docs' samples run", { timeout: INSTALL_MS }, async () => {
+    const samples = pages()
+      .flatMap(samplesOf)
+      .filter(({ runs }) => runs);
+    expect(samples.some(({ code }) => code.includes("codex-host/ai-sdk"))).toBe(true);
+    for (const { code } of samples) await run((await transformWithOxc(code, "sample.ts")).code);
+  });
+
+  test.runIf(process.env.CODEX_HOST_TEST_TEMPORAL)(
+    "a Temporal worker on PostgreSQL runs a turn",
+    { timeout: INSTALL_MS },
+    async () => {
+      const output = await run(`
+      import { Client, Connection } from "@temporalio/client";
+      import { NativeConnection } from "@temporalio/worker";
+      import { postgresStore } from "codex-host/postgres";
+      import { startWorker, temporalConversation } from "codex-host/temporal";
+      import { offlineCodex } from "codex-host/testkit";
+
+      const address = process.env.CODEX_HOST_TEST_TEMPORAL;
+      const codex = await offlineCodex(["From the fleet"]);
+      const [connection, native] = [await Connection.connect({ address }), await NativeConnection.connect({ address })];
+      const store = postgresStore(process.env.CODEX_HOST_TEST_POSTGRES);
+      const name = "packed-" + process.pid;
+      const worker = await startWorker({ connection: native, taskQueue: name, adapter: { ...codex.options, store } });
+      console.log((await temporalConversation(new Client({ connection }), name, name).run("Hello")).text);
+      await worker.close();
+      await Promise.all([connection.close(), native.close(), codex.close()]);
+    `);
+      expect(output).toContain("From the fleet");
+    },
+  );
+});
+
+/** Installs the package in an empty folder for the tests of one `describe`. */
+function install(source, others) {
   let scratch;
   let app;
   const run = async (program, env = {}) => {
@@ -41,14 +82,18 @@ function installedFrom(source) {
     app = join(scratch, "app");
     mkdirSync(app);
     writeFileSync(join(app, "package.json"), "{}");
-    const codex = `@openai/codex@${manifest.devDependencies["@openai/codex"]}`;
-    await execa("npm", ["install", "--prefer-offline", "--no-audit", await source(scratch), codex], { cwd: app });
+    await execa("npm", ["install", "--prefer-offline", "--no-audit", await source(scratch), ...others], { cwd: app });
   }, INSTALL_MS);
   afterAll(() => rmSync(scratch, { recursive: true, force: true }));
+  return { run, at: (...path) => join(app, ...path) };
+}
+
+function installedFrom(source) {
+  const { run, at } = install(source, [`@openai/codex@${manifest.devDependencies["@openai/codex"]}`]);
 
   test("every export has its code and its types", () => {
     const targets = Object.values(manifest.exports).flatMap((path) => [path, path.replace(/\.js$/, ".d.ts")]);
-    expect(targets.filter((path) => !existsSync(join(app, "node_modules", manifest.name, path)))).toEqual([]);
+    expect(targets.filter((path) => !existsSync(at("node_modules", manifest.name, path)))).toEqual([]);
   });
 
   test("the README's example runs on the real binary, and its process ends by itself", async () => {
@@ -87,8 +132,8 @@ function installedFrom(source) {
   test("the command runs a task, and code mode finds its worker", async () => {
     const codex = await offlineCodex(["The answer"]);
     onTestFinished(() => codex.close());
-    const env = { ...codex.options.env, CODEX_HOST_DATA_DIR: join(scratch, "data") };
-    expect((await execa(join(app, "node_modules/.bin/codex-host"), ["spawn", "Ask"], { cwd: app, env })).stdout).toBe(
+    const env = { ...codex.options.env, CODEX_HOST_DATA_DIR: at("data") };
+    expect((await execa(at("node_modules/.bin/codex-host"), ["spawn", "Ask"], { cwd: at(), env })).stdout).toBe(
       "The answer",
     );
     expect(await run(`${samplesOf("docs/code-mode.md")[0].code}console.log("ran")`)).toBe("ran");
