@@ -95,6 +95,7 @@ export class Tasks {
     return held.find(({ driver }) => isPresent(this.#database.file, String(driver)))?.handle as string | undefined;
   }
 
+  /** Records a task that has not run yet. */
   add(handle: string, conversation: string, prompt: string, flags: Flags): void {
     this.#run(
       "INSERT INTO tasks (handle, workspace, conversation, prompt, title, flags, started_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -120,6 +121,7 @@ export class Tasks {
     this.#touch(handle, "runs = runs + 1");
   }
 
+  /** Adds one model call to a task's totals. */
   addUsage(handle: string, { inputTokens, outputTokens }: Usage): void {
     this.#touch(
       handle,
@@ -129,10 +131,12 @@ export class Tasks {
     );
   }
 
+  /** Stores a task's outcome and gives up driving it. */
   finish(handle: string, outcome: Outcome): void {
     this.#touch(handle, "state = ?, outcome = ?, driver = NULL", outcome.state, JSON.stringify(outcome));
   }
 
+  /** Leaves a request that the task's driver, in any process, acts on. */
   askToCancel(handle: string): void {
     this.#touch(handle, "cancelling = 1");
   }
@@ -141,6 +145,7 @@ export class Tasks {
     return this.#all("SELECT 1 FROM tasks WHERE handle = ? AND cancelling", handle).length > 0;
   }
 
+  /** Keeps a `send` for the task's driver. It counts as activity. */
   addMessage(handle: string, text: string): void {
     this.#run("INSERT INTO task_messages (handle, text, stage) VALUES (?, ?, 'new')", handle, JSON.stringify(text));
     this.#touch(handle, "runs = runs");

@@ -1,6 +1,7 @@
 import type { ServerResponse } from "node:http";
 import { setTimeout as delay } from "node:timers/promises";
 import { inspect } from "node:util";
+import { ignore } from "../waiting.js";
 
 /** One thing the scripted model does. A bare string is short for `{ text }`. */
 export type ModelStep =
@@ -57,7 +58,7 @@ export async function playReply(reply: ModelReply, response: ServerResponse, ser
     else if ("toolCall" in step) send([callEvent(step, `call_${suffix}`)]);
     else if ("raw" in step) send([step.raw]);
     else if ("usage" in step) usage = step.usage;
-    else if ("delayMs" in step) await delay(step.delayMs, undefined, { signal: gone.signal }).catch(() => {});
+    else if ("delayMs" in step) await delay(step.delayMs, undefined, { signal: gone.signal }).catch(ignore);
     else if ("waitFor" in step) await step.waitFor;
     else if ("stall" in step) return open();
     else if ("cut" in step) {

@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { TRANSCRIPT_FORMAT } from "../rpc/transcript.js";
+import { ignore } from "../waiting.js";
 import { type FakeMessage, type FakePeer, type FakeRequest, fakePeer } from "./fake-peer.js";
 
 /** A fake server that plays the server's side of a transcript. */
@@ -32,7 +33,7 @@ export async function replayServer(path: string | URL): Promise<ReplayServer> {
   const handlers = Object.fromEntries(Array.from(left.keys(), (method) => [method, hold(method)]));
   const peer = await fakePeer({ defaults: {}, handlers, record: true });
   const finished = play(lines, peer);
-  finished.catch(() => {});
+  finished.catch(ignore);
   return { options: peer.options, received: peer.received, close: peer.close, finished };
 }
 

@@ -1,5 +1,6 @@
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
+import { messageOf } from "../errors.js";
 import { listenOnLoopback } from "./loopback.js";
 import { failReply, type ModelReply, playReply } from "./model-reply.js";
 import { type ModelRequest, modelRequest } from "./model-request.js";
@@ -44,7 +45,7 @@ export async function scriptedModel(script: ModelScript, { record = true } = {})
   const server = createServer((incoming, response) => {
     if (incoming.method !== "POST" || !incoming.url?.endsWith("/responses")) return void response.writeHead(404).end();
     answer(incoming, response).catch((error) => {
-      failReply(response, `The model's script failed: ${error instanceof Error ? error.message : error}`);
+      failReply(response, `The model's script failed: ${messageOf(error)}`);
     });
   });
   // Closing an idle connection could race the server's next request and show up as a retry.
