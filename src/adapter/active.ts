@@ -109,7 +109,7 @@ async function book(
   try {
     // A server that is stopped while it records input keeps it without saying so.
     const unsaid = !completed && live.id !== "" && live.thread.keepsUnsaid === true;
-    await closeDeliveries(core, conversation, live.id, lost || unsaid ? "unknown" : outcome, [
+    await closeDeliveries(core, conversation, live, lost || unsaid ? "unknown" : outcome, [
       ...ended,
       ...saveRecord(conversation),
     ]);
@@ -118,6 +118,8 @@ async function book(
       await resolveDeliveries(core, conversation, live.thread).catch(ignore);
     }
   } catch (cause) {
+    // Without its receipt, a repeat of this turn would run its tools again.
+    conversation.unwritten.push(...ended);
     const error = asAdapterError(cause, "Store", "the turn could not be stored");
     if (outcome.status === "failed") core.log("error", { key, err: error }, "a failed turn could not be stored");
     else

@@ -99,9 +99,8 @@ export async function dismantle(core: Core, drainMs: number): Promise<void> {
   const closed = new AdapterError("Interrupted", "the adapter was closed");
   core.state = "draining";
   for (const { tickets, active } of keys.all()) {
-    // While draining, the first in line has as good as started.
-    const spared = active?.ticket ?? (drainMs > 0 ? tickets[0] : undefined);
-    for (const ticket of tickets) if (ticket !== spared) ticket.abort(closed);
+    // While draining, the first in line has as good as started, though what runs may be its compaction.
+    for (const ticket of drainMs > 0 ? tickets.slice(1) : tickets) if (ticket !== active?.ticket) ticket.abort(closed);
   }
   if (drainMs > 0) await within(keys.quiet(), drainMs);
   core.state = "closed";

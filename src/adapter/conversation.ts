@@ -3,6 +3,7 @@ import type { TurnResult } from "../conversations/events.js";
 import type { Thread } from "../dialects/dialect.js";
 import type { AdapterError } from "../errors.js";
 import type { ConversationRecord, Delivery } from "../store/records.js";
+import type { Change } from "../store/store.js";
 import type { Link } from "./link.js";
 import type { LiveTurn } from "./live-turn.js";
 import type { Settings } from "./settings.js";
@@ -54,8 +55,12 @@ export class Conversation {
   loaded: Loaded | undefined;
   active: Active | undefined;
   tickets: Ticket[] = [];
-  /** Inbox entries that have been sent and are not known to be recorded, with the turn that took them where it said. */
-  deliveries: (Delivery & { recorded?: true; turnId?: string })[] = [];
+  /** Inbox entries that are not known to be recorded, with the turn that was sent them or that the server named for them. */
+  deliveries: (Delivery & { recorded?: true; turn?: LiveTurn | string })[] = [];
+  /** What has happened and the store failed to take. It is written before the key's next operation. */
+  unwritten: Change[] = [];
+  /** Whether its thread is being resumed so that its history can be read. */
+  catchingUp = false;
   /** Inbox entries that want a turn. */
   waking: string[] = [];
   /** Whether an inbox entry for the running turn came while it was starting. */

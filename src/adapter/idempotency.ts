@@ -9,9 +9,10 @@ import { conclude } from "./active.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
 import { toHandle } from "./handle.js";
+import { ownThreads } from "./lineage.js";
 import { own } from "./ownership.js";
 import { type Conclusion, EventStream } from "./stream.js";
-import { loadThread } from "./threads.js";
+import { reopenThread } from "./threads.js";
 import type { Turn } from "./turn.js";
 
 const POLL_MS = 100;
@@ -73,14 +74,20 @@ export function replay(core: Core, key: string, conclusion: Conclusion): Turn<un
 async function afterCrash(core: Core, conversation: Conversation, cutOff: TurnRecord): Promise<Receipt | undefined> {
   const { turnId, toolStarted } = cutOff;
   if (turnId === undefined || !conversation.record) return toolStarted ? { cutOff } : undefined;
-  const { link, thread } = await loadThread(core, conversation, await core.settings(conversation.key));
-  const page = await link.client.history?.(thread.id, { limit: 20, order: "newest" }, thread.memo).catch(unlessMissing);
-  const { status, items = [] } = page?.turns.find(({ id }) => id === turnId) ?? {};
-  if (status === "completed") {
-    const text = items
-      .flatMap((item) => (item.type === "message" && item.role === "assistant" ? item.text : []))
-      .at(-1);
-    return { outcome: { status, summary: { text: text ?? "", threadId: thread.id, turnId } } };
+  const { link, thread } = await reopenThread(core, conversation);
+  // Another turn may have migrated the key since.
+  for (const threadId of ownThreads(conversation.record)) {
+    const page = await link.client
+      .history?.(threadId, { limit: 20, order: "newest" }, thread.memo)
+      .catch(unlessMissing);
+    const { status, items = [] } = page?.turns.find(({ id }) => id === turnId) ?? {};
+    if (status === "completed") {
+      const text = items
+        .flatMap((item) => (item.type === "message" && item.role === "assistant" ? item.text : []))
+        .at(-1);
+      return { outcome: { status, summary: { text: text ?? "", threadId, turnId } } };
+    }
+    if (items.some(({ type }) => type !== "message" && type !== "webSearch")) return { cutOff };
   }
-  return toolStarted || items.some(({ type }) => type !== "message" && type !== "webSearch") ? { cutOff } : undefined;
+  return toolStarted ? { cutOff } : undefined;
 }

@@ -124,13 +124,13 @@ export async function markRecorded(core: Core, conversation: Conversation, recei
 export function closeDeliveries(
   core: Core,
   conversation: Conversation,
-  turnId: string,
+  live: LiveTurn,
   outcome: Outcome | "unknown",
   also: Change[],
 ): Promise<void> {
   return conversation.inOrder("inbox", async () => {
     const succeeded = outcome !== "unknown" && outcome.status === "completed";
-    const own = conversation.deliveries.filter((delivery) => (delivery.turnId ?? turnId) === turnId);
+    const own = conversation.deliveries.filter(({ turn }) => turn === live || turn === live.id);
     if (succeeded) for (const delivery of own) delivery.recorded = true;
     const closed = own.filter(({ recorded }) => recorded || outcome !== "unknown");
     await core.ledger.write([
@@ -185,9 +185,10 @@ async function sendIntoTurn(
   let refused = true;
   try {
     if (!live.steerable) return false;
-    if (entry.result) delivery.turnId = await thread.handIn?.(entry.result, delivery.id);
+    delivery.turn = live;
+    if (entry.result) delivery.turn = (await thread.handIn?.(entry.result, delivery.id)) ?? live;
     else if (!(await thread.steer(live.id, entry.input, delivery.id))) return false;
-    if (delivery.turnId !== undefined && delivery.turnId !== live.id) live.yieldTo(delivery.turnId);
+    if (typeof delivery.turn === "string" && delivery.turn !== live.id) live.yieldTo(delivery.turn);
     refused = false;
     live.count(entry.result ? entry.result.output : entry.input.filter((part) => typeof part === "string").join(""));
     return true;

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Artifact } from "../conversations/events.js";
 import { AdapterError } from "../errors.js";
 import { put } from "../store/ledger.js";
-import type { JournalEntry, TurnRecord } from "../store/records.js";
+import type { InboxEntry, JournalEntry, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Invocation, Launch } from "../tools/dispatch.js";
 import { CallFailure, type CallResult, failure, toAnswer } from "../tools/results.js";
@@ -79,23 +79,24 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
     );
   }
   const done = core.keys.use(key, async () => {
+    let ending: Change[] = [];
     try {
       const ran = await Promise.race([run(stop), abandoned.promise]);
       if (isCutOff(core, ran)) return;
       const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
       const answer = await toAnswer(result, limits.maxToolOutputBytes);
       const closed = closeLaunch(core, key, entry, statusOf(result), artifacts);
+      const report: InboxEntry = {
+        id,
+        deliver: wake && !stopped ? "wake" : "now",
+        result: { name, callId, ...answer },
+      };
+      ending = stopped === "dropped" ? closed : [put("inbox", key, id, report), ...closed];
       forget();
-      if (stopped === "dropped") await core.ledger.write(closed);
-      else
-        await addEntries(
-          core,
-          conversation,
-          [{ id, deliver: wake && !stopped ? "wake" : "now", result: { name, callId, ...answer } }],
-          closed,
-        );
+      await (stopped === "dropped" ? core.ledger.write(closed) : addEntries(core, conversation, [report], closed));
     } catch (err) {
-      core.log("error", { key, callId, err }, "a job's result could not be stored; it will be reported as lost");
+      conversation.unwritten.push(...ending);
+      core.log("error", { key, callId, err }, "a job's result could not be stored; the key's next use tries again");
     } finally {
       forget();
     }

@@ -86,6 +86,11 @@ export class Keys {
     const { loaded, key } = conversation;
     conversation.loaded = undefined;
     this.#loaded.delete(conversation);
+    // The server may have started a turn since the caller looked. Once detached, it would never be heard to end.
+    if (conversation.active) {
+      conversation.active.live.stop();
+      await conversation.active.over;
+    }
     if (!loaded?.link.alive) return;
     loaded.link.machine.detach(loaded.thread.id);
     await loaded.thread

@@ -48,7 +48,7 @@ export const LIMITS = {
 export const TIMEOUTS = {
   /** For the answer to `initialize`. */
   handshakeMs: 30_000,
-  /** For the answer to any other request, and for the child to read what we write. */
+  /** For the answer to any other request, for the `conversation` callback, and for the child to read what we write. */
   requestMs: 60_000,
   /** For the server to end a turn after an interrupt. */
   interruptMs: 5000,

@@ -43,8 +43,10 @@ export function attach(core: Core, key: string, threadId: string): Promise<void>
     const [{ client }, settings] = await Promise.all([core.supervisor.link(), core.settings(key)]);
     const differing = (await client.mismatches?.(threadId, settings.thread)) ?? [];
     const stored = await core.ledger.scan("conversation");
-    // Two keys on one thread would get each other's events.
-    const holder = [...stored, ...core.keys.all()].find(({ record }) => record?.threadId === threadId);
+    // Two keys on one thread would get each other's events, and deleting one would erase the other.
+    const holder = [...stored, ...core.keys.all()].find(
+      ({ record }) => record && ownThreads(record).includes(threadId),
+    );
     if (holder) {
       const message = `that thread is the conversation of the key ${JSON.stringify(holder.key)}. Use that key, or fork it`;
       throw new AdapterError("InvalidArgument", message);
@@ -72,6 +74,8 @@ export function erase(core: Core, key: string): Promise<void> {
     await closeThread(core, conversation);
     await conversation.inOrder("inbox", () => core.ledger.write(KINDS.map((kind) => trim(kind, key, 0))));
     conversation.waking = [];
+    for (const reports of Object.values(core.cutOff))
+      for (const [id, report] of reports) if (report.key === key) reports.delete(id);
   });
 }
 

@@ -49,12 +49,17 @@ export class Link {
   readonly machine: Machine<string, TurnHandle>;
   readonly #setup: LinkSetup;
   readonly #watchers = new Set<(error: AdapterError) => void>();
+  readonly #held = new Map<string | undefined, Signal[]>();
   #severed: AdapterError | undefined;
 
   constructor(child: Child, setup: LinkSetup) {
     const { dialect, options, listener } = setup;
     const { limits, timeouts } = options;
-    const receive = (signal: Signal): void => this.perform(this.machine.receive(signal));
+    const receive = (signal: Signal): void => {
+      const held = this.#held.size > 0 ? this.#held.get(signal.threadId) : undefined;
+      if (held && (held.length > 0 || signal.type === "started")) held.push(signal);
+      else this.perform(this.machine.receive(signal));
+    };
     this.child = child;
     this.#setup = setup;
     this.machine = new Machine(limits);
@@ -91,6 +96,16 @@ export class Link {
     if (this.#severed) watcher(this.#severed);
     else this.#watchers.add(watcher);
     return () => this.#watchers.delete(watcher);
+  }
+
+  /** Keeps back any turn that the server starts on a thread, until the function that this returns is called. */
+  holdTurns(threadId: string): () => void {
+    const held: Signal[] = [];
+    this.#held.set(threadId, held);
+    return () => {
+      this.#held.delete(threadId);
+      for (const signal of held) this.perform(this.machine.receive(signal));
+    };
   }
 
   /** Carries out what the state machine asked for. */

@@ -5,11 +5,16 @@ import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
 import { recover } from "./recovery.js";
 
-/** Makes this adapter the key's owner, and reads what the store has on it. */
+/** Makes this adapter the key's owner, and brings the store and our picture of it into step. */
 export async function own(core: Core, conversation: Conversation): Promise<void> {
-  if (conversation.owned) return;
   const { ledger } = core;
-  const { key } = conversation;
+  const { key, unwritten } = conversation;
+  if (unwritten.length > 0) {
+    const changes = [...unwritten];
+    await ledger.write(changes);
+    unwritten.splice(0, changes.length);
+  }
+  if (conversation.owned) return;
   if (!(await ledger.claim(key))) {
     throw new AdapterError(
       "Busy",

@@ -9,7 +9,8 @@ import { unlessMissing } from "../errors.js";
 import type { ConversationRecord, JournalEntry } from "../store/records.js";
 import { check } from "./arguments.js";
 import type { Core } from "./core.js";
-import { unlessLost } from "./threads.js";
+import { whileIdle } from "./ownership.js";
+import { reopenThread, unlessLost } from "./threads.js";
 
 /** A key that has a conversation. */
 export interface ConversationInfo {
@@ -98,6 +99,7 @@ export async function history(core: Core, key: string, given: Partial<HistoryQue
   const { cursor, limit, order } = check(historyQuery, given, "history option");
   const { client } = await core.supervisor.link();
   if (!client.history) throw unsupported("history", core.supervisor.info.dialect);
+  await catchUp(core, key);
   const record = await recordOf(core, key);
   const threads = record ? [...(record.formerThreads ?? []).map(({ id }) => id), record.threadId] : [];
   const step = order === "oldest" ? 1 : -1;
@@ -114,6 +116,21 @@ export async function history(core: Core, key: string, given: Partial<HistoryQue
     if (place === undefined) index += step;
   }
   return { turns };
+}
+
+/** A server that was killed may have written turns that it does not list until their thread has been resumed. */
+async function catchUp(core: Core, key: string): Promise<void> {
+  const { loaded, catchingUp } = core.keys.peek(key) ?? {};
+  const crashed = loaded ? !loaded.link.alive : [...core.cutOff.turns.values()].some((turn) => turn.key === key);
+  // The `conversation` callback, which resuming asks, may itself read the history.
+  if (!crashed || catchingUp) return;
+  await whileIdle(core, key, async (conversation) => {
+    if (!conversation.record) return;
+    conversation.catchingUp = true;
+    await reopenThread(core, conversation).finally(() => {
+      conversation.catchingUp = false;
+    });
+  }).catch((err) => core.log("debug", { key, err }, "history is read without resuming its thread"));
 }
 
 async function recordOf({ keys, ledger }: Core, key: string): Promise<ConversationRecord | undefined> {

@@ -4,6 +4,7 @@ import type { Dialect, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, messageOf } from "../errors.js";
 import { withExec } from "../tools/code-mode/exec.js";
 import { prepareTools, type Toolbox } from "../tools/toolbox.js";
+import { deferred } from "../waiting.js";
 import { checkSettings, layered, type Options } from "./arguments.js";
 import type { ConversationSettings } from "./options.js";
 
@@ -28,12 +29,7 @@ export async function openSettings(options: Options, dialect: Dialect): Promise<
   dialect.check({ compaction: options.compaction, config: options.config });
   const defaults = await compile(base, dialect);
   return async (key) => {
-    let own: ConversationSettings | undefined;
-    try {
-      own = await options.conversation?.(key);
-    } catch (cause) {
-      throw new AdapterError("InvalidArgument", `the \`conversation\` callback threw: ${messageOf(cause)}`, { cause });
-    }
+    const own = options.conversation && (await ask(options, key));
     if (own == null) return defaults;
     checkSettings(own);
     return compile(layered(base, own), dialect);
@@ -43,6 +39,22 @@ export async function openSettings(options: Options, dialect: Dialect): Promise<
 /** The names of the settings that differ between two fingerprints. */
 export function changedSettings(before: Record<string, string>, after: Record<string, string>): string[] {
   return Object.keys({ ...before, ...after }).filter((name) => before[name] !== after[name]);
+}
+
+/** The key is held while the host answers, so the wait is bounded. */
+async function ask(options: Options, key: string): Promise<ConversationSettings | undefined> {
+  const { requestMs } = options.timeouts;
+  const answer = deferred<ConversationSettings | undefined>();
+  const expire = (): void => {
+    const message = `the \`conversation\` callback did not return within ${requestMs} ms (timeouts.requestMs)`;
+    answer.reject(new AdapterError("Timeout", message));
+  };
+  const deadline = setTimeout(expire, requestMs).unref();
+  (async () => options.conversation?.(key))().then(answer.resolve, (cause) => {
+    const message = `the \`conversation\` callback threw: ${messageOf(cause)}`;
+    answer.reject(new AdapterError("InvalidArgument", message, { cause }));
+  });
+  return answer.promise.finally(() => clearTimeout(deadline));
 }
 
 async function compile(given: ConversationSettings, dialect: Dialect): Promise<Settings> {

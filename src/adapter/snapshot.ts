@@ -70,7 +70,7 @@ export function importConversation(core: Core, key: string, snapshot: Snapshot, 
     }
     if (!replace) refuseExisting(conversation);
     const replaced = conversation.record;
-    const ids = await client.importThreads(threads);
+    const ids = await client.importThreads(threads, await reservedIds(core, conversation, given));
     const formerThreads = ids.slice(0, -1).map((id) => ({ id, own: true }));
     const threadId = ids.at(-1);
     const record = threadId === undefined ? undefined : { ...given, threadId, formerThreads };
@@ -88,6 +88,14 @@ export function importConversation(core: Core, key: string, snapshot: Snapshot, 
     for (const id of replaced ? ownThreads(replaced) : [])
       if (!ids.includes(id)) await client.deleteThread?.(id).catch(ignore);
   });
+}
+
+/** The threads of other keys, which this home may not know: a store can be shared by several homes. */
+async function reservedIds(core: Core, { key, record }: Conversation, given: ConversationRecord): Promise<Set<string>> {
+  // A key that moves with its own thread takes nobody's, and is spared the scan.
+  if (record?.threadId === given.threadId) return new Set();
+  const stored = await core.ledger.scan("conversation");
+  return new Set(stored.flatMap((other) => (other.key === key ? [] : ownThreads(other.record))));
 }
 
 /** Has the server open each thread, which shows that it can and lets it list their turns. */

@@ -110,6 +110,8 @@ async function run(
     ticket.close(conclusion);
     return core.wake(conversation);
   }
+  // Before a thread is started: the entry that woke this turn may have gone with its conversation.
+  if (input.length === 0 && (await core.ledger.count("inbox", key)) === 0) throw nothingToSay();
   const settings = await unlessAborted(core.settings(key), signal);
   const record = newTurnRecord(idempotencyKey);
   let prelude: Progress[] | undefined = core.options.compaction ? undefined : [];
@@ -125,7 +127,7 @@ async function run(
       continue;
     }
     const message = await draw(core, conversation, loaded.thread, input, [put("turn", key, record.id, record)]);
-    if (!message) throw new AdapterError("InvalidArgument", "the input is empty, and so is the key's inbox");
+    if (!message) throw nothingToSay();
     if (conversation.active || signal.aborted || !loaded.link.alive) {
       conversation.deliveries = conversation.deliveries.filter(({ id }) => id !== message.receipt);
       await core.ledger.write([remove("turn", key, record.id), remove("delivery", key, message.receipt ?? "")]);
@@ -134,6 +136,7 @@ async function run(
     }
     conversation.claimant = undefined;
     const { live, over } = activate(core, conversation, loaded, { ticket, record, context, model, validate });
+    for (const delivery of conversation.deliveries) if (delivery.id === message.receipt) delivery.turn = live;
     for (const event of prelude) live.stream.push(event);
     for (const part of message.input) if (typeof part === "string") live.count(part);
     try {
@@ -150,6 +153,10 @@ async function run(
     }
     return over;
   }
+}
+
+function nothingToSay(): AdapterError {
+  return new AdapterError("InvalidArgument", "the input is empty, and so is the key's inbox");
 }
 
 /** A start that timed out may still run. If it does, it is stopped: its caller has been told that it failed. */

@@ -19,6 +19,14 @@ export async function loadThread(core: Core, conversation: Conversation, setting
   return load(core, conversation, settings, migrating);
 }
 
+/** Has the key's thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
+export async function reopenThread(core: Core, conversation: Conversation): Promise<Loaded> {
+  const settings = await core.settings(conversation.key);
+  // For its refusal of settings that the thread cannot follow.
+  if (conversation.record) mustMigrate(conversation.record, settings);
+  return load(core, conversation, settings, false);
+}
+
 /** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
 export async function closeThread(core: Core, conversation: Conversation): Promise<void> {
   const { key } = conversation;
@@ -60,7 +68,7 @@ export function unlessLost({ hasHistory }: ConversationRecord, error: unknown): 
 }
 
 async function load(core: Core, conversation: Conversation, settings: Settings, migrating: boolean): Promise<Loaded> {
-  const { key, record, loaded } = conversation;
+  const { record, loaded } = conversation;
   if (!migrating && loaded?.link.alive && loaded.settings.hash === settings.hash)
     return Object.assign(loaded, { settings });
   const { cwd } = settings.thread;
@@ -72,8 +80,9 @@ async function load(core: Core, conversation: Conversation, settings: Settings, 
   await core.keys.unload(conversation);
   const link = await core.supervisor.link();
   await core.keys.makeRoom(conversation);
-  const resumed = record && !migrating ? await resume(link, key, record, settings) : undefined;
-  const thread = resumed ?? (await start(core, link, conversation, settings, migrating ? record : undefined));
+  const resumed = record && !migrating ? await resume(link, conversation, record, settings) : undefined;
+  if (resumed) return resumed;
+  const thread = await start(core, link, conversation, settings, migrating ? record : undefined);
   conversation.loaded = { link, thread, settings };
   return conversation.loaded;
 }
@@ -92,21 +101,28 @@ function mustMigrate(record: ConversationRecord, settings: Settings): boolean {
 
 async function resume(
   link: Link,
-  key: string,
+  conversation: Conversation,
   record: ConversationRecord,
   settings: Settings,
-): Promise<Thread | undefined> {
+): Promise<Loaded | undefined> {
+  const { key } = conversation;
   // A server that forgets its threads may since have given this id to another key.
   if ((link.machine.ownerOf(record.threadId) ?? key) !== key) {
     return unlessLost(record, new AdapterError("Server", "its id now names another thread", { code: "threadMissing" }));
   }
   // Listen first: the thread's usage is replayed right behind the reply.
   link.machine.attach(record.threadId, key, "resumed");
+  // So may a turn of the server's own begin, which cannot be adopted before the thread counts as loaded.
+  const release = link.holdTurns(record.threadId);
   try {
-    return await link.client.resumeThread(record.threadId, settings.thread, record.memo);
+    const thread = await link.client.resumeThread(record.threadId, settings.thread, record.memo);
+    conversation.loaded = { link, thread, settings };
+    return conversation.loaded;
   } catch (error) {
     link.machine.detach(record.threadId);
     return unlessLost(record, error);
+  } finally {
+    release();
   }
 }
 

@@ -149,8 +149,8 @@ export interface Client {
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
   /** A thread as one text that holds all of it. */
   exportThread?(id: string): Promise<string>;
-  /** Checks such texts, and only then makes each a thread of this server. It gives their ids, which may be new. */
-  importThreads?(texts: string[]): Promise<string[]>;
+  /** Checks such texts, and only then makes each a thread of this server. It gives their ids, none `reserved`. */
+  importThreads?(texts: string[], reserved: ReadonlySet<string>): Promise<string[]>;
   models?(): Promise<Model[]>;
   account?(): Promise<Account>;
 }

@@ -37,6 +37,8 @@ export class Shim<Box> {
   readonly #key: string;
   readonly #options: ShimOptions<Box>;
   readonly #order = new PQueue({ concurrency: 1 });
+  /** How many `infer` calls have asked for their turn and not ended. */
+  #inferring = 0;
 
   constructor(adapter: Adapter, key: string, options: ShimOptions<Box>) {
     const callbacks = [options?.codec?.toolCallBox, options?.codec?.boxText, options?.launch];
@@ -83,6 +85,8 @@ export class Shim<Box> {
       throw withDiagnostics(new ShimError(asAdapterError(error, "Protocol", "infer failed"), items), () =>
         this.#adapter.diagnostics(),
       );
+    } finally {
+      this.#inferring--;
     }
   }
 
@@ -97,9 +101,10 @@ export class Shim<Box> {
   }
 
   async #start(prompt: string, options: Omit<TurnOptions, "outputSchema"> | undefined): Promise<Turn> {
-    // A turn that waits for the running one must not hold up that one's launches, which may record boxes.
+    // A turn that waits for another, in line or as its repeat, must not hold up that one's launches, which may record boxes.
     const { turn } = await this.#order.add(async () => {
-      const waits = options?.whenBusy === "queue" && this.#adapter.activeTurn(this.#key) !== undefined;
+      const busy = this.#inferring++ > 0 || this.#adapter.activeTurn(this.#key) !== undefined;
+      const waits = busy && (options?.whenBusy === "queue" || options?.idempotencyKey !== undefined);
       const turn = this.#adapter.startTurn(this.#key, prompt, options);
       if (!waits) await turn;
       return { turn };

@@ -4,6 +4,7 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { root } from "../docs/pages.js";
+import { killChild } from "../support/child.js";
 import { gate } from "../support/gate.js";
 import { openMortal, writing } from "../support/mortal.js";
 import { onFake, open, startCodex } from "../support/open.js";
@@ -48,6 +49,9 @@ function cutRollout({ home }, cut) {
   );
   const lines = readFileSync(path, "utf8").split(/(?<=\n)/);
   writeFileSync(path, lines.slice(0, lines.findIndex(cut)).join(""));
+  forgetListing(home);
+}
+function forgetListing(home) {
   for (const name of readdirSync(home.path)) if (name.startsWith("thread_history")) rmSync(join(home.path, name));
 }
 const forTheModel = (line) => line.includes("THE BOX");
@@ -71,6 +75,66 @@ test.each([
   expect(model.requests.at(-1).userTexts).toContain("zero");
   expect(model.requests.at(-1).toolNames).toEqual([]);
   expect((await after.history("alpha")).turns.at(-1).items[0].text).toBe("THE BOX\ntwo");
+});
+
+test("a thread whose empty turn was taken back keeps its key's own provider and settings", async () => {
+  const own = await startCodex(() => "Done");
+  const provider = { baseUrl: own.model.url, apiKey: "sk-own" };
+  const settings = { provider, model: "mine", reasoningEffort: "high", config: { "features.view_image": false } };
+  const { codex, model, options } = await setUp([], { builtinTools: true, conversation: () => settings });
+  const { adapter, died } = await openMortal(options, writing("delete", "inbox"));
+  await adapter.run("alpha", "zero");
+  await adapter.inbox("alpha").add("THE BOX");
+  await failureOf(adapter.run("alpha", "one"));
+  await died;
+  cutRollout(codex, forTheList);
+
+  await (await open(options)).run("alpha", "two");
+  const seen = own.model.requests.map(({ headers, body, toolNames }) => [
+    headers.authorization,
+    body.model,
+    body.reasoning,
+    toolNames,
+  ]);
+  expect(own.model.requests.at(-1).lastUserText).toBe("THE BOX\ntwo");
+  expect([seen.at(-1), model.requests]).toEqual([seen[0], []]);
+});
+
+test("history right after the child died shows the turn that it cut off", async () => {
+  const { model, options } = await setUp(["Done", { stall: true }]);
+  const adapter = await open(options);
+  await adapter.run("alpha", "one");
+  const turn = await adapter.startTurn("alpha", "two");
+  await model.nextRequest(({ lastUserText }) => lastUserText === "two");
+  await killChild(adapter);
+  await failureOf(turn.result());
+  expect((await adapter.history("alpha")).turns).toMatchObject([
+    { status: "completed" },
+    { status: "interrupted", items: [{ text: "two" }] },
+  ]);
+});
+
+test("history after a crash has the turns that the server had written and not yet listed", async () => {
+  const { codex, options } = await setUp(() => "Done");
+  const { adapter, died } = await openMortal(options, writing("put", "receipt"));
+  await adapter.run("alpha", "one");
+  await failureOf(adapter.run("alpha", "two", { idempotencyKey: "hook" }));
+  await died;
+  forgetListing(codex.home);
+  expect((await (await open(options)).history("alpha")).turns.map(({ items }) => items[0].text)).toEqual([
+    "one",
+    "two",
+  ]);
+});
+
+test("the repeat of a turn that the server finished gets its answer, though the key has migrated since", async () => {
+  const { model, options } = await setUp(["First", "Second"], { onSettingsChange: "migrate" });
+  const { adapter, died } = await openMortal(options, writing("put", "receipt"));
+  await failureOf(adapter.run("alpha", "one", { idempotencyKey: "hook" }));
+  await died;
+  const after = await open({ ...options, tools: [lookup] });
+  expect((await after.run("alpha", "one", { idempotencyKey: "hook" })).text).toBe("First");
+  expect(model.requests).toHaveLength(1);
 });
 
 test("a steer that the model had, and history did not list, is not sent again", async () => {

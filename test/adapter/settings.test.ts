@@ -150,3 +150,37 @@ test("a conversation callback that throws or returns nonsense fails that turn al
   await expect(adapter.run("typo", "hi")).rejects.toThrow(/invalid conversation setting.*modle/);
   expect((await adapter.run("fine", "hi")).text).toBe("re: hi");
 });
+
+test("a key that loses its built-in tools has none left", async () => {
+  const { adapter, settings, model } = await changing(echo, {});
+  await adapter.run("alpha", "first");
+  settings.now = { builtinTools: false };
+  await adapter.run("alpha", "second");
+  expect(model.requests[1].toolNames).toEqual([]);
+});
+
+test("a key that gets its built-in tools back can run a command", async () => {
+  const cwd = scratch();
+  const { adapter, settings } = await changing(touching, { builtinTools: false }, { cwd, sandbox: "workspace-write" });
+  await adapter.run("alpha", "first");
+  settings.now = { builtinTools: true };
+  await adapter.run("alpha", "second");
+  expect(["first", "second"].map((name) => existsSync(join(cwd, name)))).toEqual([false, true]);
+});
+
+test.each([[{ model: "mine" }], [{ reasoningEffort: "high" }], [{ config: { "features.view_image": false } }]])(
+  "the setting %j goes when the key no longer has it, and does not pass to a fork",
+  async (own) => {
+    const owners = new Set(["alpha"]);
+    const { adapter, model } = await onCodex(echo, { conversation: (key) => (owners.has(key) ? own : undefined) });
+    await adapter.run("plain", "hi");
+    await adapter.run("alpha", "hi");
+    await adapter.fork("alpha", "beta");
+    await adapter.run("beta", "hi");
+    owners.clear();
+    await adapter.run("alpha", "hi");
+    const [plain, set, ...after] = model.requests.map(({ body, toolNames }) => [body.model, body.reasoning, toolNames]);
+    expect(set).not.toEqual(plain);
+    expect(after).toEqual([plain, plain]);
+  },
+);

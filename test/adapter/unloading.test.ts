@@ -88,9 +88,11 @@ test("keys that wait under maxConcurrentTurns give up their threads to the key t
 });
 
 test.each(["no file", "an empty file"])("a thread with no turn and %s is replaced by a fresh one", async (left) => {
-  const { adapter } = await onCodex(["hello"]);
-  // The thread is started before the empty input is refused.
-  await failureOf(adapter.run("alpha", []));
+  const controller = new AbortController();
+  // The context is assessed once the thread has been started, and before the turn is sent.
+  const logger = { info: () => controller.abort() };
+  const { adapter } = await onCodex(["hello"], { logger, compaction: { contextWindow: 40_000 } });
+  await failureOf(adapter.run("alpha", "never sent", { signal: controller.signal }));
   const [{ threadId }] = await adapter.conversations();
   const file = await fileOf(adapter);
   await killChild(adapter);

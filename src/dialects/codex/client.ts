@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import PQueue from "p-queue";
 import { z } from "zod";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import type { FileChange } from "../../conversations/requests.js";
@@ -52,6 +53,7 @@ export class CodexClient implements Client {
   readonly #connection: Connection;
   readonly #options: ServerOptions;
   readonly #changes = new Map<string, FileChange[]>();
+  readonly #imports = new PQueue({ concurrency: 1 });
 
   #home: string | undefined;
 
@@ -142,8 +144,9 @@ export class CodexClient implements Client {
     return exportThread(this.#connection, threadId);
   }
 
-  importThreads(texts: string[]): Promise<string[]> {
-    return importThreads(this.#connection, this.#home, texts);
+  importThreads(texts: string[], reserved: ReadonlySet<string>): Promise<string[]> {
+    // One at a time, or two copies of a thread would both find its id free.
+    return this.#imports.add(() => importThreads(this.#connection, this.#home, texts, reserved));
   }
 
   models(): Promise<Model[]> {
@@ -155,7 +158,9 @@ export class CodexClient implements Client {
   }
 
   async #load(method: string, threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
-    const params = { threadId, ...threadParams(settings, this.#options, memo), excludeTurns: true };
+    const own = threadParams(settings, this.#options, memo);
+    // Without a `config`, a thread that the server still holds is resumed as it is, with settings that the key has dropped.
+    const params = { threadId, ...own, config: own.config ?? {}, excludeTurns: true };
     const opened = await this.#connection.request(method, params, readThread).catch(explainThread);
     return new CodexThread(this.#connection, opened, settings.builtinTools);
   }

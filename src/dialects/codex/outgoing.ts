@@ -28,7 +28,11 @@ export const SHELL_ONLY = {
 };
 
 /** What starting, resuming and forking a thread all take. The server forgets `config`, so it is sent every time. */
-export function threadParams(settings: ThreadSettings, options: ServerOptions, providerId?: string): object {
+export function threadParams(
+  settings: ThreadSettings,
+  options: ServerOptions,
+  providerId?: string,
+): Record<string, unknown> {
   const { model, cwd, provider, reasoningEffort, baseInstructions, developerInstructions } = settings;
   const window = options.compaction?.contextWindow;
   const config = defined({

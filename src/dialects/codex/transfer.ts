@@ -25,16 +25,17 @@ export async function exportThread(connection: Connection, threadId: string): Pr
   return [...ids].reduce((renamed, id) => withId(renamed, id, threadId), text);
 }
 
-/** Writes rollouts into a home. A thread whose id the home knows already gets another. */
+/** Writes rollouts into a home. A thread whose id is reserved, or known to the home already, gets another. */
 export async function importThreads(
   connection: Connection,
   home: string | undefined,
   texts: string[],
+  reserved: ReadonlySet<string>,
 ): Promise<string[]> {
   if (!home) throw new AdapterError("Unsupported", "the server does not say where its home is");
   const ids: string[] = [];
   for (const { id: former, text } of texts.map((text) => ({ id: idIn(text), text }))) {
-    const taken = await pathOf(connection, former).catch(unlessMissing);
+    const taken = reserved.has(former) || (await pathOf(connection, former).catch(unlessMissing));
     const id = taken ? randomUUID() : former;
     const stamp = new Date().toISOString().slice(0, 19).replaceAll(":", "-");
     const folder = join(home, "sessions", ...stamp.slice(0, 10).split("-"));
