@@ -9,6 +9,7 @@ import { gate } from "../support/gate.js";
 import { openMortal, writing } from "../support/mortal.js";
 import { onFake, open, startCodex } from "../support/open.js";
 import { failureOf } from "../support/outcomes.js";
+import { scratch } from "../support/scratch.js";
 import { lookup } from "../support/tools.js";
 
 const copiesOf = (text, request) => JSON.stringify(request.body.input).split(text).length - 1;
@@ -287,4 +288,19 @@ test("a box in doubt is sent again to a server that cannot list its history", as
   await fake.exit(1);
   await failureOf(turn.result());
   expect((await start()).server.input).toEqual(["THE BOX\ngo"]);
+});
+
+test("a box stays in doubt when the child dies as it is asked for the thread's file", async () => {
+  let path: string;
+  const read = ({ reply }, fake) => (fake.children.length === 2 ? fake.exit(1) : reply({ thread: { path } }));
+  const handlers = { "thread/turns/list": ({ reply }) => reply({ data: [] }), "thread/read": read };
+  const { adapter, start, fake } = await onFake({}, handlers);
+  await adapter.inbox("alpha").add("THE BOX");
+  const { turn } = await start();
+  const item = { type: "UserMessage", client_id: fake.paramsOf("turn/start")[0].clientUserMessageId };
+  path = join(scratch({ rollout: JSON.stringify({ payload: { item } }) }), "rollout");
+  await fake.exit(1);
+  await failureOf(turn.result());
+  const attempt = () => start().then(({ server }) => server.input);
+  expect(await attempt().catch(attempt)).toEqual(["go"]);
 });

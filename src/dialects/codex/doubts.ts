@@ -1,8 +1,8 @@
 // The server writes a message for the model first, and lists it in history a moment later. A crash or an interrupt in between
 // leaves an orphan: the model has the message, and no turn shows it. Only the rollout tells.
 
+import { AdapterError } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
-import { ignore } from "../../waiting.js";
 import type { Doubt } from "../dialect.js";
 import { receiptIn } from "./outgoing.js";
 import { listTurns, pathOf } from "./queries.js";
@@ -18,7 +18,7 @@ interface Orphan {
 /** The receipts of the doubts that are in a resumed thread's history. */
 export async function resolveDoubts(connection: Connection, threadId: string, doubts: Doubt[]): Promise<string[]> {
   const { data: turns } = await listTurns(connection, threadId, { limit: 3, order: "newest" }, "full");
-  const trace = await pathOf(connection, threadId).then(traceOf).catch(ignore);
+  const trace = await pathOf(connection, threadId).then(traceOf).catch(unlessPassing);
   const listed = turns.flatMap(({ items }) => items.map((item) => item?.type === "userMessage" && item.clientId));
   const recorded = doubts.filter(({ receipt }) => listed.includes(receipt) || trace?.receipts.has(receipt));
   const [last] = turns;
@@ -38,6 +38,11 @@ export async function resolveDoubts(connection: Connection, threadId: string, do
     recorded.push(doubt);
   }
   return recorded.map(({ receipt }) => receipt);
+}
+
+/** A rollout that cannot be had is done without. A child that has died or is slow must be asked again. */
+function unlessPassing(error: unknown): undefined {
+  if (error instanceof AdapterError && (error.retryable || error.kind === "Interrupted")) throw error;
 }
 
 async function traceOf(path: string): Promise<{ receipts: Set<unknown>; orphans: Orphan[] }> {
