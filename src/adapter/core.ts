@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { Ledger } from "../store/ledger.js";
@@ -43,6 +44,8 @@ export async function whileOpen<Result>(core: Core, work: (core: Core) => Promis
     if (core.state !== "open") throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
     return await work(core);
   } catch (error) {
+    // A host that retries at once would never let the event loop bring what it is waiting for.
+    if (error instanceof AdapterError && error.retryable) await setImmediate();
     throw core.stamp(error);
   }
 }

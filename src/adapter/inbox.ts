@@ -185,10 +185,12 @@ async function sendIntoTurn(
   let refused = true;
   try {
     if (!live.steerable) return false;
-    delivery.turn = live;
-    if (entry.result) delivery.turn = (await thread.handIn?.(entry.result, delivery.id)) ?? live;
+    let turnId: string | undefined;
+    if (entry.result) turnId = await thread.handIn?.(entry.result, delivery.id);
     else if (!(await thread.steer(live.id, entry.input, delivery.id))) return false;
-    if (typeof delivery.turn === "string" && delivery.turn !== live.id) live.yieldTo(delivery.turn);
+    // Only now, for a turn's success says nothing of input that the server has not accepted.
+    delivery.turn = turnId ?? live;
+    if (turnId !== undefined && turnId !== live.id) live.yieldTo(turnId);
     refused = false;
     live.count(entry.result ? entry.result.output : entry.input.filter((part) => typeof part === "string").join(""));
     return true;

@@ -214,3 +214,24 @@ test("a turn that the server starts in the same breath as it resumes the thread 
   await start();
   expect(await (await adopted.opened).result()).toMatchObject({ turnId: "its-own", text: "Mine" });
 });
+
+test("a host that retries Busy with no pause lets the running turn end", async () => {
+  const { adapter, start } = await onFake();
+  const { server } = await start();
+  server.complete();
+  let turn;
+  for (let tries = 0; !turn && tries < 100_000; tries++)
+    turn = await adapter.startTurn("alpha", "next").catch(() => {});
+  expect(turn).toBeDefined();
+});
+
+test("an entry that the child died before accepting is kept, though the turn that it was sent to completed", async () => {
+  const { adapter, fake, start } = await onFake({}, { "turn/steer": () => {} });
+  const { turn, server } = await start();
+  const adding = adapter.inbox("alpha").add("THE BOX", { deliver: "now" });
+  await fake.next("turn/steer");
+  server.complete();
+  await fake.exit(1);
+  await Promise.all([adding, turn.result()]);
+  expect((await start()).server.input).toEqual(["THE BOX\ngo"]);
+});
