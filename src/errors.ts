@@ -34,11 +34,11 @@ export class AdapterError extends Error {
   readonly kind: ErrorKind;
   /** Whether trying again may work and repeats nothing. False once a tool of the turn has started. */
   readonly retryable: boolean;
-  /** The server's own name for the fault, such as `"usageLimitExceeded"`. */
+  /** A name for the fault, the server's or ours, such as `"usageLimitExceeded"`. */
   declare readonly code?: string;
   /** The JSON-RPC error code of a refused request. */
   declare readonly rpcCode?: number;
-  /** For `InvalidOutput`, the answer that did not fit. */
+  /** The answer, where it did not fit `outputSchema` or could not be stored. */
   declare readonly text?: string;
 
   constructor(kind: ErrorKind, message: string, { cause, retryable, code, rpcCode, text }: ErrorDetails = {}) {

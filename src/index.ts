@@ -1,5 +1,6 @@
-export { Adapter, type Inbox } from "./adapter/adapter.js";
+export { Adapter } from "./adapter/adapter.js";
 export type { Job } from "./adapter/conversation.js";
+export type { Inbox } from "./adapter/inbox-handle.js";
 export type { Limits, Timeouts } from "./adapter/limits.js";
 export type { Logger } from "./adapter/log.js";
 export type { AdapterOptions, ConversationSettings, RequestContext, UsageReport } from "./adapter/options.js";

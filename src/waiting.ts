@@ -1,3 +1,6 @@
+/** The most milliseconds that a timer can count. */
+export const LONGEST_TIMER = 2 ** 31 - 1;
+
 /** A promise and the means to settle it. Nobody has to await it: a rejection is never unhandled. */
 export interface Deferred<Value> {
   promise: Promise<Value>;

@@ -5,7 +5,7 @@ import type { Outcome } from "../conversations/effects.js";
 import type { Progress } from "../conversations/events.js";
 import { AdapterError, asAdapterError, detailsOf, messageOf } from "../errors.js";
 import { put, remove, trim } from "../store/ledger.js";
-import type { Receipt, TurnRecord } from "../store/records.js";
+import type { Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Validator } from "../tools/schema.js";
 import { ignore } from "../waiting.js";
@@ -14,7 +14,7 @@ import type { Active, Conversation, Loaded } from "./conversation.js";
 import type { Core } from "./core.js";
 import { toHandle } from "./handle.js";
 import { closeDeliveries, markRecorded, resolveDeliveries, steer } from "./inbox.js";
-import { openLaunch } from "./journal.js";
+import { openLaunch } from "./launch.js";
 import { LiveTurn } from "./live-turn.js";
 import { countText, endTurn, observe } from "./meter.js";
 import { saveRecord } from "./ownership.js";
@@ -105,7 +105,7 @@ async function book(
   const ended =
     core.state === "closed" && lost
       ? []
-      : [remove("turn", key, record.id), ...receiptFor(core, key, record, outcome, conclusion)];
+      : [remove("turn", key, record.id), ...remember(core, key, record, outcome, conclusion)];
   try {
     // A server that is stopped while it records input keeps it without saying so.
     const unsaid = !completed && live.id !== "" && live.thread.keepsUnsaid === true;
@@ -118,7 +118,7 @@ async function book(
       await resolveDeliveries(core, conversation, live.thread).catch(ignore);
     }
   } catch (cause) {
-    // Without its receipt, a repeat of this turn would run its tools again.
+    // Unless it is remembered, a repeat of this turn would run its tools again.
     conversation.unwritten.push(...ended);
     const error = asAdapterError(cause, "Store", "the turn could not be stored");
     if (outcome.status === "failed") core.log("error", { key, err: error }, "a failed turn could not be stored");
@@ -156,15 +156,18 @@ export async function conclude(outcome: Outcome, validate: Validator | undefined
   }
 }
 
-/** A turn that failed before any tool started leaves no receipt, so that its retry runs. */
-function receiptFor(core: Core, key: string, record: TurnRecord, outcome: Outcome, { error }: Conclusion): Change[] {
+/** A turn that failed before any tool started is not remembered, so that its retry runs. */
+function remember(core: Core, key: string, record: TurnRecord, outcome: Outcome, { error }: Conclusion): Change[] {
   const { idempotencyKey, toolStarted } = record;
   if (idempotencyKey === undefined || (error && !toolStarted)) return [];
-  const receipt: Receipt =
+  const remembered: Remembered =
     outcome.status === "failed"
       ? { failure: { kind: outcome.error.kind, message: outcome.error.message, code: outcome.error.code } }
       : { outcome };
-  return [put("receipt", key, idempotencyKey, receipt), trim("receipt", key, core.options.limits.maxIdempotencyKeys)];
+  return [
+    put("receipt", key, idempotencyKey, remembered),
+    trim("receipt", key, core.options.limits.maxIdempotencyKeys),
+  ];
 }
 
 /** Whether the event shows the agent acting on the world. */

@@ -1,19 +1,20 @@
-import { randomUUID } from "node:crypto";
 import { z } from "zod";
+import { check, checkKey, duration } from "../checking.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
-import type { Input, Parts } from "../conversations/input.js";
+import type { Input } from "../conversations/input.js";
 import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
-import { AdapterError, withDiagnostics } from "../errors.js";
+import { withDiagnostics } from "../errors.js";
 import { Diagnostics } from "../process/diagnostics.js";
-import type { Deliver, JournalEntry, Recovered } from "../store/records.js";
+import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import { check, checkInput, checkKey, checkOptions, checkTurnOptions } from "./arguments.js";
+import { checkInput, checkOptions, checkTurnOptions } from "./arguments.js";
 import { assemble, dismantle } from "./assemble.js";
 import { compactNow } from "./compaction.js";
 import type { Job } from "./conversation.js";
 import { type Core, whileOpen } from "./core.js";
-import { addEntries } from "./inbox.js";
+import { type Inbox, inboxOf } from "./inbox-handle.js";
+import { journal } from "./journal.js";
 import { attach, erase, fork } from "./lineage.js";
 import type { AdapterOptions } from "./options.js";
 import { takeOver, whileIdle } from "./ownership.js";
@@ -22,37 +23,22 @@ import {
   type ConversationInfo,
   conversations,
   history,
-  journal,
   type Stats,
   stats,
   usage,
 } from "./reports.js";
 import { exportConversation, importConversation, type Snapshot } from "./snapshot.js";
 import { startTurn } from "./start.js";
+import { cancelJob, interruptKey, jobsOf } from "./stopping.js";
 import { closeThread } from "./threads.js";
 import type { Turn, TurnOptions } from "./turn.js";
-
-/** A key's ordered queue of input, kept in the store and drained by any turn on that key. */
-export interface Inbox {
-  /** Resolves once the entry is stored. `deliver` is `"next"` by default. */
-  add(input: Input, options?: { deliver?: Deliver }): Promise<void>;
-  /** Adds several entries: all of them, or none. */
-  addAll(inputs: readonly Input[], options?: { deliver?: Deliver }): Promise<void>;
-  /** How many entries the server has not recorded yet. */
-  size(): Promise<number>;
-}
 
 /** The type of `result.output` for a turn's `outputSchema`. */
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
 
-const inboxOptions = z.strictObject({ deliver: z.enum(["next", "now", "wake"]).default("next") });
 const importOptions = z.strictObject({ replace: z.boolean().default(false) });
 const closeOptions = z.strictObject({
-  drainMs: z
-    .number()
-    .min(0)
-    .max(2 ** 31 - 1)
-    .default(0),
+  drainMs: duration.default(0),
 });
 
 /** An adapter's insides, for raw access to its server. @internal */
@@ -119,32 +105,17 @@ export class Adapter implements AsyncDisposable {
 
   /** A stop button: interrupts the key's turn, and drops its queued turns and background jobs. */
   async interrupt(key: string): Promise<void> {
-    checkKey(key);
-    const conversation = this.#core.keys.peek(key);
-    if (!conversation) return;
-    const { tickets, active, jobs } = conversation;
-    conversation.waking = [];
-    for (const ticket of tickets)
-      if (ticket !== active?.ticket)
-        ticket.abort(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
-    await Promise.all([active?.turn.interrupt(), ...jobs.map((job) => job.cancel("dropped"))]);
+    await interruptKey(this.#core, checkKey(key));
   }
 
   /** The background jobs that are running, for one key or for all. */
   jobs(key?: string): Job[] {
-    const { keys } = this.#core;
-    const chosen = key === undefined ? keys.all() : [keys.peek(checkKey(key))];
-    return chosen.flatMap((conversation) => conversation?.jobs ?? []).map(({ cancel, ...job }) => job);
+    return jobsOf(this.#core, key === undefined ? key : checkKey(key));
   }
 
   /** Aborts a job and waits for it, after which the model is told that it was cancelled. False if it was not running. */
-  async cancelJob(id: string): Promise<boolean> {
-    const job = this.#core.keys
-      .all()
-      .flatMap(({ jobs }) => jobs)
-      .find((each) => each.id === id);
-    await job?.cancel("cancelled");
-    return job !== undefined;
+  cancelJob(id: string): Promise<boolean> {
+    return cancelJob(this.#core, id);
   }
 
   /** A key's latest tool calls and those still running, in the order they started. */
@@ -154,20 +125,7 @@ export class Adapter implements AsyncDisposable {
 
   /** A key's inbox. */
   inbox(key: string): Inbox {
-    const addAll: Inbox["addAll"] = (inputs, options = {}) =>
-      this.#on(key, (core) => {
-        const { deliver } = check(inboxOptions, options, "inbox option");
-        const entries = inputs.map((input) => ({ id: randomUUID(), deliver, input: this.#entry(input) }));
-        return core.keys.use(key, (conversation) => addEntries(core, conversation, entries));
-      });
-    return {
-      add: (input, options) => addAll([input], options),
-      addAll,
-      size: () =>
-        this.#on(key, ({ keys, ledger }) =>
-          keys.use(key, (conversation) => conversation.inOrder("inbox", () => ledger.count("inbox", key))),
-        ),
-    };
+    return inboxOf(key, (work) => this.#on(key, work));
   }
 
   /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */
@@ -275,13 +233,6 @@ export class Adapter implements AsyncDisposable {
 
   #lacks(what: string): never {
     throw unsupported(what, this.server.dialect);
-  }
-
-  #entry(input: Input): Parts {
-    const parts = checkInput(input, this.#core.options.limits);
-    if (parts.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
-    this.#core.dialect.check({}, parts);
-    return parts;
   }
 
   #on<Result>(key: string, work: (core: Core) => Promise<Result>): Promise<Result> {

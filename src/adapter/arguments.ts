@@ -1,8 +1,9 @@
 // Everything a host passes in is checked here, once, at the edge.
 
-import { inspect } from "node:util";
 import { z } from "zod";
+import { check, duration } from "../checking.js";
 import type { Input, Parts } from "../conversations/input.js";
+import { layered } from "../defined.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
@@ -16,15 +17,6 @@ export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "c
   compaction?: { contextWindow?: number; threshold: number };
 }
 
-const LONGEST_TIMER = 2 ** 31 - 1;
-const SECRET = new Set<PropertyKey | undefined>([
-  "env",
-  "provider",
-  "config",
-  "baseInstructions",
-  "developerInstructions",
-]);
-
 const name = z.string().min(1);
 const argument = z.string().refine((value) => !value.includes("\0"), "must not contain a NUL character");
 const callback = z.custom((value) => typeof value === "function", "expected a function");
@@ -33,7 +25,6 @@ const count = z.custom(
   (value) => value === Number.POSITIVE_INFINITY || (Number.isInteger(value) && Number(value) > 0),
   "expected a whole number above 0",
 );
-const duration = z.number().min(0).max(LONGEST_TIMER);
 const each = (names: object, schema: z.ZodType): z.ZodType =>
   z.strictObject(Object.fromEntries(Object.keys(names).map((member) => [member, schema.optional()])));
 
@@ -150,12 +141,6 @@ export function checkTurnOptions(given: TurnOptions): void {
   check(turnOptions, given, "turn option");
 }
 
-/** Checks a conversation's key. */
-export function checkKey(key: string): string {
-  if (typeof key === "string" && key !== "") return key;
-  throw new AdapterError("InvalidArgument", `a key must be a non-empty string, not ${inspect(key)}`);
-}
-
 /** Checks input, and returns a copy of it as a list. */
 export function checkInput(input: Input, { maxInputBytes }: Limits): Parts {
   const list = typeof input === "string" ? [input] : check(parts, input, "input");
@@ -168,24 +153,6 @@ export function checkInput(input: Input, { maxInputBytes }: Limits): Parts {
     "LimitExceeded",
     `the input is ${bytes} bytes, over the limit of ${maxInputBytes} (limits.maxInputBytes)`,
   );
-}
-
-/** Checks any value. The error names the option and, unless it may be secret, what was given. */
-export function check<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
-  const parsed = schema.safeParse(value);
-  if (parsed.success) return parsed.data;
-  const faults = parsed.error.issues.map(({ path, message }) => {
-    const given = path.reduce((parent, step) => Object(parent)[step], value);
-    const shown =
-      SECRET.has(path[0]) || Object(given) === given ? "" : ` (got ${inspect(given, { maxStringLength: 140 })})`;
-    return `${path.length > 0 ? ` \`${path.map(String).join(".")}\`` : ""}: ${message}${shown}`;
-  });
-  throw new AdapterError("InvalidArgument", `invalid ${what}${faults.join(";")}`);
-}
-
-/** `base`, with the members of `over` that are not undefined. */
-export function layered<Base extends object>(base: Base, over: Partial<Base> = {}): Base {
-  return { ...base, ...Object.fromEntries(Object.entries(over).filter(([, value]) => value !== undefined)) };
 }
 
 function isConfigValue(value: unknown): boolean {

@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { AdapterError, unlessMissing } from "../errors.js";
-import type { Receipt, TurnRecord } from "../store/records.js";
+import type { Remembered, TurnRecord } from "../store/records.js";
 import type { Validator } from "../tools/schema.js";
 import { ignore, unlessAborted } from "../waiting.js";
 import { conclude } from "./active.js";
@@ -26,27 +26,27 @@ export async function recall(
   conversation: Conversation,
   idempotencyKey: string,
   signal: AbortSignal,
-): Promise<Receipt | undefined> {
+): Promise<Remembered | undefined> {
   const { key } = conversation;
   for (;;) {
     const refusal = await own(core, conversation).catch((error: AdapterError) => error);
     if (refusal && refusal.kind !== "Busy") throw refusal;
-    // In this order, because a turn's record goes as its receipt comes.
+    // In this order, because a turn's record goes as its result is remembered.
     const running = refusal ? await core.ledger.list("turn", key) : [];
-    const receipt = await core.ledger.get("receipt", key, idempotencyKey);
-    if (receipt && !("cutOff" in receipt)) return receipt;
-    if (!refusal) return receipt && afterCrash(core, conversation, receipt.cutOff);
+    const remembered = await core.ledger.get("receipt", key, idempotencyKey);
+    if (remembered && !("cutOff" in remembered)) return remembered;
+    if (!refusal) return remembered && afterCrash(core, conversation, remembered.cutOff);
     if (!running.some((turn) => turn.idempotencyKey === idempotencyKey)) throw refusal;
     await unlessAborted(sleep(POLL_MS), signal);
   }
 }
 
-/** What a receipt means to the caller of a repeat. */
-export async function conclusionOf(receipt: Receipt, validate: Validator | undefined): Promise<Conclusion> {
-  if ("outcome" in receipt) return conclude(receipt.outcome, validate);
+/** What a remembered turn means to the caller of a repeat. */
+export async function conclusionOf(remembered: Remembered, validate: Validator | undefined): Promise<Conclusion> {
+  if ("outcome" in remembered) return conclude(remembered.outcome, validate);
   const { kind, message, code } =
-    "failure" in receipt
-      ? receipt.failure
+    "failure" in remembered
+      ? remembered.failure
       : { kind: "Interrupted" as const, message: "its host stopped", code: "cutOff" };
   const account = `the first turn with this idempotency key was cut off after a tool had started, so it is not run again (${message}). Check what the tool did, and go on under a new idempotency key`;
   return { error: new AdapterError(kind, account, { code, retryable: false }) };
@@ -71,10 +71,10 @@ export function replay(core: Core, key: string, conclusion: Conclusion): Turn<un
 }
 
 /** The server may have finished the turn, or begun a command, without our hearing of it. */
-async function afterCrash(core: Core, conversation: Conversation, cutOff: TurnRecord): Promise<Receipt | undefined> {
+async function afterCrash(core: Core, conversation: Conversation, cutOff: TurnRecord): Promise<Remembered | undefined> {
   const { turnId, toolStarted } = cutOff;
   if (turnId === undefined || !conversation.record) return toolStarted ? { cutOff } : undefined;
-  const { link, thread } = await reopenThread(core, conversation);
+  const { link, thread, settings } = await reopenThread(core, conversation);
   // Another turn may have migrated the key since.
   for (const threadId of ownThreads(conversation.record)) {
     const page = await link.client
@@ -87,7 +87,9 @@ async function afterCrash(core: Core, conversation: Conversation, cutOff: TurnRe
         .at(-1);
       return { outcome: { status, summary: { text: text ?? "", threadId, turnId } } };
     }
-    if (items.some(({ type }) => type !== "message" && type !== "webSearch")) return { cutOff };
+    // The host's own calls are journalled before they start, so `toolStarted` has the last word on those.
+    const unjournalled = items.filter((item) => item.type !== "tool" || !settings.toolbox.has(item.name));
+    if (unjournalled.some(({ type }) => type !== "message" && type !== "webSearch")) return { cutOff };
   }
   return toolStarted ? { cutOff } : undefined;
 }

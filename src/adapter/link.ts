@@ -1,10 +1,10 @@
 import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
 import type { Ask, Signal } from "../conversations/signals.js";
-import { type Client, type Dialect, type ServerOptions, threadNamedIn } from "../dialects/dialect.js";
+import type { Client, Dialect, ServerOptions } from "../dialects/dialect.js";
 import type { AdapterError } from "../errors.js";
 import type { Child } from "../process/child.js";
-import { Connection } from "../rpc/connection.js";
+import { Connection, RPC_CODES } from "../rpc/connection.js";
 import type { Transcript } from "../rpc/transcript.js";
 
 import type { Options } from "./arguments.js";
@@ -35,7 +35,6 @@ export interface LinkSetup {
   transcript: Transcript | undefined;
 }
 
-const RPC_CODES = { unknown: -32601, malformed: -32602, misplaced: -32602, duplicate: -32600 };
 const REFUSED_CALL = { success: false, output: "the call was not run to its end: its turn is not running" };
 
 /**
@@ -73,7 +72,7 @@ export class Link {
         },
         request: (id, method, params) => receive(this.client.request(id, method, params)),
         noise: setup.noise,
-        lost: (excerpt, error) => this.perform(this.machine.fail(error, threadNamedIn(excerpt))),
+        lost: (excerpt, error) => this.perform(this.machine.fail(error, dialect.threadNamedIn(excerpt))),
         broken: (error) => void this.close(error),
       },
     );

@@ -3,7 +3,7 @@ type LogMethod = (fields: Record<string, unknown>, message: string) => void;
 /** A pino-style logger. Levels that it lacks are skipped. */
 export type Logger = Partial<Record<"trace" | "debug" | "info" | "warn" | "error", LogMethod>>;
 
-/** Writes one structured line. Above `trace`, no line holds a prompt or a secret. */
+/** Writes one structured line. No line holds a prompt or a secret. */
 export type Log = (level: keyof Logger, fields: Record<string, unknown>, message: string) => void;
 
 /** Wraps the host's logger, so that its absence or its faults never reach a turn. */

@@ -1,11 +1,11 @@
 // A turn or a launch has a record for as long as it runs. One that a key's new owner finds was cut off.
 
-import { defined } from "../dialects/wire.js";
+import { defined } from "../defined.js";
 import { put, remove } from "../store/ledger.js";
 import type { JournalEntry, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Core } from "./core.js";
-import { closeLaunch } from "./launches.js";
+import { closeLaunch } from "./journal.js";
 
 const LOST =
   "the job was lost: its host stopped while it ran, so it may or may not have had its effect. It was not run again";

@@ -1,13 +1,13 @@
 // What a host can read about its conversations. None of it needs to own a key, or waits for a turn.
 
 import { z } from "zod";
+import { check } from "../checking.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Usage } from "../conversations/usage.js";
+import { defined } from "../defined.js";
 import { unsupported } from "../dialects/dialect.js";
-import { defined } from "../dialects/wire.js";
 import { unlessMissing } from "../errors.js";
-import type { ConversationRecord, JournalEntry } from "../store/records.js";
-import { check } from "./arguments.js";
+import type { ConversationRecord } from "../store/records.js";
 import type { Core } from "./core.js";
 import { whileIdle } from "./ownership.js";
 import { reopenThread, unlessLost } from "./threads.js";
@@ -83,15 +83,6 @@ export async function usage(core: Core, key: string): Promise<ContextUsage> {
     contextWindow: core.options.compaction?.contextWindow ?? context?.window,
     total: total && { ...total },
   });
-}
-
-/** A key's tool calls, ended or not. */
-export async function journal({ ledger }: Core, key: string): Promise<JournalEntry[]> {
-  // Open calls are read first: one that ends in between is then found twice, rather than not at all.
-  const entries = (await Promise.all([ledger.list("launch", key), ledger.list("journal", key)])).flat();
-  const latest = new Map(entries.map((entry) => [entry.id, entry]));
-  // A cell ends after the calls that it made, and may start in the same millisecond.
-  return [...latest.values()].sort((a, b) => a.startedAt - b.startedAt || Number(!!a.parentId) - Number(!!b.parentId));
 }
 
 /** A page of a key's history, across the threads that it has had. */

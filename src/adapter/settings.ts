@@ -1,11 +1,12 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
+import { layered } from "../defined.js";
 import type { Dialect, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, messageOf } from "../errors.js";
 import { withExec } from "../tools/code-mode/exec.js";
 import { prepareTools, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
-import { checkSettings, layered, type Options } from "./arguments.js";
+import { checkSettings, type Options } from "./arguments.js";
 import type { ConversationSettings } from "./options.js";
 
 /** A key's settings for one turn. */

@@ -72,12 +72,12 @@ async function repeatWhileBusy(
   key: string,
   { idempotencyKey, outputSchema }: TurnOptions,
 ): Promise<Turn<unknown>> {
-  const receipt = idempotencyKey && (await core.ledger.get("receipt", key, idempotencyKey));
-  if (!receipt || "cutOff" in receipt) throw busy(key);
+  const remembered = idempotencyKey && (await core.ledger.get("receipt", key, idempotencyKey));
+  if (!remembered || "cutOff" in remembered) throw busy(key);
   return replay(
     core,
     key,
-    await conclusionOf(receipt, outputSchema && (await validatorOf(outputSchema, "outputSchema"))),
+    await conclusionOf(remembered, outputSchema && (await validatorOf(outputSchema, "outputSchema"))),
   );
 }
 
@@ -103,9 +103,11 @@ async function run(
   const admission = core.admit(ticket.result);
   if (admission) await core.keys.park(conversation, unlessAborted(admission, signal));
   const { idempotencyKey } = options;
-  const receipt = await (idempotencyKey ? recall(core, conversation, idempotencyKey, signal) : own(core, conversation));
-  if (receipt) {
-    const conclusion = await conclusionOf(receipt, validate);
+  const remembered = await (idempotencyKey
+    ? recall(core, conversation, idempotencyKey, signal)
+    : own(core, conversation));
+  if (remembered) {
+    const conclusion = await conclusionOf(remembered, validate);
     ticket.hand(replay(core, key, conclusion));
     ticket.close(conclusion);
     return core.wake(conversation);

@@ -32,6 +32,7 @@ interface Run<Turn> {
   /** The requests that this turn has yet to answer, held ones included. */
   open: Set<Opened<Turn>>;
   usage?: Usage;
+  compacted?: true;
 }
 
 type Opened<Turn> = { ask: Ask; run: Run<Turn> };
@@ -254,6 +255,7 @@ export class Machine<Owner, Turn> {
       case "message":
         return void this.#say(run, run.answer.complete(notice));
       case "progress":
+        if (notice.event.type === "compaction") run.compacted = true;
         return void this.#effects.push({ type: "emit", turn, event: notice.event });
       case "recorded":
         return void this.#effects.push({ type: "recorded", turn, receipt: notice.receipt });
@@ -306,7 +308,8 @@ export class Machine<Owner, Turn> {
     // A resumed thread replays its total under an old turn's id: that sets the baseline and spends nothing.
     const live = run || subAgent || (report.turnId !== undefined && report.turnId === thread.previous?.id);
     const counted = report.total && thread.total ? spentSince(thread.total, report.total) : report.last;
-    const spent = live ? counted : undefined;
+    // So does a compaction, which opens by repeating the total.
+    const spent = live && (thread.total || !run?.compacted || subAgent) ? counted : undefined;
     thread.total = report.total ?? thread.total;
     if (run && spent && !subAgent) {
       run.usage = addUsage(run.usage, spent);

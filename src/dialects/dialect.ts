@@ -172,15 +172,12 @@ export interface Dialect {
   check(settings: Partial<ThreadSettings & ServerOptions> & TurnSettings, input?: Parts): void;
   /** The settings that a thread cannot change once it exists, by option name. */
   frozen(settings: ThreadSettings): Record<string, unknown>;
+  /** The thread named in a piece of a message that was too long to parse. */
+  threadNamedIn(excerpt: string): string | undefined;
   connect(connection: Connection, options: ServerOptions): Client;
 }
 
 /** The error for something that this server does not offer. */
 export function unsupported(what: string, dialect: string): AdapterError {
   return new AdapterError("Unsupported", `the ${dialect} server does not offer ${what}`);
-}
-
-/** The thread named in a piece of a message that was too long to parse. */
-export function threadNamedIn(excerpt: string): string | undefined {
-  return /"threadId":\s*"([^"]+)"/.exec(excerpt)?.[1];
 }

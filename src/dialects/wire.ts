@@ -19,7 +19,7 @@ export function maybe<Schema extends z.ZodType>(
 export const text = maybe(z.string());
 
 /** The thread and turn that a message names, whatever else is wrong with it. */
-export const address = z.object({ threadId: text, turnId: text }).catch({});
+const address = z.object({ threadId: text, turnId: text }).catch({});
 
 /** Checks a result against the fields that we use. */
 export function reading<Schema extends z.ZodType>(schema: Schema): (result: unknown) => z.output<Schema> {
@@ -49,11 +49,6 @@ export function flawed(
 export function refused(error: unknown, reason: RegExp | number): error is AdapterError {
   if (!(error instanceof AdapterError) || error.kind !== "Server") return false;
   return typeof reason === "number" ? error.rpcCode === reason : reason.test(error.message);
-}
-
-/** Drops the members that are undefined, so that events compare and serialise as they read. */
-export function defined<Shape extends object>(value: Shape): Shape {
-  return Object.fromEntries(Object.entries(value).filter(([, member]) => member !== undefined)) as Shape;
 }
 
 /** Handles one kind of notification. False if it was malformed. */
@@ -88,4 +83,9 @@ export function malformed(
 /** The notice that carries an event to its turn. */
 export function progress({ threadId, turnId }: { threadId: string; turnId?: string }, event: Progress): Notice {
   return { type: "progress", threadId, turnId, event };
+}
+
+/** The thread named in a piece of a message that was too long to parse. */
+export function threadNamedIn(excerpt: string): string | undefined {
+  return /"threadId":\s*"([^"]+)"/.exec(excerpt)?.[1];
 }

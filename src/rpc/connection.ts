@@ -39,6 +39,15 @@ interface Pending {
   reject(error: AdapterError): void;
 }
 
+/** The JSON-RPC error code for each flaw in a request of the server's. */
+export const RPC_CODES = {
+  unknown: -32601,
+  malformed: -32602,
+  misplaced: -32602,
+  duplicate: -32600,
+  oversized: -32600,
+};
+
 const OVERLOADED = -32001;
 const OVERLOAD_RETRIES = 6;
 const LEADING_ID = /^\{(?:\s*"(?:jsonrpc|method)":\s*"[^"]*",)*\s*"id":\s*(0|-?[1-9]\d*|"[\w .:/-]*")/;
@@ -194,7 +203,7 @@ export class Connection {
     const id: RequestId | undefined = spelled && JSON.parse(spelled);
     const isReply = id !== undefined && !/^\{[^{]*"method":/.test(head);
     if (isReply) return void this.#take(id)?.reject(error);
-    if (id !== undefined) void this.reply(id, { error: { code: -32600, message: error.message } });
+    if (id !== undefined) void this.reply(id, { error: { code: RPC_CODES.oversized, message: error.message } });
     if (head.startsWith("{")) this.#listener.lost(`${head}\n${tail}`, error);
     else this.#listener.noise(`${head} […]`);
   }

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { AdapterError, asAdapterError } from "../errors.js";
+import { asAdapterError } from "../errors.js";
+import { seal, unseal } from "./envelope.js";
 import type { KINDS, Records } from "./records.js";
 import type { Change, Store, StoreSession } from "./store.js";
 
@@ -87,7 +88,7 @@ export class Ledger {
 
 /** The change that stores a record. */
 export function put<K extends Kind>(kind: K, key: string, id: string, record: Records[K]): Change {
-  return { op: "put", kind, key, id, value: JSON.stringify([FORMAT, record]) };
+  return { op: "put", kind, key, id, value: seal(FORMAT, record) };
 }
 
 /** The change that deletes a record. */
@@ -106,25 +107,7 @@ export function isRecord(kind: Kind, value: unknown): boolean {
 }
 
 function decode<K extends Kind>(kind: K, key: string, value: string): Records[K] {
-  const [format, record] = parseEnvelope(value);
-  if (format === FORMAT && isRecord(kind, record)) return record as Records[K];
-  const which = `the store's ${kind} record for the key ${JSON.stringify(key)}`;
-  throw new AdapterError(
-    "Store",
-    typeof format === "number" && format > FORMAT
-      ? `${which} is in format ${format}, and this codex-host reads format ${FORMAT}. Upgrade codex-host`
-      : `${which} is damaged. Restore a backup, or delete that record from the store`,
-  );
-}
-
-function parseEnvelope(value: string): unknown[] {
-  try {
-    const envelope: unknown = JSON.parse(value);
-    return Array.isArray(envelope) ? envelope : [];
-  } catch {
-    // The parser's message quotes the text, which may be a user's.
-    return [];
-  }
+  return unseal(value, FORMAT, { kind, key }, (record) => isRecord(kind, record));
 }
 
 async function attempt<Value>(verb: string, work: () => Promise<Value>): Promise<Value> {

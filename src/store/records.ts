@@ -80,7 +80,7 @@ export interface Recovered {
 }
 
 /** What a repeat of an idempotency key gets. */
-export type Receipt =
+export type Remembered =
   | { outcome: { status: "completed" | "interrupted"; summary: Summary } }
   | { failure: { kind: ErrorKind; message: string; code?: string } }
   /** The host died under the turn, and only the server can say how far it got. */
@@ -96,7 +96,8 @@ export interface Records {
   launch: JournalEntry;
   /** Calls that have ended. */
   journal: JournalEntry;
-  receipt: Receipt;
+  /** By idempotency key. It has nothing to do with the receipts that inbox entries are sent under. */
+  receipt: Remembered;
 }
 
 /** Every kind of record that is kept on a key. A `snapshot` is written by the Temporal workers. */

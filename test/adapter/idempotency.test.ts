@@ -83,3 +83,13 @@ test("the repeat of a turn that the server finished just before the host died ge
   expect(await after.run("alpha", "go", once)).toMatchObject({ status: "completed", text: "The answer" });
   expect(model.requests).toHaveLength(2);
 });
+
+test("the repeat of a turn that was cut off while a call waited for approval runs", async () => {
+  const asked = gate();
+  const codex = await startCodex([{ toolCall: "lookup" }, "Second try"]);
+  const onApproval = () => new Promise(() => asked.open());
+  const options = { ...codex.options, tools: [{ ...tools[0], needsApproval: true }], onApproval, store: memoryStore() };
+  const { adapter, die } = await openMortal(options);
+  await Promise.all([failureOf(adapter.run("alpha", "go", once)), asked.opened.then(die)]);
+  expect((await (await open(options)).run("alpha", "go", once)).text).toBe("Second try");
+});

@@ -96,3 +96,22 @@ test("totals of 1000 replayed on resume, then 1300, 1300 and 1800, are a turn th
   server.complete();
   expect((await turn.result()).usage).toEqual({ inputTokens: 800, outputTokens: 0 });
 });
+
+test("a fork whose first use is a compaction is not billed for its source's last call", async () => {
+  const reports = [];
+  const onUsage = ({ key, usage }) => reports.push([key, usage.inputTokens]);
+  const { adapter } = await onCodex(
+    [
+      ["One", spending(100)],
+      ["Summary", spending(200)],
+    ],
+    { onUsage },
+  );
+  await adapter.run("alpha", "one");
+  await adapter.fork("alpha", "beta");
+  await adapter.compact("beta");
+  expect(reports).toEqual([
+    ["alpha", 100],
+    ["beta", 200],
+  ]);
+});

@@ -1,8 +1,9 @@
 import { lengthOf } from "../../conversations/input.js";
+import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { Dialect } from "../dialect.js";
-import { defined } from "../wire.js";
+import { threadNamedIn } from "../wire.js";
 import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
 import { toToml } from "./toml.js";
 
@@ -64,6 +65,8 @@ export const codex: Dialect = {
     // A provider's address and key can change, but not which provider the thread uses.
     provider: provider ? true : config?.model_provider,
   }),
+
+  threadNamedIn,
 
   connect: (connection, options) => new CodexClient(connection, options),
 };

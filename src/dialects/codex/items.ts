@@ -1,7 +1,8 @@
 import { z } from "zod";
 import type { Item } from "../../conversations/events.js";
 import type { FileChange } from "../../conversations/requests.js";
-import { defined, maybe, text } from "../wire.js";
+import { defined } from "../../defined.js";
+import { maybe, text } from "../wire.js";
 
 const id = z.string().catch("");
 const change = z

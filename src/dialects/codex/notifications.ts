@@ -1,7 +1,8 @@
 import { z } from "zod";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Ending, Notice } from "../../conversations/signals.js";
-import { defined, type Handler, malformed, maybe, on, progress, text } from "../wire.js";
+import { defined } from "../../defined.js";
+import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { faultShape, toError } from "./faults.js";
 import { changeKey, itemShape, toWork, type WireItem } from "./items.js";
 import { receiptIn } from "./outgoing.js";

@@ -1,6 +1,6 @@
 import type { LateResult, Parts } from "../../conversations/input.js";
+import { defined } from "../../defined.js";
 import type { ServerOptions, ThreadSettings } from "../dialect.js";
-import { defined } from "../wire.js";
 
 /** The id under which the server knows a key's own `provider`. */
 export const HOST_PROVIDER = "codex_host";

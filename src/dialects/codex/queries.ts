@@ -3,10 +3,11 @@
 import { z } from "zod";
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
 import type { ImagePart } from "../../conversations/input.js";
+import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
 import type { Account, Model } from "../dialect.js";
-import { defined, maybe, reading, refused, text } from "../wire.js";
+import { maybe, reading, refused, text } from "../wire.js";
 import { itemShape, toWork, type WireItem } from "./items.js";
 import { turnShape } from "./notifications.js";
 

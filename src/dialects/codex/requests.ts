@@ -2,9 +2,10 @@ import { z } from "zod";
 import type { ToolAnswer } from "../../conversations/input.js";
 import type { Decision, FileChange, UserInputAnswer } from "../../conversations/requests.js";
 import type { Ask, Request } from "../../conversations/signals.js";
+import { defined } from "../../defined.js";
 import { messageOf } from "../../errors.js";
 import type { RequestId } from "../../rpc/connection.js";
-import { defined, faultsOf, flawed, maybe, text } from "../wire.js";
+import { faultsOf, flawed, maybe, text } from "../wire.js";
 import { changeKey } from "./items.js";
 
 type Changes = ReadonlyMap<string, FileChange[]>;

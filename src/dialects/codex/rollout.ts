@@ -17,7 +17,7 @@ export interface RolloutLine {
 }
 
 /** A file, and how much of it belongs to the thread. */
-export interface Segment {
+interface Segment {
   path: string;
   bytes?: number;
 }
@@ -32,7 +32,7 @@ const metaShape = z
   .catch({});
 
 /** The files that hold a thread, oldest first. A fork's file, or a reverted thread's, continues another. */
-export async function segmentsOf(path: string): Promise<Segment[]> {
+async function segmentsOf(path: string): Promise<Segment[]> {
   const segments: Segment[] = [{ path }];
   // The layout is sessions/year/month/day/file.
   const root = resolve(path, "../../../..");

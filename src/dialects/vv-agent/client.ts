@@ -1,11 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import type { Notice, Request } from "../../conversations/signals.js";
+import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import type { Connection, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
 import type { Client, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
-import { defined, maybe, reading, text } from "../wire.js";
+import { maybe, reading, text } from "../wire.js";
 import { explainMissing, readHistory } from "./history.js";
 import { readNotification } from "./notifications.js";
 import { readRequest } from "./requests.js";

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import type { Ending } from "../../conversations/signals.js";
 import type { Usage } from "../../conversations/usage.js";
+import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
-import { defined, maybe, text } from "../wire.js";
+import { maybe, text } from "../wire.js";
 
 const count = maybe(z.number().nonnegative());
 const cache = maybe(z.object({ status: text, readInputTokens: count, read_tokens: count }));

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
+import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
-import { defined, maybe, reading, refused, text } from "../wire.js";
+import { maybe, reading, refused, text } from "../wire.js";
 import { resultShape, toEnding } from "./ending.js";
 import { eventShape, Trail, type WireEvent } from "./trail.js";
 

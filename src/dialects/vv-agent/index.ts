@@ -1,4 +1,5 @@
 import { type Dialect, unsupported } from "../dialect.js";
+import { threadNamedIn } from "../wire.js";
 import { VvClient } from "./client.js";
 
 // The server takes these from its own agent definition, and passes over ours without a word.
@@ -43,6 +44,8 @@ export const vvAgent: Dialect = {
   },
 
   frozen: ({ cwd, agentKey, metadata }) => ({ cwd, agentKey, metadata }),
+
+  threadNamedIn,
 
   connect: (connection, options) => new VvClient(connection, options),
 };

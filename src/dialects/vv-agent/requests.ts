@@ -1,8 +1,9 @@
 import { z } from "zod";
 import type { Decision, Proposal } from "../../conversations/requests.js";
 import type { Request } from "../../conversations/signals.js";
+import { defined } from "../../defined.js";
 import type { RequestId } from "../../rpc/connection.js";
-import { defined, flawed, text } from "../wire.js";
+import { flawed, text } from "../wire.js";
 import type { Trails } from "./trail.js";
 
 const DECISIONS = { accept: "allow", acceptForSession: "allow_session", decline: "deny", cancel: "deny" };

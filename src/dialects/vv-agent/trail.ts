@@ -1,8 +1,9 @@
 import { z } from "zod";
 import type { Item } from "../../conversations/events.js";
 import type { Parts } from "../../conversations/input.js";
+import { defined } from "../../defined.js";
 import type { RequestId } from "../../rpc/connection.js";
-import { defined, maybe, text } from "../wire.js";
+import { maybe, text } from "../wire.js";
 
 /** One event of a turn. The server calls it an item, but each has an `itemId` of its own. */
 export const eventShape = z.object({

@@ -1,12 +1,8 @@
 // A key's history lives in one worker's CODEX_HOME. The shared store has what another needs to go on: the snapshot
 // from the end of the last turn, the turn begun since, and the inbox entries that the snapshot may lack.
 
-import { z } from "zod";
-import type { Adapter } from "../../adapter/adapter.js";
-import type { Snapshot } from "../../adapter/snapshot.js";
-import type { Input } from "../../conversations/input.js";
-import { AdapterError } from "../../errors.js";
-import type { Change, StoreSession } from "../../store/store.js";
+import type { Adapter, Change, Input, Snapshot, StoreSession } from "../../index.js";
+import { seal, unseal } from "../../store/envelope.js";
 import type { Message } from "./messages.js";
 
 /** A turn that began after the last snapshot. */
@@ -30,8 +26,6 @@ const FORMAT = 1;
 const HEAD = "head";
 const HISTORY = "history";
 const ENTRY = "inbox/";
-
-const envelope = z.tuple([z.number(), z.unknown()]);
 
 /** The change that keeps a copy of a new inbox entry, since a turn that is lost takes what it drained with it. */
 export function copyOfEntry(change: Change): Change[] {
@@ -123,22 +117,9 @@ export class Checkpoints {
 }
 
 function put(key: string, id: string, value: unknown): Change {
-  return { op: "put", kind: KIND, key, id, value: JSON.stringify([FORMAT, value]) };
+  return { op: "put", kind: KIND, key, id, value: seal(FORMAT, value) };
 }
 
 function decode<Value>(key: string, text: string): Value {
-  const which = `the store's snapshot record for the key ${JSON.stringify(key)}`;
-  let format: number;
-  let value: unknown;
-  try {
-    [format, value] = envelope.parse(JSON.parse(text));
-  } catch {
-    // The parser's message quotes the text, which may be a user's.
-    throw new AdapterError("Store", `${which} is damaged. Restore a backup, or delete the conversation`);
-  }
-  if (format === FORMAT) return value as Value;
-  throw new AdapterError(
-    "Store",
-    `${which} is in format ${format}, and this codex-host reads format ${FORMAT}. Upgrade codex-host`,
-  );
+  return unseal(text, FORMAT, { kind: KIND, key }, (value) => value != null);
 }

@@ -2,12 +2,11 @@ import { createHash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "@temporalio/client";
 import { z } from "zod";
-import { check, checkInput, checkKey } from "../../adapter/arguments.js";
+import { checkInput } from "../../adapter/arguments.js";
 import { LIMITS } from "../../adapter/limits.js";
-import type { TurnResult } from "../../conversations/events.js";
-import type { Input } from "../../conversations/input.js";
-import type { Decision } from "../../conversations/requests.js";
+import { check, checkKey } from "../../checking.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
+import type { Decision, Input, TurnResult } from "../../index.js";
 import { type ConversationStatus, type MessageOptions, type Queries, type Signals, WORKFLOW } from "./messages.js";
 
 /** A key's workflow, from any process that can reach Temporal. */

@@ -1,9 +1,7 @@
 // What clients, workflows and workers say to each other.
 
-import type { TurnResult } from "../../conversations/events.js";
-import type { Input } from "../../conversations/input.js";
-import type { ApprovalRequest, Decision } from "../../conversations/requests.js";
 import type { ErrorKind } from "../../errors.js";
+import type { ApprovalRequest, Decision, Input, TurnResult } from "../../index.js";
 
 /** The workflow's type. */
 export const WORKFLOW = "codexHostConversation";

@@ -1,5 +1,4 @@
-import type { TurnResult } from "../../conversations/events.js";
-import type { JournalEntry } from "../../store/records.js";
+import type { JournalEntry, TurnResult } from "../../index.js";
 import type { Unsaved } from "./checkpoints.js";
 
 // Together these keep a recap well inside one message.

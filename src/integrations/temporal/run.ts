@@ -1,7 +1,5 @@
-import type { Adapter } from "../../adapter/adapter.js";
-import type { Turn } from "../../adapter/turn.js";
-import type { TurnResult } from "../../conversations/events.js";
 import { asAdapterError } from "../../errors.js";
+import type { Adapter, Turn, TurnResult } from "../../index.js";
 import { ignore } from "../../waiting.js";
 import type { Checkpoints, Unsaved } from "./checkpoints.js";
 import type { Failure, Message, Outcome } from "./messages.js";

@@ -1,6 +1,6 @@
 // What a key's workflow knows, and hands on when it continues as new.
 
-import type { ApprovalRequest } from "../../conversations/requests.js";
+import type { ApprovalRequest } from "../../index.js";
 import type { Control, Message, Outcome, Placement, Queries } from "./messages.js";
 
 /** A workflow's whole state. It is JSON. */

@@ -1,9 +1,7 @@
 import type { Context } from "@temporalio/activity";
-import { Adapter } from "../../adapter/adapter.js";
-import type { AdapterOptions } from "../../adapter/options.js";
-import type { ApprovalRequest, Decision } from "../../conversations/requests.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
-import type { Store } from "../../store/store.js";
+import type { AdapterOptions, ApprovalRequest, Decision, Store } from "../../index.js";
+import { Adapter } from "../../index.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
 import { Checkpoints, copyOfEntry } from "./checkpoints.js";
 import type { Control, Message, Outcome, Signals } from "./messages.js";

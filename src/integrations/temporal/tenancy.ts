@@ -1,5 +1,5 @@
 import { AdapterError } from "../../errors.js";
-import type { Change, StoreSession } from "../../store/store.js";
+import type { Change, StoreSession } from "../../index.js";
 import { ignore } from "../../waiting.js";
 
 /**

@@ -2,13 +2,11 @@ import { randomUUID } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import type { Worker, WorkerOptions } from "@temporalio/worker";
 import { z } from "zod";
-import type { Adapter } from "../../adapter/adapter.js";
-import { check } from "../../adapter/arguments.js";
-import type { AdapterOptions } from "../../adapter/options.js";
+import { check } from "../../checking.js";
 import { asAdapterError } from "../../errors.js";
+import type { Adapter, AdapterOptions, Store } from "../../index.js";
 import { importOptional } from "../../optional.js";
-import type { Store } from "../../store/store.js";
-import { ignore, within } from "../../waiting.js";
+import { ignore, LONGEST_TIMER, within } from "../../waiting.js";
 import type { Activities } from "./messages.js";
 import { HEARTBEAT_MS, Station } from "./station.js";
 
@@ -37,7 +35,6 @@ export interface TemporalWorker extends AsyncDisposable {
 }
 
 const PACKAGES = "@temporalio/activity @temporalio/client @temporalio/worker @temporalio/workflow";
-const LONGEST_TIMER = 2 ** 31 - 1;
 
 const workerOptions = z.strictObject({
   taskQueue: z.string().min(1),

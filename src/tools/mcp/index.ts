@@ -2,6 +2,7 @@ import type { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import type { CallToolResult, Tool as Listed, Progress } from "@modelcontextprotocol/sdk/types.js";
 import { z } from "zod";
 import { AdapterError, messageOf } from "../../errors.js";
+import { LONGEST_TIMER } from "../../waiting.js";
 import type { Tool, ToolContext } from "../tool.js";
 import { toValue } from "./content.js";
 import { wireName } from "./names.js";
@@ -25,7 +26,7 @@ const mcpOptions = z.strictObject({
 });
 
 // The SDK gives up after a minute unless told otherwise, and this is the longest that a timer can wait.
-const timeout = 2 ** 31 - 1;
+const timeout = LONGEST_TIMER;
 
 /** The tools of a connected MCP client, as host tools. The client stays the host's to close. */
 export async function mcpTools(client: McpClient, options: McpOptions): Promise<Tool[]> {

@@ -1,0 +1,34 @@
+import { inspect } from "node:util";
+import { z } from "zod";
+import { AdapterError } from "./errors.js";
+import { LONGEST_TIMER } from "./waiting.js";
+
+const SECRET = new Set<PropertyKey | undefined>([
+  "env",
+  "provider",
+  "config",
+  "baseInstructions",
+  "developerInstructions",
+]);
+
+/** A time in milliseconds that a timer can count. */
+export const duration = z.number().min(0).max(LONGEST_TIMER);
+
+/** Checks any value. The error names the option and, unless it may be secret, what was given. */
+export function check<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
+  const parsed = schema.safeParse(value);
+  if (parsed.success) return parsed.data;
+  const faults = parsed.error.issues.map(({ path, message }) => {
+    const given = path.reduce((parent, step) => Object(parent)[step], value);
+    const shown =
+      SECRET.has(path[0]) || Object(given) === given ? "" : ` (got ${inspect(given, { maxStringLength: 140 })})`;
+    return `${path.length > 0 ? ` \`${path.map(String).join(".")}\`` : ""}: ${message}${shown}`;
+  });
+  throw new AdapterError("InvalidArgument", `invalid ${what}${faults.join(";")}`);
+}
+
+/** Checks a conversation's key. */
+export function checkKey(key: string): string {
+  if (typeof key === "string" && key !== "") return key;
+  throw new AdapterError("InvalidArgument", `a key must be a non-empty string, not ${inspect(key)}`);
+}
