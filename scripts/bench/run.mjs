@@ -32,7 +32,7 @@ const WORK = {
     run: () =>
       real.manyKeys(
         ["", " lean", " lean root"].flatMap((settings) => ALL.map((name) => name + settings)),
-        3,
+        5,
       ),
     targets: [
       ["host", "floor", "≥", 0.95],

@@ -1,3 +1,4 @@
+import type { Transform } from "node:stream";
 import ndjson from "ndjson";
 
 /** Where the reader sends what it finds. */
@@ -15,16 +16,18 @@ const NEWLINE = 0x0a;
 const BRACE = 0x7b;
 const EXCERPT_BYTES = 4096;
 
+/** The stream that ndjson makes, with the members that say where it cuts and what it does with a line. */
+type Parser = Transform & { matcher: string; mapper(line: string): Record<string, unknown> | undefined };
+
 type Unfinished =
   { state: "gathering"; chunks: Buffer[]; bytes: number } | { state: "skipping"; head: Buffer; tail: Buffer };
 
 /**
  * Turns bytes into messages. ndjson is quadratic in a line that comes in pieces, has no size limit, and ends at
- * a line `null`, so this gate hands it only whole lines that open an object.
+ * a line `null`, so this gate hands it only whole lines, and lets it parse only those that open an object.
  */
 export class Reader {
-  // Its own line pattern, /\r?\n/, costs as much as parsing a long line. JSON allows the CR that this leaves.
-  readonly #parser = Object.assign(ndjson.parse(), { matcher: "\n" });
+  readonly #parser = ndjson.parse() as Transform as Parser;
   readonly #maxBytes: number;
   readonly #sinks: ReaderSinks;
   #line: Unfinished | undefined;
@@ -32,44 +35,40 @@ export class Reader {
   constructor(maxBytes: number, sinks: ReaderSinks) {
     this.#maxBytes = maxBytes;
     this.#sinks = sinks;
-    this.#parser.on("data", sinks.message).on("error", (error) => sinks.noise(error.message));
+    const parser = this.#parser.on("error", (error) => sinks.noise(error.message));
+    const parse = parser.mapper.bind(parser);
+    // Its own pattern, /\r?\n/, costs as much as parsing a long line. JSON allows the CR that this leaves.
+    parser.matcher = "\n";
+    // Messages go straight to the sink, which spares each the stream's queue.
+    parser.mapper = (line) => {
+      const text = line.charCodeAt(0) === BRACE ? line : line.trim();
+      if (text.charCodeAt(0) !== BRACE) return void (text && sinks.noise(text));
+      const message = parse(text);
+      if (message) sinks.message(message);
+    };
   }
 
   /** Takes the next bytes, cut anywhere. */
   write(chunk: Buffer): void {
+    const whole = chunk.lastIndexOf(NEWLINE) + 1;
     let start = 0;
-    if (this.#line) {
-      const end = chunk.indexOf(NEWLINE);
-      if (end === -1) return void this.#gather(chunk);
-      this.#gather(chunk.subarray(0, end));
+    // Lines are taken one by one only to finish one that was begun, or while one of them could be too long.
+    while (start < whole && (this.#line || whole - start > this.#maxBytes)) {
+      const end = chunk.indexOf(NEWLINE, start);
+      this.#gather(chunk.subarray(start, end));
       this.end();
       start = end + 1;
     }
-    let run = start;
-    for (let end = chunk.indexOf(NEWLINE, start); end !== -1; end = chunk.indexOf(NEWLINE, start)) {
-      if (chunk[start] !== BRACE || end - start > this.#maxBytes) {
-        if (run < start) this.#parser.write(chunk.subarray(run, start));
-        this.#gather(chunk.subarray(start, end));
-        this.end();
-        run = end + 1;
-      }
-      start = end + 1;
-    }
-    if (run < start) this.#parser.write(chunk.subarray(run, start));
-    if (start < chunk.length) this.#gather(chunk.subarray(start));
+    if (start < whole) this.#parser.write(whole - start === chunk.length ? chunk : chunk.subarray(start, whole));
+    if (whole < chunk.length) this.#gather(chunk.subarray(whole));
   }
 
   /** Ends the line in progress, as a newline or the end of the stream does. */
   end(): void {
     const line = this.#line;
     this.#line = undefined;
-    if (!line) return;
-    if (line.state === "skipping") return void this.#sinks.overflowed(line.head.toString(), line.tail.toString());
-    const whole = Buffer.concat([...line.chunks, Buffer.of(NEWLINE)]);
-    if (whole[0] === BRACE) return void this.#parser.write(whole);
-    const text = whole.toString().trim();
-    if (text.startsWith("{")) this.#parser.write(`${text}\n`);
-    else if (text) this.#sinks.noise(text);
+    if (line?.state === "skipping") this.#sinks.overflowed(line.head.toString(), line.tail.toString());
+    else if (line) this.#parser.write(Buffer.concat([...line.chunks, Buffer.of(NEWLINE)]));
   }
 
   #gather(piece: Buffer): void {

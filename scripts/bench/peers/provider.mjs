@@ -1,5 +1,9 @@
 // The community AI SDK provider in its app-server mode, called directly, so that the `ai` package costs it nothing.
+import { setMaxListeners } from "node:events";
 import { createCodexAppServer } from "ai-sdk-provider-codex-cli";
+
+// It adds listeners for each running turn, and Node would warn of that.
+setMaxListeners(0);
 
 export async function open({ executable, env, cwd, lean }) {
   const settings = {
