@@ -67,6 +67,11 @@ export function detailsOf({ cause, retryable, code, rpcCode, text }: AdapterErro
   return { cause, retryable, code, rpcCode, text };
 }
 
+/** A copy of an error that must not be retried. */
+export function unretryable(error: AdapterError): AdapterError {
+  return new AdapterError(error.kind, error.message, { ...detailsOf(error), retryable: false });
+}
+
 /** Passes our own errors through, and wraps anything else as `kind`. */
 export function asAdapterError(error: unknown, kind: ErrorKind, what: string): AdapterError {
   return error instanceof AdapterError

@@ -3,7 +3,7 @@
 import { randomUUID } from "node:crypto";
 import type { Outcome } from "../conversations/effects.js";
 import type { Progress } from "../conversations/events.js";
-import { AdapterError, asAdapterError, detailsOf, messageOf } from "../errors.js";
+import { AdapterError, asAdapterError, messageOf, unretryable } from "../errors.js";
 import { put, remove, trim } from "../store/ledger.js";
 import type { Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
@@ -127,12 +127,8 @@ async function book(
         error: new AdapterError("Store", `the turn ended, but ${error.message}`, { cause, text: outcome.summary.text }),
       };
   }
-  if (!conclusion.error) return conclusion;
-  const { kind, message, retryable } = conclusion.error;
   // One error can fail many turns, and whether to retry differs between them.
-  return retryable && record.toolStarted
-    ? { error: new AdapterError(kind, message, { ...detailsOf(conclusion.error), retryable: false }) }
-    : conclusion;
+  return conclusion.error?.retryable && record.toolStarted ? { error: unretryable(conclusion.error) } : conclusion;
 }
 
 /** What an outcome means to the caller, with the answer checked against the turn's schema. */

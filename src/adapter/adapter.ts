@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { check, checkKey, duration } from "../checking.js";
+import { check, checkKey } from "../checking.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input } from "../conversations/input.js";
@@ -8,7 +8,7 @@ import { withDiagnostics } from "../errors.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import { checkInput, checkOptions, checkTurnOptions } from "./arguments.js";
+import { checkCloseOptions, checkInput, checkOptions, checkTurnOptions } from "./arguments.js";
 import { assemble, dismantle } from "./assemble.js";
 import { compactNow } from "./compaction.js";
 import type { Job } from "./conversation.js";
@@ -37,9 +37,6 @@ import type { Turn, TurnOptions } from "./turn.js";
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
 
 const importOptions = z.strictObject({ replace: z.boolean().default(false) });
-const closeOptions = z.strictObject({
-  drainMs: duration.default(0),
-});
 
 /** An adapter's insides, for raw access to its server. @internal */
 export let coreOf: (adapter: Adapter) => Core;
@@ -222,7 +219,7 @@ export class Adapter implements AsyncDisposable {
 
   /** Stops the child, after letting running turns finish for up to `drainMs`. Stored conversations stay. */
   async close(options: { drainMs?: number } = {}): Promise<void> {
-    const { drainMs } = check(closeOptions, options, "close option");
+    const { drainMs } = checkCloseOptions(options);
     this.#closing ??= dismantle(this.#core, drainMs);
     return this.#closing;
   }

@@ -108,6 +108,8 @@ const turnOptions = z
   })
   .partial();
 
+const closeOptions = z.strictObject({ drainMs: duration.default(0) });
+
 const parts = z.array(
   z.union(
     [
@@ -139,6 +141,11 @@ export function checkSettings(given: ConversationSettings): void {
 /** Checks a turn's options. */
 export function checkTurnOptions(given: TurnOptions): void {
   check(turnOptions, given, "turn option");
+}
+
+/** Checks the options of `close`, and fills in the default. */
+export function checkCloseOptions(given: { drainMs?: number }): { drainMs: number } {
+  return check(closeOptions, given, "close option");
 }
 
 /** Checks input, and returns a copy of it as a list. */

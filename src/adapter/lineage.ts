@@ -117,3 +117,8 @@ export function refuseExisting({ key, record }: Conversation): void {
 export function ownThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
   return [threadId, ...formerThreads.filter(({ own }) => own).map(({ id }) => id)];
 }
+
+/** The threads that hold a conversation's history, its own or not, oldest first. */
+export function allThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
+  return [...formerThreads.map(({ id }) => id), threadId];
+}

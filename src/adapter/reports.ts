@@ -9,6 +9,7 @@ import { unsupported } from "../dialects/dialect.js";
 import { unlessMissing } from "../errors.js";
 import type { ConversationRecord } from "../store/records.js";
 import type { Core } from "./core.js";
+import { allThreads } from "./lineage.js";
 import { whileIdle } from "./ownership.js";
 import { reopenThread, unlessLost } from "./threads.js";
 
@@ -92,7 +93,7 @@ export async function history(core: Core, key: string, given: Partial<HistoryQue
   if (!client.history) throw unsupported("history", core.supervisor.info.dialect);
   await catchUp(core, key);
   const record = await recordOf(core, key);
-  const threads = record ? [...(record.formerThreads ?? []).map(({ id }) => id), record.threadId] : [];
+  const threads = record ? allThreads(record) : [];
   const step = order === "oldest" ? 1 : -1;
   const turns: HistoryPage["turns"] = [];
   let index = cursor ? Number.parseInt(cursor, 10) : step === 1 ? 0 : threads.length - 1;

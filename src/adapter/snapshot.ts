@@ -8,7 +8,7 @@ import type { Change } from "../store/store.js";
 import { ignore } from "../waiting.js";
 import type { Conversation } from "./conversation.js";
 import type { Core } from "./core.js";
-import { noConversation, ownThreads, refuseExisting } from "./lineage.js";
+import { allThreads, noConversation, ownThreads, refuseExisting } from "./lineage.js";
 import { whileIdle } from "./ownership.js";
 import { loadThread, unlessLost } from "./threads.js";
 
@@ -47,7 +47,7 @@ export function exportConversation(core: Core, key: string): Promise<Snapshot> {
     const { record } = conversation;
     if (!record) throw noConversation(key);
     const threads: string[] = [];
-    for (const id of [...(record.formerThreads ?? []).map(({ id }) => id), record.threadId]) {
+    for (const id of allThreads(record)) {
       const hasHistory = record.hasHistory && id === record.threadId;
       const text = await client.exportThread(id).catch((error) => unlessLost({ ...record, hasHistory }, error));
       if (text) threads.push(text);

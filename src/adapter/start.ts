@@ -2,7 +2,7 @@
 
 import type { Progress } from "../conversations/events.js";
 import type { Parts } from "../conversations/input.js";
-import { AdapterError, asAdapterError, detailsOf } from "../errors.js";
+import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { put, remove } from "../store/ledger.js";
 import { toAnswerSchema, validatorOf } from "../tools/schema.js";
 import { ignore, unlessAborted } from "../waiting.js";
@@ -165,5 +165,5 @@ function nothingToSay(): AdapterError {
 function unacknowledged(core: Core, conversation: Conversation, error: AdapterError): AdapterError {
   if (error.kind !== "Timeout") return error;
   disownNext(core, conversation);
-  return new AdapterError("Timeout", error.message, { ...detailsOf(error), retryable: false });
+  return unretryable(error);
 }

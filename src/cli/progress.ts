@@ -3,7 +3,7 @@ import { excerpt, type Output, printable } from "./output.js";
 import type { TaskEvent } from "./tasks.js";
 
 /** The bottom of a terminal, which is redrawn in place. */
-type Screen = ((text: string) => void) & { clear(): void; done(): void };
+type Screen = ((text: string) => void) & { clear(): void };
 
 const LIVE_LINES = 8;
 

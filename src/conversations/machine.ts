@@ -145,7 +145,7 @@ export class Machine<Owner, Turn> {
   /** Fails the turn on one thread or, with no `threadId`, on all. */
   fail(error: AdapterError, threadId?: string): Effect<Owner, Turn>[] {
     const threads = threadId === undefined ? this.#running.values() : [this.#threads.get(threadId)];
-    for (const thread of threads) this.#stop((thread?.subAgent?.root ?? thread)?.run, error);
+    for (const thread of threads) this.#stop(thread && rootOf(thread).run, error);
     return this.#drain();
   }
 
@@ -177,7 +177,7 @@ export class Machine<Owner, Turn> {
   }
 
   #admit(thread: Thread<Owner, Turn> | undefined, request: Request): void {
-    const run = (thread?.subAgent?.root ?? thread)?.run;
+    const run = thread && rootOf(thread).run;
     const own = run && (thread?.subAgent || isAbout(run, request)) ? run : undefined;
     const twin = this.#open.get(request.id);
     if (twin) {
@@ -200,7 +200,7 @@ export class Machine<Owner, Turn> {
   }
 
   #notice(thread: Thread<Owner, Turn>, notice: Notice): void {
-    const root = thread.subAgent?.root ?? thread;
+    const root = rootOf(thread);
     if (notice.type === "withdrawn") {
       const opened = this.#open.get(notice.id);
       if (!opened || opened.run !== root.run) return;
@@ -221,7 +221,7 @@ export class Machine<Owner, Turn> {
   }
 
   #holdOrRoute(thread: Thread<Owner, Turn>, signal: Signal): void {
-    const root = thread.subAgent?.root ?? thread;
+    const root = rootOf(thread);
     const phase = root.run?.phase;
     const routed = thread === root ? signal : ({ ...signal, turnId: undefined } as Signal);
     if (phase?.name !== "starting") return void this.#route(root, routed);
@@ -388,6 +388,11 @@ export class Machine<Owner, Turn> {
 /** Whether a signal may be about this turn. While the turn is starting, any may. */
 function isAbout({ phase }: Run<unknown>, { turnId }: Signal): boolean {
   return phase.name === "starting" || turnId === undefined || turnId === phase.id;
+}
+
+/** The thread itself or, for a sub-agent's, the key's own. */
+function rootOf<Owner, Turn>(thread: Thread<Owner, Turn>): Thread<Owner, Turn> {
+  return thread.subAgent?.root ?? thread;
 }
 
 function stopOf({ phase }: Run<unknown>): Stop | undefined {

@@ -68,7 +68,7 @@ async function drive(chosen: Case, client: Client, options: Parameters<Client["o
   const adapter = await client.open(options).finally(() => delete process.env.CONFORMANCE_HOST_SECRET);
   try {
     const running = chosen.run(adapter, client);
-    if (!(await within(Promise.allSettled([running]), HANG_MS))) throw new Error(`no end within ${HANG_MS} ms`);
+    if (!(await within(running, HANG_MS))) throw new Error(`no end within ${HANG_MS} ms`);
     await running;
   } finally {
     await adapter.close();

@@ -1,8 +1,7 @@
 import type { LanguageModelV3 } from "@ai-sdk/provider";
 import { z } from "zod";
-import { check, checkKey } from "../../checking.js";
+import { check, checkKey, duration } from "../../checking.js";
 import { Adapter, type AdapterOptions, type ConversationSettings } from "../../index.js";
-import { LONGEST_TIMER } from "../../waiting.js";
 import type { Bridges } from "./bridge.js";
 import type { Call, ModelSettings } from "./call.js";
 import { languageModel } from "./model.js";
@@ -24,7 +23,6 @@ export interface CodexHostProvider extends AsyncDisposable {
   close: Adapter["close"];
 }
 
-const duration = z.number().min(0).max(LONGEST_TIMER);
 const waitOptions = z.object({ gatherMs: duration.default(50), toolResultMs: duration.default(600_000) });
 const name = z.string().min(1);
 const modelSettings = z.strictObject({ model: name, reasoningEffort: name, context: z.unknown() }).partial();

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import type { Worker, WorkerOptions } from "@temporalio/worker";
 import { z } from "zod";
+import { checkCloseOptions } from "../../adapter/arguments.js";
 import { check } from "../../checking.js";
 import { asAdapterError } from "../../errors.js";
 import type { Adapter, AdapterOptions, Store } from "../../index.js";
@@ -52,7 +53,6 @@ const workerOptions = z.strictObject({
   namespace: z.string().min(1).optional(),
   dataConverter: z.unknown().optional(),
 });
-const closeOptions = z.strictObject({ drainMs: z.number().min(0).max(LONGEST_TIMER).default(0) });
 
 /** Opens an adapter, and runs the fleet's workflows and turns on it until it is closed. */
 export async function startWorker(options: TemporalWorkerOptions): Promise<TemporalWorker> {
@@ -125,6 +125,6 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
     },
   );
   closed.catch(ignore);
-  const close: TemporalWorker["close"] = async (given = {}) => stop(check(closeOptions, given, "close option").drainMs);
+  const close: TemporalWorker["close"] = async (given = {}) => stop(checkCloseOptions(given).drainMs);
   return { id, adapter: station.adapter, closed, close, [Symbol.asyncDispose]: () => close() };
 }
