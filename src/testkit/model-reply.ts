@@ -1,7 +1,10 @@
-import type { ServerResponse } from "node:http";
 import { setTimeout as delay } from "node:timers/promises";
 import { inspect } from "node:util";
+import { messageOf } from "../errors.js";
 import { ignore } from "../waiting.js";
+import { type CallStep, callItem } from "./model-calls.js";
+import type { Channel, ResponseEvent } from "./model-channels.js";
+import { compactionItem, type ModelRequest, offeredTools, wantsCompactionItem } from "./model-request.js";
 
 /** One thing the scripted model does. A bare string is short for `{ text }`. */
 export type ModelStep =
@@ -10,8 +13,9 @@ export type ModelStep =
   | { text: string | readonly string[]; phase?: "commentary" | "final"; whole?: boolean }
   /** A reasoning summary, streamed like text. */
   | { reasoning: string | readonly string[] }
-  /** A tool call. String `arguments` are sent as they are, so they can be invalid JSON. */
-  | { toolCall: string; arguments?: unknown; callId?: string }
+  | CallStep
+  /** The summary for a compaction, remote or local. Text does as well. */
+  | { compaction: string }
   /** What this response reports; `null` reports nothing. The default is 10 tokens in and 5 out. */
   | { usage: ModelUsage | null }
   | { delayMs: number }
@@ -29,66 +33,76 @@ export type ModelStep =
 /** One model response: a step, or several in order. */
 export type ModelReply = ModelStep | readonly ModelStep[];
 
-type ModelUsage = { inputTokens: number; outputTokens?: number; cachedInputTokens?: number };
-type ResponseEvent = { type: string; [member: string]: unknown };
+type ModelUsage = {
+  inputTokens: number;
+  outputTokens?: number;
+  cachedInputTokens?: number;
+  cacheWriteInputTokens?: number;
+  reasoningOutputTokens?: number;
+};
 
-/** Plays a reply as server-sent events. `serial` keeps its ids apart from other responses'. */
-export async function playReply(reply: ModelReply, response: ServerResponse, serial: number): Promise<void> {
+/**
+ * Plays the reply that `choose` gives. `serial` keeps its ids apart from other responses'. A fault of the script
+ * fails the response in a way that the server doesn't retry, so the turn's error names it.
+ */
+export async function playReply(
+  choose: () => Promise<ModelReply>,
+  { body }: ModelRequest,
+  channel: Channel,
+  serial: number,
+): Promise<void> {
   const id = `resp_${serial}`;
-  const gone = new AbortController();
-  response.once("close", () => gone.abort());
-  const open = () => {
-    if (response.headersSent) return;
-    response.writeHead(200, { "content-type": "text/event-stream" });
-    response.write(encode([{ type: "response.created", response: { id } }]));
+  let opened = false;
+  const send = (events: ResponseEvent[]): void => {
+    channel.send(opened ? events : [{ type: "response.created", response: { id } }, ...events]);
+    opened = true;
   };
-  const send = (events: ResponseEvent[]) => {
-    open();
-    response.write(encode(events));
+  // The server can interrupt only a response that has begun, so one that waits begins first, unless it is to fail.
+  const pause = (steps: ModelStep[], until: PromiseLike<unknown>): PromiseLike<unknown> => {
+    if (!steps.some((step) => "httpError" in Object(step))) send([]);
+    return until;
   };
-
+  const summary = wantsCompactionItem(body) ? ([] as string[]) : undefined;
   let usage: ModelUsage | null = { inputTokens: 10 };
-  for (const [index, given] of [reply].flat().entries()) {
-    const step = typeof given === "string" ? { text: given } : given;
-    const suffix = `${serial}_${index}`;
-    if (response.destroyed) return;
-    if (typeof step !== "object" || step === null) throw unknownStep(step);
-    if ("text" in step) send(messageEvents(step, `msg_${suffix}`));
-    else if ("reasoning" in step) send(reasoningEvents([step.reasoning].flat(), `rs_${suffix}`));
-    else if ("toolCall" in step) send([callEvent(step, `call_${suffix}`)]);
-    else if ("raw" in step) send([step.raw]);
-    else if ("usage" in step) usage = step.usage;
-    else if ("delayMs" in step) await delay(step.delayMs, undefined, { signal: gone.signal }).catch(ignore);
-    else if ("waitFor" in step) await step.waitFor;
-    else if ("stall" in step) return open();
-    else if ("cut" in step) {
-      open();
-      // Ending the socket, unlike destroying it, lets the earlier steps arrive first.
-      return void response.socket?.end();
-    } else if ("httpError" in step) {
-      if (response.headersSent) throw new TypeError("An httpError step must come before any output; use { cut: true }");
-      const body = step.body ?? { error: { message: `Scripted HTTP ${step.httpError}` } };
-      response.writeHead(step.httpError, { "content-type": "application/json", ...step.headers });
-      return void response.end(JSON.stringify(body));
-    } else throw unknownStep(step);
+  try {
+    const steps = [await choose()].flat();
+    for (const [index, given] of steps.entries()) {
+      const step = typeof given === "string" ? { text: given } : given;
+      const suffix = `${serial}_${index}`;
+      if (channel.signal.aborted) return;
+      if (typeof step !== "object" || step === null) throw unknownStep(step);
+      if ("text" in step || "compaction" in step) {
+        const message = "text" in step ? step : { text: step.compaction };
+        if (summary) summary.push(...[message.text].flat());
+        else send(messageEvents(message, `msg_${suffix}`));
+      } else if ("toolCall" in step || "cell" in step || "patch" in step) {
+        if (!summary) send([itemDone(callItem(step, offeredTools(body), `call_${suffix}`))]);
+      } else if ("reasoning" in step) send(reasoningEvents([step.reasoning].flat(), `rs_${suffix}`));
+      else if ("raw" in step) send([step.raw]);
+      else if ("usage" in step) usage = step.usage;
+      else if ("delayMs" in step) await pause(steps, delay(step.delayMs, 0, { signal: channel.signal }).catch(ignore));
+      else if ("waitFor" in step) await pause(steps, step.waitFor);
+      else if ("stall" in step) return send([]);
+      else if ("cut" in step) {
+        send([]);
+        return channel.cut();
+      } else if ("httpError" in step) {
+        if (opened) throw new TypeError("An httpError step must come before any output; use { cut: true }");
+        const error = step.body ?? { error: { message: `Scripted HTTP ${step.httpError}` } };
+        return channel.refuse(step.httpError, error, step.headers);
+      } else throw unknownStep(step);
+    }
+    if (summary) send([itemDone(compactionItem(summary.join("")))]);
+    send([{ type: "response.completed", response: { id, usage: usage ? wireUsage(usage) : undefined } }]);
+  } catch (fault) {
+    const error = { code: "invalid_prompt", message: `The model's script failed: ${messageOf(fault)}` };
+    send([{ type: "response.failed", response: { error } }]);
   }
-  send([{ type: "response.completed", response: { id, usage: usage ? wireUsage(usage) : undefined } }]);
-  response.end();
-}
-
-/** Fails a response in a way that the server doesn't retry, so the turn's error carries `message`. */
-export function failReply(response: ServerResponse, message: string): void {
-  const error = { code: "invalid_prompt", message };
-  if (!response.headersSent) response.writeHead(200, { "content-type": "text/event-stream" });
-  response.end(encode([{ type: "response.failed", response: { error } }]));
+  channel.end();
 }
 
 function unknownStep(step: unknown): TypeError {
   return new TypeError(`${inspect(step)} is not a step; give a string, { text }, { toolCall } or another ModelStep`);
-}
-
-function encode(events: ResponseEvent[]): string {
-  return events.map((event) => `event: ${event.type}\ndata: ${JSON.stringify(event)}\n\n`).join("");
 }
 
 function messageEvents(step: Extract<ModelStep, { text: unknown }>, id: string): ResponseEvent[] {
@@ -116,21 +130,16 @@ function reasoningEvents(deltas: string[], id: string): ResponseEvent[] {
   ];
 }
 
-function callEvent(step: Extract<ModelStep, { toolCall: string }>, defaultId: string): ResponseEvent {
-  const { toolCall: name, arguments: input = {}, callId = defaultId } = step;
-  const encoded = typeof input === "string" ? input : JSON.stringify(input);
-  return itemDone({ type: "function_call", name, call_id: callId, arguments: encoded });
-}
-
 function itemDone(item: object): ResponseEvent {
   return { type: "response.output_item.done", item };
 }
 
-function wireUsage({ inputTokens, outputTokens = 5, cachedInputTokens = 0 }: ModelUsage): object {
+function wireUsage({ inputTokens, outputTokens = 5, cachedInputTokens = 0, ...parts }: ModelUsage): object {
   return {
     input_tokens: inputTokens,
     output_tokens: outputTokens,
     total_tokens: inputTokens + outputTokens,
-    input_tokens_details: { cached_tokens: cachedInputTokens },
+    input_tokens_details: { cached_tokens: cachedInputTokens, cache_write_tokens: parts.cacheWriteInputTokens },
+    output_tokens_details: { reasoning_tokens: parts.reasoningOutputTokens ?? 0 },
   };
 }

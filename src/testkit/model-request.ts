@@ -2,10 +2,10 @@ import type { IncomingHttpHeaders } from "node:http";
 
 /** One request that the server sent to the scripted model. */
 export interface ModelRequest {
-  /** The Responses API body, as sent. */
+  /** The Responses API body. `input` is the whole history, also where a WebSocket carried only the new items. */
   readonly body: { model: string; input: InputItem[]; tools?: DeclaredTool[]; [member: string]: unknown };
   readonly headers: IncomingHttpHeaders;
-  /** The text of every user message, oldest first. The server adds some of its own, such as the environment. */
+  /** The text of every user message, oldest first. The server adds some, such as the environment and summaries. */
   readonly userTexts: string[];
   /** The newest user message, or "" when there is none. */
   readonly lastUserText: string;
@@ -13,13 +13,16 @@ export interface ModelRequest {
   readonly toolOutputs: Record<string, string>;
   /** The output that the history ends with. It is undefined on a turn's first request. */
   readonly lastToolOutput: string | undefined;
-  /** The tools on offer, built-in ones included. */
+  /** The tools on offer, directly or in the server's cells, built-in ones included. */
   readonly toolNames: string[];
+  /** Whether the server asks for a summary of the history, and not for an answer. */
+  readonly isCompaction: boolean;
 }
 
 type Content = string | { type: string; text?: string }[];
 
-interface InputItem {
+/** One item of a request's history. */
+export interface InputItem {
   type?: string;
   role?: string;
   content?: Content;
@@ -34,36 +37,96 @@ interface DeclaredTool {
   [member: string]: unknown;
 }
 
+/** A tool that the model can call directly. */
+export interface OfferedTool {
+  type: string;
+  name: string;
+  namespace: string | undefined;
+  description: string;
+}
+
+/** What the server puts before the output of a cell that ran to its end. */
+const CELL_HEADER = /^Script completed\nWall time .*\nOutput:\n\n?/;
+
 /** Wraps a request body in views that are computed when read, so a benchmark doesn't pay for them. */
 export function modelRequest(body: ModelRequest["body"], headers: IncomingHttpHeaders): ModelRequest {
   return {
     body,
     headers,
     get userTexts() {
-      return body.input.filter(isFromUser).map((item) => textOf(item.content));
+      return body.input.filter(isFromUser).map(userText);
     },
     get lastUserText() {
-      return textOf(body.input.findLast(isFromUser)?.content);
+      return userText(body.input.findLast(isFromUser) ?? {});
     },
     get toolOutputs() {
-      return Object.fromEntries(body.input.filter(isToolOutput).map((item) => [item.call_id, textOf(item.output)]));
+      return Object.fromEntries(body.input.filter(isToolOutput).map((item) => [item.call_id, outputText(item)]));
     },
     get lastToolOutput() {
       const last = body.input.at(-1);
-      return last && isToolOutput(last) ? textOf(last.output) : undefined;
+      return last && isToolOutput(last) ? outputText(last) : undefined;
     },
     get toolNames() {
-      return (body.tools ?? []).map((tool) => tool.name ?? tool.type);
+      const offered = offeredTools(body);
+      const inCells = offered.find(isCellTool)?.description.matchAll(/^### `(\w+)`/gm) ?? [];
+      return [...new Set([...offered.map(({ name }) => name), ...Array.from(inCells, ([, name = ""]) => name)])];
+    },
+    get isCompaction() {
+      const metadata = Object(body.client_metadata)["x-codex-turn-metadata"] ?? headers["x-codex-turn-metadata"];
+      return wantsCompactionItem(body) || String(metadata).includes('"request_kind":"compaction"');
     },
   };
 }
 
-function isFromUser(item: InputItem): boolean {
-  return item.role === "user";
+/** The tools that the model can call directly. Newer models get them as items of the history. */
+export function offeredTools({ tools = [], input }: ModelRequest["body"]): OfferedTool[] {
+  const added = input.flatMap((item) => (item.type === "additional_tools" ? (item.tools as DeclaredTool[]) : []));
+  const describe = ({ type, name = type, description = "" }: DeclaredTool, namespace?: string): OfferedTool => ({
+    type,
+    name,
+    namespace: namespace === "functions" ? undefined : namespace,
+    description: String(description),
+  });
+  return [...tools, ...added].flatMap((tool) =>
+    tool.type === "namespace"
+      ? (tool.tools as DeclaredTool[]).map((inner) => describe(inner, tool.name))
+      : describe(tool),
+  );
 }
 
-function isToolOutput(item: InputItem): boolean {
+/** Whether this is the server's own `exec`, which runs a cell of JavaScript. */
+export function isCellTool({ type, name }: OfferedTool): boolean {
+  return type === "custom" && name === "exec";
+}
+
+/** Whether the request is a remote compaction, whose answer is one item that only the provider can read. */
+export function wantsCompactionItem({ input }: ModelRequest["body"]): boolean {
+  return input.at(-1)?.type === "compaction_trigger";
+}
+
+/** The item that answers a remote compaction. Base64 stands in for the provider's encryption. */
+export function compactionItem(summary: string): InputItem {
+  return { type: "compaction", encrypted_content: Buffer.from(summary).toString("base64") };
+}
+
+/** Whether an item is what a tool gave back. */
+export function isToolOutput(item: InputItem): boolean {
   return item.type === "function_call_output" || item.type === "custom_tool_call_output";
+}
+
+function isFromUser(item: InputItem): boolean {
+  return item.role === "user" || item.type === "compaction";
+}
+
+function userText(item: InputItem): string {
+  return item.type === "compaction"
+    ? Buffer.from(String(item.encrypted_content), "base64").toString()
+    : textOf(item.content);
+}
+
+function outputText(item: InputItem): string {
+  const text = textOf(item.output);
+  return item.type === "custom_tool_call_output" ? text.replace(CELL_HEADER, "") : text;
 }
 
 function textOf(content: Content = ""): string {

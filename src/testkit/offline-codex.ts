@@ -1,4 +1,4 @@
-import { type OfflineHome, offlineHome } from "./offline-home.js";
+import { type OfflineHome, type OfflineOptions, offlineHome } from "./offline-home.js";
 import { type ModelScript, type ScriptedModel, scriptedModel } from "./scripted-model.js";
 
 /** A scripted model, and a home that points the real binary at it. */
@@ -12,9 +12,12 @@ export interface OfflineCodex {
 }
 
 /** Sets up all that the real codex binary needs to run from `script`, with no account. */
-export async function offlineCodex(script: ModelScript, { record = true } = {}): Promise<OfflineCodex> {
-  const model = await scriptedModel(script, { record });
-  const home = await offlineHome(model.url).catch(async (error) => {
+export async function offlineCodex(
+  script: ModelScript,
+  options: OfflineOptions & { record?: boolean } = {},
+): Promise<OfflineCodex> {
+  const model = await scriptedModel(script, options);
+  const home = await offlineHome(model.url, options).catch(async (error) => {
     await model.close();
     throw error;
   });

@@ -2,6 +2,7 @@ import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { rootCertificates } from "node:tls";
+import { defined } from "../defined.js";
 
 /** A throwaway `CODEX_HOME`. */
 export interface OfflineHome {
@@ -12,15 +13,27 @@ export interface OfflineHome {
   remove(): Promise<void>;
 }
 
+/** Which server a home gives. */
+export interface OfflineOptions {
+  /** The server as a user has it: the default provider, model and features, under a made-up API key. */
+  stock?: boolean;
+  /** A model from the server's catalogue, in place of the default. */
+  model?: string;
+}
+
 /** Creates a `CODEX_HOME` that needs no account and sends the binary to `modelUrl` only. */
-export async function offlineHome(modelUrl: string): Promise<OfflineHome> {
+export async function offlineHome(modelUrl: string, { stock, model }: OfflineOptions = {}): Promise<OfflineHome> {
   if (!URL.canParse(modelUrl))
     throw new TypeError(`modelUrl must be a URL, such as a scripted model's: got ${modelUrl}`);
   // The binary warns about a home under the system's temp folder.
   const parent = join(homedir(), ".cache", "codex-host");
   await mkdir(parent, { recursive: true });
   const path = await mkdtemp(join(parent, "offline-"));
-  await writeFile(join(path, "config.toml"), configFor(modelUrl));
+  const settings = { ...(stock ? stockSettings(modelUrl) : plainSettings(modelUrl)), ...defined({ model }) };
+  const lines = Object.entries(settings).map(([name, value]) => `${name} = ${JSON.stringify(value)}\n`);
+  await writeFile(join(path, "config.toml"), lines.join(""));
+  const login = { auth_mode: "apikey", OPENAI_API_KEY: "sk-scripted" };
+  if (stock) await writeFile(join(path, "auth.json"), JSON.stringify(login));
   // The server parses every root certificate for each model request, which is most of what a scripted turn costs.
   const certificates = join(path, "certificates");
   await mkdir(certificates);
@@ -53,8 +66,13 @@ const ONLINE_FEATURES = [
   "workspace_dependencies",
 ];
 
-function configFor(url: string): string {
-  const settings = {
+function stockSettings(url: string): object {
+  // Plugins are fetched from GitHub, and metrics go to the vendor. Nothing else leaves the machine.
+  return { openai_base_url: url, chatgpt_base_url: url, "features.plugins": false, "analytics.enabled": false };
+}
+
+function plainSettings(url: string): object {
+  return {
     model: "scripted",
     model_provider: "scripted",
     "model_providers.scripted.name": "Scripted model",
@@ -68,7 +86,4 @@ function configFor(url: string): string {
     "feedback.enabled": false,
     ...Object.fromEntries(ONLINE_FEATURES.map((name) => [`features.${name}`, false])),
   };
-  return Object.entries(settings)
-    .map(([name, value]) => `${name} = ${JSON.stringify(value)}\n`)
-    .join("");
 }

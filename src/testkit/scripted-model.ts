@@ -1,9 +1,9 @@
-import { createServer, type IncomingMessage, type ServerResponse } from "node:http";
-import { json } from "node:stream/consumers";
-import { messageOf } from "../errors.js";
+import { createServer } from "node:http";
 import { listenOnLoopback } from "./loopback.js";
-import { failReply, type ModelReply, playReply } from "./model-reply.js";
+import { type Responder, servePost, serveSockets } from "./model-channels.js";
+import { type ModelReply, playReply } from "./model-reply.js";
 import { type ModelRequest, modelRequest } from "./model-request.js";
+import { refusalOf } from "./model-rules.js";
 import { Recording } from "./recording.js";
 
 /** A reply for each request in order, or a function of the request and its index, counted from 0. */
@@ -24,30 +24,35 @@ export interface ScriptedModel {
 
 /**
  * Starts a loopback Responses endpoint that answers from `script`. A script that throws or runs out fails that
- * turn with the reason. With `record: false`, requests are not kept.
+ * turn with the reason. With `record: false`, requests are not kept. With `stock`, it also speaks WebSocket, and
+ * refuses what the real API would.
  */
-export async function scriptedModel(script: ModelScript, { record = true } = {}): Promise<ScriptedModel> {
+export async function scriptedModel(
+  script: ModelScript,
+  { record = true, stock = false } = {},
+): Promise<ScriptedModel> {
   if (typeof script !== "function" && !Array.isArray(script)) {
     throw new TypeError('The script must be an array of replies, such as ["Hello"], or a function that returns one');
   }
   const recording = new Recording<ModelRequest>(record);
   let count = 0;
 
-  async function answer(incoming: IncomingMessage, response: ServerResponse): Promise<void> {
-    const request = modelRequest((await json(incoming)) as ModelRequest["body"], incoming.headers);
-    const index = count++;
+  const respond: Responder = async (body, headers, channel) => {
+    const request = modelRequest(body, headers);
     recording.add(request);
-    const reply = typeof script === "function" ? await script(request, index) : script[index];
-    if (reply === undefined) throw new Error(`it has no reply for request ${index + 1}`);
-    await playReply(reply, response, index);
-  }
+    const message = stock && refusalOf(body);
+    if (message) return channel.refuse(400, { error: { type: "invalid_request_error", message } });
+    const index = count++;
+    const choose = async (): Promise<ModelReply> => {
+      const reply = typeof script === "function" ? await script(request, index) : script[index];
+      if (reply === undefined) throw new Error(`it has no reply for request ${index + 1}`);
+      return reply;
+    };
+    await playReply(choose, request, channel, index);
+  };
 
-  const server = createServer((incoming, response) => {
-    if (incoming.method !== "POST" || !incoming.url?.endsWith("/responses")) return void response.writeHead(404).end();
-    answer(incoming, response).catch((error) => {
-      failReply(response, `The model's script failed: ${messageOf(error)}`);
-    });
-  });
+  const server = createServer((incoming, response) => void servePost(incoming, response, respond));
+  const dropSockets = stock ? await serveSockets(server, respond) : undefined;
   // Closing an idle connection could race the server's next request and show up as a retry.
   server.keepAliveTimeout = 0;
 
@@ -59,6 +64,7 @@ export async function scriptedModel(script: ModelScript, { record = true } = {})
       new Promise((resolve) => {
         server.close(() => resolve());
         server.closeAllConnections();
+        dropSockets?.();
       }),
   };
 }
