@@ -1,4 +1,4 @@
-// `npm start`: three conversations at once on one codex app-server, then a Shim whose work comes back a turn later.
+// `npm start`: three conversations with a host tool on one codex app-server, then a Shim whose work comes back later.
 import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter, AdapterError, Shim } from "codex-host";
 import { offlineCodex } from "codex-host/testkit";
@@ -7,6 +7,12 @@ const CITIES = {
   lisbon: "Lisbon climbs seven hills above the Tagus.",
   kyoto: "Kyoto keeps its temples between wooded hills.",
   oslo: "Oslo sits at the head of a long fjord.",
+};
+const guidebook = {
+  name: "guidebook",
+  description: "Looks up a city",
+  inputSchema: { type: "object", properties: { city: { enum: Object.keys(CITIES) } }, required: ["city"] },
+  execute: ({ city }) => CITIES[city],
 };
 const startBuild = {
   name: "start_build",
@@ -19,16 +25,16 @@ if (flags.some((flag) => flag !== "--live")) {
   console.error("Usage: npm start [-- --live]");
   process.exit(2);
 }
-const offline = flags.includes("--live") ? undefined : await offlineCodex(scriptedReply);
+const offline = flags.includes("--live") ? undefined : await offlineCodex(scriptedReply, { stock: true });
 console.log(
   offline
-    ? "Running the real codex binary with a scripted model. For your own Codex login: npm start -- --live"
+    ? "Running the real codex binary on its default model, with scripted replies. For your own Codex login: npm start -- --live"
     : "Running the real codex binary with your own Codex login.",
 );
 
 let adapter;
 try {
-  adapter = await Adapter.open({ ...offline?.options, tools: [startBuild] });
+  adapter = await Adapter.open({ ...offline?.options, tools: [guidebook, startBuild] });
   console.log("\nThree keys at once, streaming:");
   await Promise.all(Object.keys(CITIES).map(describe));
   console.log("\nA Shim launches work, and its result comes back in a later turn:");
@@ -43,9 +49,11 @@ try {
 }
 
 async function describe(key) {
-  const turn = await adapter.startTurn(key, `Describe ${key} in one short sentence. Use no tools.`);
+  const turn = await adapter.startTurn(key, `Look up ${key} in the guidebook, and tell me in one short sentence.`);
   for await (const event of turn) {
     if (event.type === "text") show(key, JSON.stringify(event.delta));
+    if (event.type === "item" && event.item.type === "tool" && event.item.status !== "running")
+      show(key, `${event.item.name}(${JSON.stringify(event.item.arguments)}) ${event.item.status}`);
     if (event.type === "toolCall") await turn.respond(event.call.callId, { success: false, output: "Not now." });
     if (event.type === "done") show(key, `${event.result.status}: ${JSON.stringify(event.result.text)}`);
   }
@@ -79,7 +87,8 @@ function show(label, text) {
 
 function scriptedReply({ lastUserText, lastToolOutput }) {
   const city = Object.keys(CITIES).find((key) => lastUserText.includes(key));
-  if (city) return { text: CITIES[city].match(/(\S+ ?){1,3}/g) };
+  if (city && lastToolOutput === undefined) return { toolCall: "guidebook", arguments: { city } };
+  if (city) return { text: lastToolOutput.match(/(\S+ ?){1,3}/g) };
   if (lastToolOutput !== undefined) return "The build is under way.";
   if (lastUserText.startsWith("Start")) return { toolCall: "start_build", arguments: { target: "docs" } };
   return `I was told: ${lastUserText.split("\n")[0]}`;

@@ -6,7 +6,11 @@ import { onCodex, open } from "./support/open.js";
 const fixture = (name) => new URL(`../fixtures/${name}`, import.meta.url);
 
 test("a snapshot of format 1 is imported whole", async () => {
-  const { adapter, model } = await onCodex(["It was 7."], { builtinTools: false, baseInstructions: "Be brief." });
+  const { adapter, model } = await onCodex(
+    ["It was 7."],
+    { builtinTools: false, baseInstructions: "Be brief." },
+    { stock: false },
+  );
   await adapter.importConversation("alpha", JSON.parse(readFileSync(fixture("snapshot-format-1.json"), "utf8")));
   expect((await adapter.run("alpha", "", { idempotencyKey: "first" })).text).toBe("Noted.");
   await adapter.run("alpha", "Which number?");

@@ -20,9 +20,9 @@ test("raw access sends any request, and hears a notification until it is told to
 });
 
 test("a notification that the adapter opts out of can be asked for at open, and is refused otherwise", async () => {
-  const { adapter } = await onCodex(["Hi"], { notifications: ["account/rateLimits/updated"] });
+  const { adapter } = await onCodex(["Hi"], { notifications: ["thread/settings/updated"] });
   expect(() => raw(adapter).on("skills/changed", () => {})).toThrow('notifications: ["skills/changed"]');
-  const heard = new Promise((resolve) => raw(adapter).on("account/rateLimits/updated", resolve));
-  await adapter.run("alpha", "one");
-  expect(await heard).toHaveProperty("rateLimits");
+  const heard = new Promise((resolve) => raw(adapter).on("thread/settings/updated", resolve));
+  await adapter.run("alpha", "one", { model: "gpt-5.5" });
+  expect(await heard).toHaveProperty("threadSettings");
 });

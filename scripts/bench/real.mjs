@@ -3,7 +3,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
 import { offlineHome, scriptedModel } from "codex-host/testkit";
-import { NO_BUILT_INS, SHELL_ONLY } from "../../dist/dialects/codex/outgoing.js";
+import { NO_BUILT_INS, SHELL_ONLY } from "../../dist/dialects/codex/thread-params.js";
 import { childEnvironment } from "../../dist/process/environment.js";
 import { locateCodex, thisMachine } from "../../dist/process/locate.js";
 import { interleave, timed } from "./measure.mjs";

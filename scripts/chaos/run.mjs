@@ -27,7 +27,7 @@ let host;
 const folder = mkdtempSync(join(tmpdir(), "codex-host-chaos-"));
 const log = join(folder, "log");
 writeFileSync(log, "");
-const codex = await offlineCodex(reply, { record: false });
+const codex = await offlineCodex(reply, { record: false, stock: true });
 try {
   const plan = { seed, keys, steps, log, store: join(folder, "store.sqlite"), env: codex.options.env };
   for (let signal = "SIGKILL"; signal === "SIGKILL"; ) {

@@ -3,11 +3,11 @@
 import { randomUUID } from "node:crypto";
 import type { Outcome } from "../conversations/effects.js";
 import type { Progress } from "../conversations/events.js";
-import { AdapterError, asAdapterError, messageOf, unretryable } from "../errors.js";
+import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { put, remove, trim } from "../store/ledger.js";
 import type { Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
-import type { Validator } from "../tools/schema.js";
+import type { AnswerFormat } from "../tools/answer-format.js";
 import { ignore } from "../waiting.js";
 import { checkInput } from "./arguments.js";
 import type { Active, Conversation, Loaded } from "./conversation.js";
@@ -18,6 +18,7 @@ import { openLaunch } from "./launch.js";
 import { LiveTurn } from "./live-turn.js";
 import { countText, endTurn, observe } from "./meter.js";
 import { saveRecord } from "./ownership.js";
+import { relayQuestion } from "./questions.js";
 import type { Conclusion } from "./stream.js";
 import type { OpenTicket } from "./ticket.js";
 
@@ -27,7 +28,7 @@ export interface Boarding {
   record: TurnRecord;
   context?: unknown;
   model?: string;
-  validate?: Validator;
+  format?: AnswerFormat;
 }
 
 /** The record of a turn that is about to start. */
@@ -53,6 +54,7 @@ export function activate(core: Core, conversation: Conversation, loaded: Loaded,
     trace: ticket.trace?.call,
     journal: (live, invocation, background) => openLaunch(core, conversation, { live, record }, invocation, background),
     recorded: (live, receipt) => void markRecorded(core, conversation, receipt).catch((error) => live.stop(error)),
+    asked: (live, inquiry) => void relayQuestion(core, live, inquiry),
     count: (text) => countText(conversation, text),
     observe(live, event) {
       observe(core, conversation, event);
@@ -99,7 +101,7 @@ async function book(
   endTurn(core, conversation, live.id, !completed || outcome.summary.usage !== undefined);
   if (completed) core.supervisor.noteProgress();
   if (thread) Object.assign(thread, { hasHistory: thread.hasHistory || completed, updatedAt: Date.now() });
-  let conclusion = await conclude(outcome, boarding.validate);
+  let conclusion = await conclude(outcome, boarding.format);
   const lost = !completed && (!linked || conclusion.error?.kind === "Timeout");
   // A turn that the adapter's closing cut off keeps its record, to be reported after the restart.
   const ended =
@@ -132,24 +134,16 @@ async function book(
 }
 
 /** What an outcome means to the caller, with the answer checked against the turn's schema. */
-export async function conclude(outcome: Outcome, validate: Validator | undefined): Promise<Conclusion> {
+export async function conclude(outcome: Outcome, format: AnswerFormat | undefined): Promise<Conclusion> {
   if (outcome.status === "failed") return { error: outcome.error };
   const { status, summary } = outcome;
   if (status === "interrupted") return { result: { status, ...summary } };
-  if (!validate) return { result: { status, ...summary, output: undefined } };
-  const { text } = summary;
-  try {
-    const checked = await validate(JSON.parse(text));
-    if (checked.fault === undefined) return { result: { status, ...summary, output: checked.value } };
-    return {
-      error: new AdapterError("InvalidOutput", `the answer does not fit outputSchema: ${checked.fault}`, { text }),
-    };
-  } catch (cause) {
-    const reason = cause instanceof SyntaxError ? "it is not JSON" : messageOf(cause);
-    return {
-      error: new AdapterError("InvalidOutput", `the answer does not fit outputSchema: ${reason}`, { cause, text }),
-    };
-  }
+  if (!format) return { result: { status, ...summary, output: undefined } };
+  const { text, output, fault, cause } = await format.read(summary.text);
+  if (fault === undefined) return { result: { status, ...summary, text, output } };
+  return {
+    error: new AdapterError("InvalidOutput", `the answer does not fit outputSchema: ${fault}`, { cause, text }),
+  };
 }
 
 /** A turn that failed before any tool started is not remembered, so that its retry runs. */

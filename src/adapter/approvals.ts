@@ -39,7 +39,11 @@ export async function decide(asker: Asker, proposal: Proposal, signal: AbortSign
 }
 
 /** Asks `onUserInput`. Whatever goes wrong, the answer is to decline. */
-export async function inquire(asker: Asker, inquiry: Inquiry, signal: AbortSignal): Promise<UserInputAnswer> {
+export async function inquire(
+  asker: Asker,
+  inquiry: Inquiry & { id?: string },
+  signal: AbortSignal,
+): Promise<UserInputAnswer> {
   const { key, context, options } = asker;
   const request = { id: randomUUID(), key, turnId: asker.id, ...inquiry };
   const answer = await consult(asker, "onUserInput", signal, async () => {

@@ -66,6 +66,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
   const supervisor = new Supervisor({ dialect, options, server, log, listener, noise, transcript }, diagnostics);
   const core: Core = {
     ...{ options, dialect, log, ledger, keys, supervisor, settings, taps, tracing },
+    questions: new Map(),
     cutOff: { turns: new Map(), launches: new Map() },
     sandbox: new Sandbox(options.limits),
     state: "open",
@@ -104,6 +105,7 @@ export async function dismantle(core: Core, drainMs: number): Promise<void> {
   }
   if (drainMs > 0) await within(keys.quiet(), drainMs);
   core.state = "closed";
+  for (const question of core.questions.keys()) question.abort();
   const stopped = supervisor.close(closed);
   for (const { tickets, active, jobs } of keys.all()) {
     for (const ticket of tickets) if (ticket !== active?.ticket) ticket.abort(closed);

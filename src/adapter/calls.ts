@@ -5,7 +5,7 @@ import { AdapterError } from "../errors.js";
 import { execFor } from "../tools/code-mode/exec.js";
 import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { dispatch, type Invocation, type Scope } from "../tools/dispatch.js";
-import { type CallResult, failure, toAnswer, tooLarge } from "../tools/results.js";
+import { type CallResult, failure, toAnswer, toJson, tooLarge } from "../tools/results.js";
 import { Stop } from "../tools/stop.js";
 import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../waiting.js";
@@ -23,6 +23,7 @@ export interface Caller extends Asker {
   answer(ask: Ask, result: unknown): Promise<void>;
   /** Counts text that enters the model's context. */
   count(text: string): void;
+  checkLength(result: { name: string; callId: string; output: string }): Promise<void>;
 }
 
 interface HandedOver {
@@ -134,10 +135,23 @@ export class Calls {
   async #answerTo(ask: Ask, stop: Stop): Promise<unknown> {
     if (ask.kind === "approval") return ask.encode(await decide(this.#turn, ask.proposal, stop.signal));
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
-    const { call } = ask;
-    const answer = await toAnswer(await this.#run({ call, stop }), this.#turn.options.limits.maxToolOutputBytes);
+    const { call, inCell } = ask;
+    const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
+    const answer = await toAnswer(result, this.#turn.options.limits.maxToolOutputBytes);
+    // The model sees only what the cell makes of it.
+    if (inCell)
+      return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);
     this.#turn.count(answer.output);
+    await this.#turn.checkLength({ ...call, ...answer });
     return ask.encode(answer);
+  }
+
+  /** The server's cells hide the model's call ids, so only code mode lets them call, and then not every tool. */
+  #refuseInCell({ name }: ToolCall): CallResult | undefined {
+    const { toolbox } = this.#turn;
+    const allowed = Array.from(toolbox.get("exec")?.nested?.values() ?? []);
+    if (toolbox.size === 0 || allowed.some(({ declared }) => declared.name === name)) return undefined;
+    return failure("unknown_tool", `${name} cannot be called from a cell, and was not run. Call it directly`);
   }
 
   async #run(invocation: Invocation): Promise<CallResult> {

@@ -26,6 +26,8 @@ export interface Core {
 
   /** The host's own listeners for notifications, by method. */
   readonly taps: Map<string, Set<(params: unknown) => unknown>>;
+  /** The questions that the host has yet to answer, each with its key. */
+  readonly questions: Map<AbortController, string>;
   /** What dead owners left behind, by record id. */
   readonly cutOff: { [Kind in keyof Recovered]: Map<string, Recovered[Kind][number]> };
   /** `draining` takes no new work and lets running turns finish. */

@@ -3,7 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { AdapterError, unlessMissing } from "../errors.js";
 import type { Remembered, TurnRecord } from "../store/records.js";
-import type { Validator } from "../tools/schema.js";
+import type { AnswerFormat } from "../tools/answer-format.js";
 import { ignore, unlessAborted } from "../waiting.js";
 import { conclude } from "./active.js";
 import type { Conversation } from "./conversation.js";
@@ -42,8 +42,8 @@ export async function recall(
 }
 
 /** What a remembered turn means to the caller of a repeat. */
-export async function conclusionOf(remembered: Remembered, validate: Validator | undefined): Promise<Conclusion> {
-  if ("outcome" in remembered) return conclude(remembered.outcome, validate);
+export async function conclusionOf(remembered: Remembered, format: AnswerFormat | undefined): Promise<Conclusion> {
+  if ("outcome" in remembered) return conclude(remembered.outcome, format);
   const { kind, message, code } =
     "failure" in remembered
       ? remembered.failure

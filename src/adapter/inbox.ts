@@ -2,8 +2,8 @@
 
 import { randomUUID } from "node:crypto";
 import type { Outcome } from "../conversations/effects.js";
-import { joinInputs, lengthOf, type Parts } from "../conversations/input.js";
-import type { Thread } from "../dialects/dialect.js";
+import { joinInputs, type LateResult, lengthOf, type Parts } from "../conversations/input.js";
+import type { Thread, TurnSettings } from "../dialects/dialect.js";
 import { AdapterError, unlessMissing } from "../errors.js";
 import { put, remove } from "../store/ledger.js";
 import type { Delivery, InboxEntry } from "../store/records.js";
@@ -76,22 +76,29 @@ export function draw(
   thread: Thread,
   input: Parts,
   also: Change[],
-): Promise<{ input: Parts; receipt?: string } | undefined> {
+): Promise<{ input: Parts; receipt?: string; late: TurnSettings["late"]; results: LateResult[] } | undefined> {
   return conversation.inOrder("inbox", async () => {
     const { key } = conversation;
     const entries = await core.ledger.list("inbox", key);
     conversation.waking = [];
     conversation.urgent = false;
     if (entries.length === 0 && input.length === 0) return undefined;
-    const results = entries.filter((entry) => entry.result !== undefined);
-    if (results.length > 0) {
-      const { id } = await announce(core, conversation, thread, results, []);
+    const ended = entries.filter((entry) => entry.result !== undefined);
+    const results = ended.map(({ result }) => result);
+    const carried = ended.filter(({ result }) => thread.carries?.(result));
+    const injected = ended.filter((entry) => !carried.includes(entry));
+    if (injected.length > 0) {
+      const { id } = await announce(core, conversation, thread, injected, []);
       await thread.inject?.(
-        results.map(({ result }) => result),
+        injected.map(({ result }) => result),
         id,
       );
       await markRecorded(core, conversation, id);
     }
+    const late = carried[0] && {
+      results: carried.map(({ result }) => result),
+      receipt: (await announce(core, conversation, thread, carried, [])).id,
+    };
     const messages = entries.filter((entry) => entry.result === undefined);
     // What does not fit in one message waits for the next turn.
     let room =
@@ -103,9 +110,9 @@ export function draw(
     for (const { id, deliver } of overflow < 0 ? [] : messages.splice(overflow)) {
       if (deliver === "wake") conversation.waking.push(id);
     }
-    if (messages.length === 0) return core.ledger.write(also).then(() => ({ input }));
+    if (messages.length === 0) return core.ledger.write(also).then(() => ({ input, late, results }));
     const { id } = await announce(core, conversation, thread, messages, also);
-    return { input: joinInputs([...messages.map((entry) => entry.input), input]), receipt: id };
+    return { input: joinInputs([...messages.map((entry) => entry.input), input]), receipt: id, late, results };
   });
 }
 
@@ -186,6 +193,7 @@ async function sendIntoTurn(
   try {
     if (!live.steerable) return false;
     let turnId: string | undefined;
+    if (entry.result) await live.checkLength(entry.result);
     if (entry.result) turnId = await thread.handIn?.(entry.result, delivery.id);
     else if (!(await thread.steer(live.id, entry.input, delivery.id))) return false;
     // Only now, for a turn's success says nothing of input that the server has not accepted.

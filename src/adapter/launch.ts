@@ -5,7 +5,7 @@ import { put } from "../store/ledger.js";
 import type { InboxEntry, JournalEntry, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Invocation, Launch } from "../tools/dispatch.js";
-import { CallFailure, type CallResult, failure, toAnswer } from "../tools/results.js";
+import { CallFailure, type CallResult, failure, toAnswer, toJson } from "../tools/results.js";
 import { Stop } from "../tools/stop.js";
 import { deferred, within } from "../waiting.js";
 import type { Conversation } from "./conversation.js";
@@ -50,7 +50,8 @@ export function openLaunch(
     async finish(result, artifacts) {
       if (!isCutOff(core, result)) await write(closeLaunch(core, key, entry, statusOf(result), artifacts));
     },
-    detach: (run, artifacts, wake) => startJob(core, conversation, entry, { run, artifacts, wake }),
+    detach: (run, artifacts, wake) =>
+      startJob(core, conversation, entry, { run, artifacts, wake, nested: !!(parent || invocation.inCell) }),
   };
 }
 
@@ -58,9 +59,16 @@ interface Work {
   run(stop: Stop): Promise<CallResult>;
   artifacts: Artifact[];
   wake: boolean;
+  /** Whether a cell made the call. */
+  nested: boolean;
 }
 
-function startJob(core: Core, conversation: Conversation, entry: JournalEntry, { run, artifacts, wake }: Work): void {
+function startJob(
+  core: Core,
+  conversation: Conversation,
+  entry: JournalEntry,
+  { run, artifacts, wake, nested }: Work,
+): void {
   const { key } = conversation;
   const { id, callId, name, startedAt } = entry;
   const { limits, timeouts } = core.options;
@@ -85,6 +93,8 @@ function startJob(core: Core, conversation: Conversation, entry: JournalEntry, {
       if (isCutOff(core, ran)) return;
       const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
       const answer = await toAnswer(result, limits.maxToolOutputBytes);
+      // The model never saw the id of a call that a cell made, but it knows the arguments.
+      if (nested) answer.output += `\n[a cell made this call as ${name}(${toJson(entry.arguments)?.slice(0, 500)})]`;
       const closed = closeLaunch(core, key, entry, statusOf(result), artifacts);
       const report: InboxEntry = {
         id,

@@ -51,7 +51,7 @@ export class Link {
   readonly #held = new Map<string | undefined, Signal[]>();
   #severed: AdapterError | undefined;
 
-  constructor(child: Child, setup: LinkSetup) {
+  constructor(child: Child, setup: LinkSetup, env: NodeJS.ProcessEnv) {
     const { dialect, options, listener } = setup;
     const { limits, timeouts } = options;
     const receive = (signal: Signal): void => {
@@ -76,7 +76,7 @@ export class Link {
         broken: (error) => void this.close(error),
       },
     );
-    this.client = dialect.connect(this.connection, setup.server);
+    this.client = dialect.connect(this.connection, setup.server, env);
     // With either pipe gone the child is of no use. Its exit then says why.
     child.stdin.on("error", () => void child.stop(timeouts.closeMs));
     child.stdout.on("end", () => void child.stop(timeouts.closeMs));

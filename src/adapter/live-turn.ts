@@ -1,5 +1,6 @@
 import type { Outcome, TurnEffect } from "../conversations/effects.js";
 import type { Progress } from "../conversations/events.js";
+import type { Inquiry } from "../conversations/requests.js";
 import type { Ask, Ending } from "../conversations/signals.js";
 import type { Thread } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
@@ -29,6 +30,7 @@ export interface TurnSetup {
   /** Sees each event before the consumer does. */
   observe(turn: LiveTurn, event: Progress): void;
   recorded(turn: LiveTurn, receipt: string | undefined): void;
+  asked(turn: LiveTurn, inquiry: Inquiry & { type: "questions" }): void;
   count(text: string): void;
 }
 
@@ -126,6 +128,8 @@ export class LiveTurn implements TurnHandle, Caller {
         return void this.calls.abort(effect.ask);
       case "recorded":
         return void this.#setup.recorded(this, effect.receipt);
+      case "asked":
+        return void this.#setup.asked(this, effect.inquiry);
       case "rerouted":
         this.model = effect.model;
         return;
@@ -162,6 +166,16 @@ export class LiveTurn implements TurnHandle, Caller {
 
   count(text: string): void {
     this.#setup.count(text);
+  }
+
+  /** Warns if the server will cut a tool's output on its way to the model. */
+  async checkLength({ name, callId, output }: { name: string; callId: string; output: string }): Promise<void> {
+    const limit = await this.thread.outputLimit?.(this.model).catch(ignore);
+    const bytes = Buffer.byteLength(output);
+    if (!limit || bytes <= limit) return;
+    const message = `the output of ${name} is ${bytes} bytes, and the server gives the model about ${limit} of them. Return less, or raise \`tool_output_token_limit\` in \`config\``;
+    this.log("warn", { key: this.key, callId, bytes, limit, code: "toolOutputCut" }, message);
+    this.emit({ type: "warning", code: "toolOutputCut", message });
   }
 
   /** The server lets commands and sub-agents run on after their turn has been cut short. */

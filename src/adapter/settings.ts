@@ -64,8 +64,10 @@ async function compile(given: ConversationSettings, dialect: Dialect): Promise<S
   const direct = await prepareTools(given.tools ?? []);
   const toolbox = given.toolMode === "code" ? await withExec(direct) : direct;
   const tools = Array.from(toolbox.values(), ({ declared }) => declared);
+  const nested = toolbox.get("exec")?.nested;
   const thread = {
     ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },
+    cellTools: nested && Array.from(nested.values(), ({ declared }) => declared.name),
     ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata },
   };
   dialect.check(thread);
@@ -75,7 +77,7 @@ async function compile(given: ConversationSettings, dialect: Dialect): Promise<S
     thread,
     toolbox,
     fingerprint,
-    hash: digest({ ...thread, tools: undefined }),
+    hash: digest({ ...thread, tools: undefined, cellTools: undefined }),
     onChange: given.onSettingsChange ?? "error",
   };
 }

@@ -4,7 +4,7 @@ import type { Progress } from "../conversations/events.js";
 import type { Parts } from "../conversations/input.js";
 import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { put, remove } from "../store/ledger.js";
-import { toAnswerSchema, validatorOf } from "../tools/schema.js";
+import { answerFormat } from "../tools/answer-format.js";
 import { ignore, unlessAborted } from "../waiting.js";
 import { activate, newTurnRecord } from "./active.js";
 import { compactBefore } from "./compaction.js";
@@ -74,11 +74,7 @@ async function repeatWhileBusy(
 ): Promise<Turn<unknown>> {
   const remembered = idempotencyKey && (await core.ledger.get("receipt", key, idempotencyKey));
   if (!remembered || "cutOff" in remembered) throw busy(key);
-  return replay(
-    core,
-    key,
-    await conclusionOf(remembered, outputSchema && (await validatorOf(outputSchema, "outputSchema"))),
-  );
+  return replay(core, key, await conclusionOf(remembered, outputSchema && (await answerFormat(outputSchema))));
 }
 
 /** Whether a queued turn can wait in the server's line rather than ours, where it cannot be counted or taken back. */
@@ -98,8 +94,7 @@ async function run(
   const { signal } = ticket;
   const { context, model, reasoningEffort, outputSchema: schema } = options;
   signal.throwIfAborted();
-  const outputSchema = schema && toAnswerSchema(schema, "outputSchema");
-  const validate = schema && (await validatorOf(schema, "outputSchema"));
+  const format = schema && (await answerFormat(schema));
   const admission = core.admit(ticket.result);
   if (admission) await core.keys.park(conversation, unlessAborted(admission, signal));
   const { idempotencyKey } = options;
@@ -107,7 +102,7 @@ async function run(
     ? recall(core, conversation, idempotencyKey, signal)
     : own(core, conversation));
   if (remembered) {
-    const conclusion = await conclusionOf(remembered, validate);
+    const conclusion = await conclusionOf(remembered, format);
     ticket.hand(replay(core, key, conclusion));
     ticket.close(conclusion);
     return core.wake(conversation);
@@ -130,23 +125,31 @@ async function run(
     }
     const message = await draw(core, conversation, loaded.thread, input, [put("turn", key, record.id, record)]);
     if (!message) throw nothingToSay();
+    const receipts = [message.receipt, message.late?.receipt].filter((receipt) => receipt !== undefined);
     if (conversation.active || signal.aborted || !loaded.link.alive) {
-      conversation.deliveries = conversation.deliveries.filter(({ id }) => id !== message.receipt);
-      await core.ledger.write([remove("turn", key, record.id), remove("delivery", key, message.receipt ?? "")]);
+      conversation.deliveries = conversation.deliveries.filter(({ id }) => !receipts.includes(id));
+      await core.ledger.write([remove("turn", key, record.id), ...receipts.map((id) => remove("delivery", key, id))]);
       signal.throwIfAborted();
       continue;
     }
     conversation.claimant = undefined;
-    const { live, over } = activate(core, conversation, loaded, { ticket, record, context, model, validate });
-    for (const delivery of conversation.deliveries) if (delivery.id === message.receipt) delivery.turn = live;
+    const { live, over } = activate(core, conversation, loaded, { ticket, record, context, model, format });
+    for (const delivery of conversation.deliveries) if (receipts.includes(delivery.id)) delivery.turn = live;
     for (const event of prelude) live.stream.push(event);
     for (const part of message.input) if (typeof part === "string") live.count(part);
+    for (const result of message.results) void live.checkLength(result);
     try {
-      await loaded.thread.startTurn(message.input, message.receipt, { model, reasoningEffort, outputSchema }, (id) => {
-        record.turnId = id;
-        if (idempotencyKey) core.ledger.write([put("turn", key, record.id, record)]).catch((error) => live.stop(error));
-        live.confirm(id);
-      });
+      await loaded.thread.startTurn(
+        message.input,
+        message.receipt,
+        { model, reasoningEffort, outputSchema: format?.schema, late: message.late },
+        (id) => {
+          record.turnId = id;
+          if (idempotencyKey)
+            core.ledger.write([put("turn", key, record.id, record)]).catch((error) => live.stop(error));
+          live.confirm(id);
+        },
+      );
       if (conversation.urgent) void deliverUrgent(core, conversation);
     } catch (cause) {
       const error = asAdapterError(cause, "Protocol", "the turn could not start");

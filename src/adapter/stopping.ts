@@ -3,10 +3,12 @@
 import { AdapterError } from "../errors.js";
 import type { Job } from "./conversation.js";
 import type { Core } from "./core.js";
+import { dropQuestions } from "./questions.js";
 
 /** Interrupts a key's turn, and drops its queued turns and its jobs. */
-export async function interruptKey({ keys }: Core, key: string): Promise<void> {
-  const conversation = keys.peek(key);
+export async function interruptKey(core: Core, key: string): Promise<void> {
+  dropQuestions(core, key);
+  const conversation = core.keys.peek(key);
   if (!conversation) return;
   const { tickets, active, jobs } = conversation;
   conversation.waking = [];

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { ServerInfo } from "../dialects/dialect.js";
+import type { Config, ServerInfo } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { spawnChild } from "../process/child.js";
 import type { Diagnostics } from "../process/diagnostics.js";
@@ -79,8 +79,9 @@ export class Supervisor {
     }
   }
 
-  async #start(stderr: { tail: string }): Promise<Link> {
-    const { dialect, options, server } = this.#setup;
+  async #start(stderr: { tail: string }, extra?: Config): Promise<Link> {
+    const { dialect, options } = this.#setup;
+    const server = { ...this.#setup.server, config: { ...this.#setup.server.config, ...extra } };
     this.#closing.signal.throwIfAborted();
     const env = childEnvironment(options.env ?? {}, options.inheritEnv === true);
     const command = dialect.command(server, env);
@@ -89,14 +90,17 @@ export class Supervisor {
       this.#diagnostics.append(chunk);
       if (!ready) stderr.tail = (stderr.tail + chunk).slice(-8192);
     });
-    const link = new Link(child, this.#setup);
+    const link = new Link(child, { ...this.#setup, server }, env);
     this.#latest = link;
-    try {
-      this.#info = await link.client.handshake();
-    } catch (error) {
+    const greeting = await link.client.handshake().catch(async (error) => {
       await link.close(new AdapterError("Unavailable", "the handshake failed"));
       throw explainHandshake(error, command.executable);
+    });
+    if ("startAgainWith" in greeting) {
+      await link.close(new AdapterError("Unavailable", "the app-server is started again"));
+      return this.#start(stderr, greeting.startAgainWith);
     }
+    this.#info = greeting;
     ready = true;
     link.whenSevered((error) => this.#noteCrash(error));
     return link;

@@ -8,6 +8,7 @@ import type { Conversation, Loaded } from "./conversation.js";
 import type { Core } from "./core.js";
 import { resolveDeliveries } from "./inbox.js";
 import type { Link } from "./link.js";
+import { dropQuestions } from "./questions.js";
 import { changedSettings, type Settings } from "./settings.js";
 
 /** Has the key's thread loaded with these settings: as it is, resumed, migrated or started. The caller owns the key. */
@@ -30,6 +31,7 @@ export async function reopenThread(core: Core, conversation: Conversation): Prom
 /** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
 export async function closeThread(core: Core, conversation: Conversation): Promise<void> {
   const { key } = conversation;
+  dropQuestions(core, key);
   await Promise.all(conversation.jobs.map((job) => job.cancel("dropped")));
   await conversation.inOrder("inbox", async () => {
     const results = (await core.ledger.list("inbox", key)).filter((entry) => entry.result);

@@ -141,5 +141,7 @@ function describeItem(item: Item): string | undefined {
       return `sub-agent: ${item.action}`;
     case "webSearch":
       return `search ${item.query}`;
+    case "other":
+      return excerpt(item.raw.type, 120);
   }
 }

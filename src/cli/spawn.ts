@@ -3,7 +3,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { resolve } from "node:path";
 import { messageOf } from "../errors.js";
-import { validatorOf } from "../tools/schema.js";
+import { answerFormat } from "../tools/answer-format.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, usageError } from "./output.js";
 import { readDuration, readSchema, readText } from "./reading.js";
@@ -76,7 +76,7 @@ async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Fla
   const outputSchema = given.outputSchema === undefined ? undefined : await readSchema(given.outputSchema);
   const tools = given.tools === undefined ? undefined : resolve(given.tools);
   try {
-    if (outputSchema) await validatorOf(outputSchema, "--output-schema");
+    if (outputSchema) await answerFormat(outputSchema, "--output-schema");
     if (tools) await loadTools(tools);
   } catch (error) {
     throw usageError(messageOf(error));

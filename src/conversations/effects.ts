@@ -1,5 +1,6 @@
 import type { AdapterError } from "../errors.js";
 import type { Progress, Summary } from "./events.js";
+import type { Inquiry } from "./requests.js";
 import type { Ask } from "./signals.js";
 import type { Usage } from "./usage.js";
 
@@ -24,6 +25,7 @@ export type TurnEffect<Turn> = { turn: Turn } & (
   | { type: "ask"; ask: Ask }
   | { type: "withdraw"; ask: Ask }
   | { type: "recorded"; receipt: string | undefined }
+  | { type: "asked"; inquiry: Inquiry & { type: "questions" } }
   | { type: "rerouted"; model: string }
   /** The turn is being stopped: abort its tools. With an `error` its outcome is already decided. */
   | { type: "abort"; error: AdapterError | undefined }

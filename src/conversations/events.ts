@@ -1,4 +1,4 @@
-import type { ApprovalRequest, Decision, FileChange } from "./requests.js";
+import type { ApprovalRequest, Decision, FileChange, UserInputRequest } from "./requests.js";
 import type { Usage } from "./usage.js";
 
 /** The model's call of a host tool. */
@@ -23,6 +23,8 @@ export type Item = { id: string; status: "running" | "completed" | "failed" | "d
   | { type: "tool"; name: string; arguments?: unknown; output?: string; parentId?: string; artifacts?: Artifact[] }
   | { type: "subAgent"; action: string; threadIds: string[]; prompt?: string }
   | { type: "webSearch"; query: string }
+  /** Work of a kind that has no type here, as the server reported it. */
+  | { type: "other"; raw: { type: string; [member: string]: unknown } }
 );
 
 /** What happens during a turn. More types may be added. */
@@ -41,6 +43,8 @@ export type Progress =
   | { type: "retry"; message: string; code?: string }
   | { type: "warning"; message: string; code?: string }
   | { type: "compaction"; status: "running" | "completed" }
+  /** The agent has asked something and works on. `onUserInput` answers, or else the host can through the inbox. */
+  | { type: "question"; request: UserInputRequest & { type: "questions" } }
   | { type: "approval"; request: ApprovalRequest }
   | { type: "decision"; requestId: string; decision: Decision };
 

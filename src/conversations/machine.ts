@@ -259,6 +259,8 @@ export class Machine<Owner, Turn> {
         return void this.#effects.push({ type: "emit", turn, event: notice.event });
       case "recorded":
         return void this.#effects.push({ type: "recorded", turn, receipt: notice.receipt });
+      case "asked":
+        return void this.#effects.push({ type: "asked", turn, inquiry: notice.inquiry });
       case "rerouted":
         return void this.#effects.push({ type: "rerouted", turn, model: notice.model });
       case "quiet":

@@ -5,8 +5,10 @@ import type { Decision, Inquiry, Proposal, UserInputAnswer } from "./requests.js
 import type { Usage } from "./usage.js";
 
 /** A request of the server's that a turn must answer. `encode` spells an answer for the wire. */
-export type Ask = { id: number | string } & (
-  | { kind: "call"; call: ToolCall; encode(answer: ToolAnswer): unknown }
+export type Ask = {
+  id: number | string;
+} /** A call `inCell` comes from one of the server's own cells, which is given the tool's JSON `value`. */ & (
+  | { kind: "call"; call: ToolCall; inCell?: boolean; encode(answer: ToolAnswer, value?: unknown): unknown }
   | { kind: "approval"; proposal: Proposal; encode(decision: Decision): unknown }
   | { kind: "inquiry"; inquiry: Inquiry; encode(answer: UserInputAnswer): unknown }
 );
@@ -33,6 +35,8 @@ export type Notice = { threadId: string; turnId?: string } & (
   | { type: "recorded"; receipt: string | undefined }
   /** `last` is one model call; `total`, where given, is the thread's running total and overrules it. */
   | { type: "usage"; last?: Usage; total?: Usage; contextTokens?: number; contextWindow?: number }
+  /** The agent has asked the user something, and works on without waiting for the answer. */
+  | { type: "asked"; inquiry: Inquiry & { type: "questions" } }
   | { type: "rerouted"; model: string }
   /** The turn seems to be over, and `ended` should follow. */
   | { type: "quiet"; error?: AdapterError }

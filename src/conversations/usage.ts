@@ -4,6 +4,10 @@ export interface Usage {
   outputTokens: number;
   /** The part of `inputTokens` that was read from the provider's cache. */
   cachedInputTokens?: number;
+  /** The part of `inputTokens` that was written to that cache. Absent when 0. */
+  cacheWriteInputTokens?: number;
+  /** The part of `outputTokens` that was reasoning. Absent when 0. */
+  reasoningOutputTokens?: number;
   /** How the cache count was obtained, where the server says. */
   cacheStatus?: string;
 }
@@ -22,9 +26,13 @@ export function spentSince(before: Usage, total: Usage): Usage | undefined {
 function combine(base: Usage, other: Usage, sign: 1 | -1): Usage {
   const merge = (a = 0, b = 0): number => Math.max(0, a + sign * b);
   const cached = base.cachedInputTokens !== undefined || other.cachedInputTokens !== undefined;
+  const cacheWriteInputTokens = merge(base.cacheWriteInputTokens, other.cacheWriteInputTokens);
+  const reasoningOutputTokens = merge(base.reasoningOutputTokens, other.reasoningOutputTokens);
   return {
     inputTokens: merge(base.inputTokens, other.inputTokens),
     outputTokens: merge(base.outputTokens, other.outputTokens),
     ...(cached && { cachedInputTokens: merge(base.cachedInputTokens, other.cachedInputTokens) }),
+    ...(cacheWriteInputTokens > 0 && { cacheWriteInputTokens }),
+    ...(reasoningOutputTokens > 0 && { reasoningOutputTokens }),
   };
 }

@@ -19,6 +19,8 @@ export interface ThreadSettings {
   baseInstructions?: string;
   developerInstructions?: string;
   tools: { name: string; description: string; inputSchema: unknown }[];
+  /** In code mode, the names of the tools that cells may call. */
+  cellTools?: string[];
   builtinTools?: boolean;
   sandbox?: string;
   approvalPolicy?: string;
@@ -79,6 +81,8 @@ export interface TurnSettings {
   model?: string;
   reasoningEffort?: string;
   outputSchema?: unknown;
+  /** Late results that go before the input, under a receipt of their own. Each is one that the thread `carries`. */
+  late?: { results: LateResult[]; receipt: string };
 }
 
 /** Input that was sent under a receipt, and of which a crash left open whether the server recorded it. */
@@ -122,6 +126,10 @@ export interface Thread {
   endCommands?(): Promise<void>;
   /** Stops what a sub-agent is doing, its commands included. */
   stopSubAgent?(threadId: string): Promise<void>;
+  /** How many bytes of a tool's output reach this model. The server cuts the rest without a word. */
+  outputLimit?(model: string | undefined): Promise<number | undefined>;
+  /** Whether `startTurn` can take this late result. One that it can is not lost to a compaction before the turn. */
+  carries?(result: LateResult): boolean;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
   inject?(results: LateResult[], receipt: string): Promise<void>;
   /** The receipts of those doubts that are in the thread's history. The others can then be sent again. */
@@ -132,7 +140,8 @@ export interface Thread {
 
 /** One child, spoken to in our terms. A method that the dialect lacks is absent. */
 export interface Client {
-  handshake(): Promise<ServerInfo>;
+  /** It may find that the child is of no use as it was started, and give the config to start another with. */
+  handshake(): Promise<ServerInfo | { startAgainWith: Config }>;
   /** Reads a notification, and passes on what it means to us, if anything. It never throws. */
   notice(method: string, params: unknown, emit: (notice: Notice) => void): void;
   /** Reads a request. It never throws. */
@@ -174,7 +183,7 @@ export interface Dialect {
   frozen(settings: ThreadSettings): Record<string, unknown>;
   /** The thread named in a piece of a message that was too long to parse. */
   threadNamedIn(excerpt: string): string | undefined;
-  connect(connection: Connection, options: ServerOptions): Client;
+  connect(connection: Connection, options: ServerOptions, env: NodeJS.ProcessEnv): Client;
 }
 
 /** The error for something that this server does not offer. */

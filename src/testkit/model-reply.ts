@@ -126,6 +126,7 @@ function reasoningEvents(deltas: string[], id: string): ResponseEvent[] {
   return [
     { type: "response.output_item.added", item: { id, type: "reasoning", summary: [] } },
     ...deltas.map((delta) => ({ type: "response.reasoning_summary_text.delta", item_id: id, summary_index: 0, delta })),
+    { type: "response.reasoning_summary_text.done", item_id: id, summary_index: 0, text: deltas.join("") },
     itemDone({ id, type: "reasoning", summary: [{ type: "summary_text", text: deltas.join("") }] }),
   ];
 }

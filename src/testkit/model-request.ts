@@ -5,7 +5,10 @@ export interface ModelRequest {
   /** The Responses API body. `input` is the whole history, also where a WebSocket carried only the new items. */
   readonly body: { model: string; input: InputItem[]; tools?: DeclaredTool[]; [member: string]: unknown };
   readonly headers: IncomingHttpHeaders;
-  /** The text of every user message, oldest first. The server adds some, such as the environment and summaries. */
+  /**
+   * The text of every user message, oldest first. The server adds some, such as the environment and summaries, and
+   * a sub-agent's task counts as one.
+   */
   readonly userTexts: string[];
   /** The newest user message, or "" when there is none. */
   readonly lastUserText: string;
@@ -19,7 +22,7 @@ export interface ModelRequest {
   readonly isCompaction: boolean;
 }
 
-type Content = string | { type: string; text?: string }[];
+type Content = string | { type: string; text?: string; encrypted_content?: string }[];
 
 /** One item of a request's history. */
 export interface InputItem {
@@ -63,13 +66,18 @@ export function modelRequest(body: ModelRequest["body"], headers: IncomingHttpHe
       return Object.fromEntries(body.input.filter(isToolOutput).map((item) => [item.call_id, outputText(item)]));
     },
     get lastToolOutput() {
-      const last = body.input.at(-1);
+      const last = body.input.findLast((item) => item.type !== "agent_message" || isFromUser(item));
       return last && isToolOutput(last) ? outputText(last) : undefined;
     },
     get toolNames() {
       const offered = offeredTools(body);
-      const inCells = offered.find(isCellTool)?.description.matchAll(/^### `(\w+)`/gm) ?? [];
-      return [...new Set([...offered.map(({ name }) => name), ...Array.from(inCells, ([, name = ""]) => name)])];
+      const inCells = offered.find(isCellTool)?.description.matchAll(/^### `(\w+)`(?: \(`([\w-]+)`\))?/gm) ?? [];
+      return [
+        ...new Set([
+          ...offered.map(({ name }) => name),
+          ...Array.from(inCells, ([, identifier = "", name]) => name ?? identifier),
+        ]),
+      ];
     },
     get isCompaction() {
       const metadata = Object(body.client_metadata)["x-codex-turn-metadata"] ?? headers["x-codex-turn-metadata"];
@@ -115,13 +123,18 @@ export function isToolOutput(item: InputItem): boolean {
 }
 
 function isFromUser(item: InputItem): boolean {
-  return item.role === "user" || item.type === "compaction";
+  return item.role === "user" || item.type === "compaction" || taskIn(item) !== undefined;
+}
+
+/** What one agent has asked of another. */
+function taskIn({ type, content }: InputItem): string | undefined {
+  return type === "agent_message" && Array.isArray(content) ? content.at(-1)?.encrypted_content : undefined;
 }
 
 function userText(item: InputItem): string {
   return item.type === "compaction"
     ? Buffer.from(String(item.encrypted_content), "base64").toString()
-    : textOf(item.content);
+    : (taskIn(item) ?? textOf(item.content));
 }
 
 function outputText(item: InputItem): string {

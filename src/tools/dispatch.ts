@@ -14,6 +14,8 @@ import type { ReadyTool } from "./toolbox.js";
 export interface Invocation {
   call: ToolCall;
   stop: Stop;
+  /** Whether one of the server's own cells made it, under an id that the model never saw. */
+  inCell?: boolean;
   /** The `exec` call that made this one, which hears its live output. */
   parent?: { callId: string; onOutput(text: string): void };
 }

@@ -1,4 +1,4 @@
-import type { ErrorObject } from "ajv";
+import type { ErrorObject, FuncKeywordDefinition } from "ajv";
 import { AdapterError, asAdapterError } from "../errors.js";
 
 type PathStep = PropertyKey | { readonly key: PropertyKey };
@@ -30,6 +30,19 @@ export type Checked = { value: unknown; fault?: undefined } | { fault: string };
 /** Checks a value against a schema. */
 export type Validator = (value: unknown) => Checked | Promise<Checked>;
 
+/** In binary, 19.99 / 0.01 is not quite whole. The slack is that of the rounding, so it scales with the numbers. */
+const MULTIPLE_OF: FuncKeywordDefinition = {
+  keyword: "multipleOf",
+  type: "number",
+  errors: false,
+  error: { message: ({ schema }) => `must be multiple of ${schema}` },
+  validate(step: number, value: number) {
+    const times = value / step;
+    if (Number.isInteger(step)) return value % step === 0;
+    return Math.abs(times - Math.round(times)) <= 4 * Number.EPSILON * Math.abs(times);
+  },
+};
+
 const validators = new WeakMap<Schema, Promise<Validator>>();
 
 /** The schema as JSON Schema. `what` names it in errors. */
@@ -45,15 +58,6 @@ export function toJsonSchema(schema: Schema, what: string): JsonSchema {
   }
 }
 
-/** The schema for a structured answer. Providers want its objects closed, which a library's input schema leaves open. */
-export function toAnswerSchema(schema: Schema, what: string): JsonSchema {
-  const json = toJsonSchema(schema, what);
-  if (!isStandard(schema)) return json;
-  return JSON.parse(JSON.stringify(json), (_, node) =>
-    node?.type === "object" && node.properties ? { additionalProperties: false, ...node } : node,
-  );
-}
-
 /** The schema's validator, compiled once. */
 export function validatorOf(schema: Schema, what: string): Promise<Validator> {
   const known =
@@ -63,7 +67,8 @@ export function validatorOf(schema: Schema, what: string): Promise<Validator> {
   return known;
 }
 
-function isStandard(schema: Schema): schema is StandardSchema {
+/** Whether a schema comes from a library, and is not JSON Schema. */
+export function isStandard(schema: Schema): schema is StandardSchema {
   // zod hangs a hidden `~standard` on the JSON Schema it makes; that is still JSON Schema to whoever edits it.
   return "~standard" in schema && !Object.hasOwn(schema, "$schema");
 }
@@ -101,7 +106,10 @@ async function jsonValidator({ $schema, $async: _, ...schema }: JsonSchema, what
       logger: false,
       ownProperties: true,
       code: { regExp },
-    }).compile(schema);
+    })
+      .removeKeyword("multipleOf")
+      .addKeyword(MULTIPLE_OF)
+      .compile(schema);
     return (value) => (validate(value) ? { value } : { fault: (validate.errors ?? []).map(describeAjv).join("; ") });
   };
   try {

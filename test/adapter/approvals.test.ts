@@ -5,7 +5,7 @@ import { gate } from "../support/gate.js";
 import { onCodex, onFake } from "../support/open.js";
 import { answersTo, eventsOf } from "../support/outcomes.js";
 import { scratch } from "../support/scratch.js";
-import { callIn, patch, shell } from "../support/steps.js";
+import { patch, shell, spawn } from "../support/steps.js";
 
 const COMMAND = "item/commandExecution/requestApproval";
 const guarded = { approvalPolicy: "untrusted", sandbox: "workspace-write" };
@@ -127,7 +127,7 @@ test("a sub-agent's request goes to its parent key, with the parent turn's conte
   const onApproval = vi.fn(() => "accept");
   const { adapter } = await onCodex(
     ({ lastUserText, lastToolOutput }) => {
-      if (lastUserText === "go" && !lastToolOutput) return callIn("multi_agent_v1", "spawn_agent", { message: "help" });
+      if (lastUserText === "go" && !lastToolOutput) return spawn("help");
       if (lastUserText !== "help") return [{ waitFor: childDone.opened }, "parent"];
       if (!lastToolOutput) return shell("touch made");
       childDone.open();

@@ -5,7 +5,7 @@ import { eventsOf, failureOf } from "../support/outcomes.js";
 import { lookup } from "../support/tools.js";
 
 const compaction = { contextWindow: 40_000 };
-const isCompaction = (request) => request.lastUserText.includes("CONTEXT CHECKPOINT COMPACTION");
+const isCompaction = (request) => request.isCompaction;
 const kindsOf = (model) => model.requests.map((request) => (isCompaction(request) ? "compaction" : "turn"));
 
 /** A model that reports as many input tokens as the prompt says. */

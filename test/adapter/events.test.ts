@@ -79,10 +79,11 @@ test("a failed turn that nobody watches frees its key and causes no unhandled re
 });
 
 test("a dropped model stream is a retry event, and the turn completes", async () => {
-  const { adapter } = await onCodex([{ cut: true }, "second try"]);
+  const { adapter } = await onCodex([{ cut: true }, { cut: true }, "third try"]);
   const events = await eventsOf(await adapter.startTurn("alpha", "go"));
+  // The server keeps its first reconnection to itself.
   expect(events.filter((event) => event.type === "retry")).toHaveLength(1);
-  expect(events.at(-1).result).toMatchObject({ status: "completed", text: "second try" });
+  expect(events.at(-1).result).toMatchObject({ status: "completed", text: "third try" });
 });
 
 test("the end of an earlier turn, or of another thread's, leaves the running turn alone", async () => {
@@ -156,6 +157,8 @@ test("a newer server's fields, item types, enum values and notifications are tol
   server.notify("item/completed", { item: { type: "agentMessage", id: "m", text: "Hi", phase: "epilogue", mood: 1 } });
   server.complete("completed", { items: "elsewhere", carbon: 0.1 });
   expect(await eventsOf(turn)).toMatchObject([
+    { type: "item", item: { type: "other", id: "h", status: "running", raw: { type: "hologram" } } },
+    { type: "item", item: { type: "other", id: "h", status: "failed", raw: { type: "hologram", text: 7 } } },
     { type: "text", delta: "Hi" },
     { type: "done", result: { status: "completed", text: "Hi" } },
   ]);

@@ -117,7 +117,7 @@ test("a conversation whose history a fork uses is not deleted until the fork is"
   expect(rollouts(codex)).toEqual([]);
 });
 
-test("the real server tells its version, its models and that nobody is logged in", async () => {
+test("the real server tells its version, its models and its login", async () => {
   const { adapter } = await onCodex([]);
   expect(adapter.server).toMatchObject({
     dialect: "codex",
@@ -125,7 +125,7 @@ test("the real server tells its version, its models and that nobody is logged in
     capabilities: { fork: true },
   });
   expect(await adapter.models()).toContainEqual(expect.objectContaining({ isDefault: true, id: expect.any(String) }));
-  expect(await adapter.account()).toEqual({ requiresLogin: false, rateLimits: [] });
+  expect(await adapter.account()).toEqual({ login: { type: "apiKey" }, requiresLogin: true, rateLimits: [] });
 });
 
 test("a ChatGPT login comes with its rate limits", async () => {

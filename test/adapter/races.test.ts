@@ -165,7 +165,7 @@ test("draining lets a turn go on whose compaction is running", async () => {
   const { adapter, model } = await onCodex(script, { compaction: { contextWindow: 40_000 } });
   await adapter.run("alpha", "one");
   const running = adapter.run("alpha", "two");
-  await model.nextRequest(({ lastUserText }) => lastUserText.includes("COMPACTION"));
+  await model.nextRequest(({ isCompaction }) => isCompaction);
   void adapter.close({ drainMs: 60_000 });
   summary.open();
   expect((await running).text).toBe("Two");

@@ -9,6 +9,7 @@ import { gate } from "../support/gate.js";
 import { openMortal, writing } from "../support/mortal.js";
 import { onFake, open, startCodex } from "../support/open.js";
 import { failureOf } from "../support/outcomes.js";
+import { toolsIn } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
 import { lookup } from "../support/tools.js";
 
@@ -74,7 +75,7 @@ test.each([
   await after.run("alpha", "two");
   expect(copiesOf("THE BOX", model.requests.at(-1))).toBe(1);
   expect(model.requests.at(-1).userTexts).toContain("zero");
-  expect(model.requests.at(-1).toolNames).toEqual([]);
+  expect(toolsIn(model.requests.at(-1))).toEqual([]);
   expect((await after.history("alpha")).turns.at(-1).items[0].text).toBe("THE BOX\ntwo");
 });
 
@@ -278,7 +279,7 @@ test("boxes enter the history once when their turns are left as the server is re
   });
   await Promise.all(keys);
   const audits = model.requests.filter(({ lastUserText }) => lastUserText.endsWith("last"));
-  expect(audits.map((request) => [copiesOf("THE BOX", request), request.toolNames])).toEqual(Array(25).fill([3, []]));
+  expect(audits.map((request) => [copiesOf("THE BOX", request), toolsIn(request)])).toEqual(Array(25).fill([3, []]));
 });
 
 test("a box in doubt is sent again to a server that cannot list its history", async () => {

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { onCodex, onFake } from "../support/open.js";
+import { outage } from "../support/steps.js";
 import { lookup } from "../support/tools.js";
 
 const limitReached = { httpError: 429, body: { error: { type: "usage_limit_reached" } } };
@@ -27,7 +28,7 @@ test.each([
 test("a provider's outage is retryable, unless a tool of the turn has started", async () => {
   const { adapter } = await onCodex(
     ({ lastUserText, lastToolOutput }) =>
-      lastUserText === "work" && !lastToolOutput ? { toolCall: "lookup" } : { httpError: 500 },
+      lastUserText === "work" && !lastToolOutput ? { toolCall: "lookup" } : outage,
     { tools: [{ ...lookup, execute: () => "found" }] },
   );
   await expect(adapter.run("alpha", "go")).rejects.toMatchObject({ kind: "Server", retryable: true });

@@ -5,6 +5,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { scriptedModel } from "../../src/testkit/index.js";
 import { onCodex, open, startCodex } from "../support/open.js";
+import { effortOf, toolsIn } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
 import { lookup } from "../support/tools.js";
 
@@ -25,9 +26,9 @@ test("each key has its own model, instructions and tools, over the adapter's", a
   const { adapter, model } = await onCodex(echo, { tools: [lookup], builtinTools: false, conversation });
   await adapter.run("own", "hi");
   await adapter.run("plain", "hi");
-  expect(model.requests.map(({ body, toolNames }) => [body.model, toolNames])).toEqual([
+  expect(model.requests.map((request) => [request.body.model, toolsIn(request)])).toEqual([
     ["mine", ["search"]],
-    ["scripted", ["lookup"]],
+    ["gpt-6.3-astra", ["lookup"]],
   ]);
   expect(JSON.stringify(model.requests[0].body)).toContain("Be brief.");
 });
@@ -95,7 +96,7 @@ test("migrating gives the new tools and instructions with the same history, twic
 
   const request = model.requests.at(-1);
   expect(after.threadId).not.toBe(before.threadId);
-  expect(request.toolNames).toEqual(["search"]);
+  expect(toolsIn(request)).toEqual(["search"]);
   expect(request.userTexts.filter((text) => !text.startsWith("<"))).toEqual(["one", "two", "three"]);
   expect(request.toolOutputs).toEqual({ c1: "found it" });
   expect(JSON.stringify(request.body).match(/(Old|Middle|New) rules/g)).toEqual(["New rules"]);
@@ -118,7 +119,7 @@ test("a compacted fork migrates with its summary in place of what was summarised
   await adapter.fork("alpha", "beta");
   settings.now = { tools: [search] };
   await adapter.run("beta", "two");
-  expect(JSON.stringify(model.requests[2].body)).toContain("The summary");
+  expect(model.requests[2].userTexts).toContain("The summary");
   expect(JSON.stringify(model.requests[2].body)).not.toContain("A long answer");
 });
 
@@ -139,7 +140,7 @@ test("with builtinTools false, the model has no built-in and no command runs: ne
   await elsewhere.attach("gamma", threadId);
   await elsewhere.run("gamma", "attached");
 
-  expect(codex.model.requests.map(({ toolNames }) => toolNames)).toEqual(Array(10).fill(["lookup"]));
+  expect(codex.model.requests.map(toolsIn)).toEqual(Array(10).fill(["lookup"]));
   expect(["new", "resumed", "forked", "attached"].filter((name) => existsSync(join(cwd, name)))).toEqual([]);
 });
 
@@ -156,7 +157,7 @@ test("a key that loses its built-in tools has none left", async () => {
   await adapter.run("alpha", "first");
   settings.now = { builtinTools: false };
   await adapter.run("alpha", "second");
-  expect(model.requests[1].toolNames).toEqual([]);
+  expect(toolsIn(model.requests[1])).toEqual([]);
 });
 
 test("a key that gets its built-in tools back can run a command", async () => {
@@ -179,7 +180,11 @@ test.each([[{ model: "mine" }], [{ reasoningEffort: "high" }], [{ config: { "fea
     await adapter.run("beta", "hi");
     owners.clear();
     await adapter.run("alpha", "hi");
-    const [plain, set, ...after] = model.requests.map(({ body, toolNames }) => [body.model, body.reasoning, toolNames]);
+    const [plain, set, ...after] = model.requests.map((request) => [
+      request.body.model,
+      effortOf(request),
+      request.toolNames,
+    ]);
     expect(set).not.toEqual(plain);
     expect(after).toEqual([plain, plain]);
   },

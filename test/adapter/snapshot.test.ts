@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { onCodex } from "../support/open.js";
+import { toolsIn } from "../support/requests.js";
 import { lookup } from "../support/tools.js";
 
 const echo = ({ lastUserText }) => `re: ${lastUserText}`;
@@ -29,7 +30,7 @@ test("a conversation moves to another home with its history, tools, inbox and id
     usage: { inputTokens: 10 },
   });
   expect(promptsOf(there.model)).toEqual(["one", "waiting\ntwo"]);
-  expect(there.model.requests.at(-1).toolNames).toEqual(["lookup"]);
+  expect(toolsIn(there.model.requests.at(-1))).toEqual(["lookup"]);
 });
 
 test("a fork of a migrated conversation moves whole, and needs its source no more", async () => {

@@ -5,7 +5,7 @@ import { gate } from "../support/gate.js";
 import { onCodex, onFake } from "../support/open.js";
 import { nextEvent } from "../support/outcomes.js";
 import { scratch } from "../support/scratch.js";
-import { callIn, shell } from "../support/steps.js";
+import { shell, spawn } from "../support/steps.js";
 import { lookup } from "../support/tools.js";
 
 const stallsOnGo = ({ lastUserText }) => (lastUserText === "go" ? { stall: true } : `heard ${lastUserText}`);
@@ -127,7 +127,7 @@ test.skipIf(process.platform === "win32")("an interrupt stops the turn's sub-age
       if (lastUserText === "again") return "ok";
       if (lastToolOutput) return { stall: true };
       if (lastUserText === "help") return shell("echo $$ > pid; exec sleep 60", "sleeping");
-      return callIn("multi_agent_v1", "spawn_agent", { message: "help" });
+      return spawn("help");
     },
     { cwd, sandbox: "danger-full-access" },
   );

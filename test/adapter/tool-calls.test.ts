@@ -48,8 +48,8 @@ test.each([
   expect(fake.received).toEqual([]);
 });
 
-test("every built-in that the real binary offers is refused as a tool's name", async () => {
-  const { adapter, model } = await onCodex(["ok"]);
+test("a built-in that the real binary offers as a plain tool is refused as a tool's name", async () => {
+  const { adapter, model } = await onCodex(["ok"], {}, { stock: false });
   await adapter.run("alpha", "go");
   const fake = await startFake();
   expect(model.requests[0].toolNames).toContain("exec_command");

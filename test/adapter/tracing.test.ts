@@ -45,7 +45,7 @@ test("a turn's span is a child of the host's, its calls are its children, and a 
     "gen_ai.provider.name": "openai",
     "gen_ai.conversation.id": threadId,
     "gen_ai.response.id": turnId,
-    "gen_ai.request.model": "scripted",
+    "gen_ai.request.model": "gpt-6.3-astra",
     "gen_ai.usage.input_tokens": 20,
   });
   expect(JSON.stringify(spans().map(({ attributes }) => attributes))).not.toContain("PRIVATE");
@@ -53,7 +53,7 @@ test("a turn's span is a child of the host's, its calls are its children, and a 
 
 test("a failed call and a failed turn are error spans", async () => {
   const { tracer, spans } = tracing();
-  const { adapter } = await onCodex([{ toolCall: "lookup" }, { httpError: 401 }, { httpError: 401 }], {
+  const { adapter } = await onCodex((_, index) => (index === 0 ? { toolCall: "lookup" } : { httpError: 401 }), {
     tracer,
     tools: [{ ...lookup, execute: () => JSON.parse("{") }],
   });

@@ -3,11 +3,12 @@ import { join } from "node:path";
 import { crc32, deflateSync } from "node:zlib";
 import { expect, test, vi } from "vitest";
 import { onCodex, onFake } from "../support/open.js";
+import { effortOf } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
 import { lookup } from "../support/tools.js";
 
 const imagesIn = ({ body }) => body.input.at(-1).content.filter(({ type }) => type === "input_image");
-const choicesOf = (model) => model.requests.map(({ body }) => [body.model, body.reasoning?.effort]);
+const choicesOf = (model) => model.requests.map((request) => [request.body.model, effortOf(request)]);
 
 test("images reach the model, from a data URL and from a file", async () => {
   const path = join(scratch(), "dot.png");
@@ -26,11 +27,16 @@ test("an image file that is missing reaches the model as a note", async () => {
   expect(model.requests[0].lastUserText).toContain("missing.png");
 });
 
-test.each([undefined, "low"])("a turn's model and effort last one turn, with the key's effort %s", async (own) => {
+test.each([undefined, "medium"])("a turn's model and effort last one turn, with the key's effort %s", async (own) => {
   const { adapter, model } = await onCodex(() => "ok", { reasoningEffort: own });
   const turns = [{}, { model: "other" }, { reasoningEffort: "high" }, { model: "other" }, {}, {}];
   for (const options of turns) await adapter.run("alpha", "go", options);
-  expect(choicesOf(model)).toEqual(turns.map((turn) => [turn.model ?? "scripted", turn.reasoningEffort ?? own]));
+  expect(choicesOf(model)).toEqual(
+    turns.map((turn) => [
+      turn.model ?? "gpt-6.3-astra",
+      turn.reasoningEffort ?? own ?? (turn.model ? undefined : "low"),
+    ]),
+  );
 });
 
 test.each([60, 0])("a turn's model and effort do not outlast an unload that takes %i s", async (delay) => {
@@ -42,7 +48,7 @@ test.each([60, 0])("a turn's model and effort do not outlast an unload that take
   await adapter.inbox("alpha").size();
   await adapter.run("beta", "go");
   await adapter.run("alpha", "go");
-  expect(choicesOf(model).at(-1)).toEqual(["scripted", undefined]);
+  expect(choicesOf(model).at(-1)).toEqual(["gpt-6.3-astra", "low"]);
 });
 
 test("context reaches its own turn's tools, approvals and usage reports, and never the model", async () => {

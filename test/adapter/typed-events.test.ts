@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { onCodex, onFake } from "../support/open.js";
 import { deltasOf, eventsOf } from "../support/outcomes.js";
 import { scratch } from "../support/scratch.js";
-import { callIn, patch, shell } from "../support/steps.js";
+import { patch, shell, spawn } from "../support/steps.js";
 
 const ofType = (events, type) => events.filter((event) => event.type === type);
 const itemsOf = (events) => ofType(events, "item").map(({ item }) => item);
@@ -14,20 +14,25 @@ async function play(script, options = {}) {
 }
 
 test("reasoning and warnings come apart from the answer", async () => {
-  const events = await play([[{ reasoning: ["Let me ", "think"] }, "42"]]);
-  expect(ofType(events, "reasoning").map(({ delta }) => delta)).toEqual(["Let me ", "think"]);
+  const events = await play([[{ reasoning: ["Let me ", "think"] }, "42"]], { model: "scripted" });
+  expect(
+    ofType(events, "reasoning")
+      .map(({ delta }) => delta)
+      .join(""),
+  ).toBe("Let me think");
   expect(ofType(events, "warning")).toMatchObject([{ message: expect.stringContaining("scripted") }]);
   expect(events.at(-1).result.text).toBe("42");
 });
 
 test("a command starts, streams its output and ends with its exit code", async () => {
   const cwd = scratch();
-  const events = await play([shell("sleep 1; echo hello; exit 3", "c"), "ok"], { cwd });
+  const events = await play([shell("sleep 1; echo hello; exit 3"), "ok"], { cwd });
+  const [{ id }] = itemsOf(events);
   expect(itemsOf(events)).toMatchObject([
-    { type: "command", id: "c", status: "running", cwd, command: expect.stringContaining("echo hello") },
-    { type: "command", id: "c", status: "failed", output: expect.stringContaining("hello\n"), exitCode: 3 },
+    { type: "command", id, status: "running", cwd, command: expect.stringContaining("echo hello") },
+    { type: "command", id, status: "failed", output: expect.stringContaining("hello\n"), exitCode: 3 },
   ]);
-  expect(ofType(events, "output").at(-1)).toEqual({ type: "output", itemId: "c", delta: "hello\n" });
+  expect(ofType(events, "output").at(-1)).toEqual({ type: "output", itemId: id, delta: "hello\n" });
 });
 
 test("a file change is an item, and adds to the turn's diff", async () => {
@@ -54,16 +59,12 @@ test("a plan comes with its steps", async () => {
 test("a sub-agent is an item, and its text stays out of the parent's", async () => {
   const events = await play(({ lastUserText, toolOutputs }) => {
     if (lastUserText === "help") return "child";
-    if (!toolOutputs.spawn_agent) return callIn("multi_agent_v1", "spawn_agent", { message: "help" });
-    const targets = [JSON.parse(toolOutputs.spawn_agent).agent_id];
-    return toolOutputs.wait_agent ? "parent" : callIn("multi_agent_v1", "wait_agent", { targets });
+    if (!toolOutputs.spawn) return spawn("help");
+    return toolOutputs.wait ? "parent" : { toolCall: "wait_agent", callId: "wait" };
   });
-  expect(itemsOf(events)).toMatchObject([
-    { type: "subAgent", action: "spawnAgent", status: "running", prompt: "help" },
-    { type: "subAgent", action: "spawnAgent", status: "completed", threadIds: [expect.any(String)] },
-    { type: "subAgent", action: "wait", status: "running" },
-    { type: "subAgent", action: "wait", status: "completed" },
-  ]);
+  const ended = itemsOf(events).filter(({ status }) => status === "completed");
+  expect(ended[0]).toMatchObject({ type: "subAgent", action: "started", threadIds: [expect.any(String)] });
+  expect(ended.at(-1)).toMatchObject({ type: "subAgent", action: "wait" });
   expect(deltasOf(events)).toEqual(["parent"]);
 });
 

@@ -2,8 +2,11 @@ import { expect, test } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { gate } from "../support/gate.js";
 import { onCodex, open, startCodex, startFake } from "../support/open.js";
+import { spawn } from "../support/steps.js";
 import { lookup } from "../support/tools.js";
 
+/** The server counts the tokens of a compaction only where it does that itself. */
+const LOCAL = { stock: false };
 const spending = (inputTokens) => ({ usage: { inputTokens, outputTokens: 1 } });
 
 test("onUsage reports each model call once, in failed turns and compactions too, with key, turn, model and context", async () => {
@@ -16,7 +19,7 @@ test("onUsage reports each model call once, in failed turns and compactions too,
     ["Summary", spending(400)],
   ];
   const tools = [{ ...lookup, execute: () => "found" }];
-  const { adapter } = await onCodex(script, { tools, onUsage: (report) => reports.push(report) });
+  const { adapter } = await onCodex(script, { tools, onUsage: (report) => reports.push(report) }, LOCAL);
   const first = await adapter.run("alpha", "one", { context: "ann", model: "other" });
   await expect(adapter.run("alpha", "two", { context: "bob" })).rejects.toMatchObject({ kind: "Server" });
   await adapter.compact("alpha", { context: "ops" });
@@ -37,11 +40,10 @@ test("onUsage reports each model call once, in failed turns and compactions too,
 
 test("a sub-agent's model calls are reported under its parent's key", async () => {
   const reported = gate();
-  const item = { type: "function_call", namespace: "multi_agent_v1", name: "spawn_agent", call_id: "spawn" };
   const script = ({ lastUserText, lastToolOutput }) => {
     if (lastUserText === "dig") return ["Dug", spending(777)];
     if (lastToolOutput !== undefined) return [{ waitFor: reported.opened }, "Done"];
-    return { raw: { type: "response.output_item.done", item: { ...item, arguments: '{"message":"dig"}' } } };
+    return spawn("dig");
   };
   const { adapter } = await onCodex(script, {
     onUsage: (report) => report.source === "subAgent" && reported.open(report),
@@ -106,6 +108,7 @@ test("a fork whose first use is a compaction is not billed for its source's last
       ["Summary", spending(200)],
     ],
     { onUsage },
+    LOCAL,
   );
   await adapter.run("alpha", "one");
   await adapter.fork("alpha", "beta");

@@ -1,4 +1,4 @@
-import { appendFileSync } from "node:fs";
+import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { echo, startShell } from "./shell.js";
@@ -27,8 +27,10 @@ test.each([
 
 test("doctor gives the remedies for no login and a damaged store", async () => {
   const { run, cwd, codex } = await startShell(echo, { "store.sqlite": "not a database" });
-  appendFileSync(join(codex.home.path, "config.toml"), "model_providers.scripted.requires_openai_auth = true\n");
-  const { stdout, exitCode } = await run(["doctor"], { env: { CODEX_HOST_DATA_DIR: cwd } });
+  rmSync(join(codex.home.path, "auth.json"));
+  const { stdout, exitCode } = await run(["doctor"], {
+    env: { CODEX_HOST_DATA_DIR: cwd, OPENAI_API_KEY: "", CODEX_API_KEY: "" },
+  });
   expect(stdout).toMatch(/failed +login .*codex login.*\nfailed +store .*move it away/);
   expect(exitCode).toBe(1);
 });

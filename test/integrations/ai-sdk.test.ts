@@ -8,7 +8,9 @@ import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { fakeVvAgent } from "../../src/testkit/index.js";
 import { gate } from "../support/gate.js";
 import { startCodex } from "../support/open.js";
+import { effortOf, toolsIn } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
+import { outage } from "../support/steps.js";
 
 globalThis.AI_SDK_LOG_WARNINGS = false;
 
@@ -213,7 +215,7 @@ describe.each([
   });
 
   test.each(["generateText", "streamText"])("%s does not retry a turn that failed after a tool", async (method) => {
-    const { host, model } = await provide(({ lastToolOutput }) => (lastToolOutput ? { httpError: 503 } : ask("a")));
+    const { host, model } = await provide(({ lastToolOutput }) => (lastToolOutput ? outage : ask("a")));
     const execute = vi.fn(() => "ok");
     const errors = [];
     const onError = ({ error }) => void errors.push(error);
@@ -248,7 +250,7 @@ describe.each([
     await ai.generateText({ model: host("alpha"), system: "S-two", prompt: "Q-two", tools: lookup() });
     await host.adapter.run("alpha", "Directly");
     expect(["S-key", "S-one", "S-two", "Q-one"].map((text) => copies(model, text))).toEqual([1, 0, 1, 1]);
-    expect(model.requests[2].toolNames.toSorted()).toEqual(["lookup", "own"]);
+    expect(toolsIn(model.requests[2]).toSorted()).toEqual(["lookup", "own"]);
   });
 
   test("a system prompt that changes between steps applies, with a warning", async () => {
@@ -290,7 +292,7 @@ describe.each([
 test("ai 7's reasoning setting is the turn's effort", async () => {
   const { host, model } = await provide(["Hi"]);
   await ai7.generateText({ model: host("alpha"), prompt: "Go", reasoning: "high" });
-  expect(model.requests[0].body.reasoning.effort).toBe("high");
+  expect(effortOf(model.requests[0])).toBe("high");
 });
 
 test("cancelling a model's stream interrupts its turn", async () => {

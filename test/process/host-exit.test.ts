@@ -8,7 +8,7 @@ const HOST = `
   import { Adapter } from "./dist/index.js";
   import { offlineCodex } from "./dist/testkit/index.js";
 
-  const codex = await offlineCodex(["Hello", { stall: true }]);
+  const codex = await offlineCodex(["Hello", { stall: true }], { stock: true });
   const hour = 3_600_000;
   const timeouts = { handshakeMs: hour, requestMs: hour, interruptMs: hour, graceMs: hour, closeMs: hour };
   const adapter = await Adapter.open({ ...codex.options, timeouts });

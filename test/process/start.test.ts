@@ -70,7 +70,7 @@ test("no effort is passed unless one is set", async () => {
 test("awkward text in a config value reaches the real binary unchanged", async () => {
   const text = 'say "hi" \\ $(echo no) \n\t\u007f\u0001 \u2028 🦊 = [x]';
   const config = { developer_instructions: text, "model_providers.scripted.http_headers": { "x-two.parts": "yes" } };
-  const { adapter, model } = await onCodex(["ok"], { config });
+  const { adapter, model } = await onCodex(["ok"], { config }, { stock: false });
   await adapter.run("alpha", "go");
   expect(JSON.stringify(model.requests[0].body.input)).toContain(JSON.stringify(text).slice(1, -1));
   expect(model.requests[0].headers["x-two.parts"]).toBe("yes");

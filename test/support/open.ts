@@ -2,6 +2,9 @@ import { onTestFinished } from "vitest";
 import { Adapter } from "../../src/index.js";
 import { fakeServer, offlineCodex } from "../../src/testkit/index.js";
 
+/** Whether these tests run on the stock server. */
+export const STOCK = process.env.CODEX_HOST_TEST_MODEL !== "unknown";
+
 /** Opens an adapter that is closed when the test ends. */
 export async function open(options) {
   const adapter = await Adapter.open(options);
@@ -16,9 +19,12 @@ export async function startFake(handlers = {}, options = {}) {
   return fake;
 }
 
-/** Sets up a scripted model and its home, both gone when the test ends. */
-export async function startCodex(script) {
-  const codex = await offlineCodex(script);
+/**
+ * Sets up a scripted model and its home, both gone when the test ends. The server is the stock one, but in the
+ * project that runs some of the tests again on a model that it does not know.
+ */
+export async function startCodex(script, kind = { stock: STOCK }) {
+  const codex = await offlineCodex(script, kind);
   onTestFinished(() => codex.close());
   return codex;
 }
@@ -37,10 +43,8 @@ export async function onFake(options = {}, handlers = {}) {
 }
 
 /** An adapter on the real binary, with a scripted model. */
-export async function onCodex(script, options = {}) {
-  const codex = await startCodex(script);
-  // The snapshot runs the developer's login shell for every thread.
-  const config = { "features.shell_snapshot": false, ...options.config };
-  const adapter = await open({ ...options, config, env: { ...codex.options.env, ...options.env } });
+export async function onCodex(script, options = {}, kind = undefined) {
+  const codex = await startCodex(script, kind);
+  const adapter = await open({ ...options, env: { ...codex.options.env, ...options.env } });
   return { adapter, codex, model: codex.model };
 }

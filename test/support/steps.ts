@@ -5,11 +5,13 @@ export function shell(cmd, callId?) {
 
 /** The model edits files. `lines` are in the server's patch format. */
 export function patch(lines, callId?) {
-  return shell(["apply_patch <<'EOF'", "*** Begin Patch", ...lines, "*** End Patch", "EOF"].join("\n"), callId);
+  return { patch: lines.join("\n"), callId };
 }
 
-/** The model calls a tool in a namespace, as those of sub-agents and MCP servers are. */
-export function callIn(namespace, name, input) {
-  const item = { type: "function_call", namespace, name, call_id: name, arguments: JSON.stringify(input) };
-  return { raw: { type: "response.output_item.done", item } };
+/** The model starts a sub-agent, whose `lastUserText` is then `message`. */
+export function spawn(message) {
+  return { toolCall: "spawn_agent", arguments: { message, task_name: "helper" }, callId: "spawn" };
 }
+
+/** The provider is down, and says that it may be asked again at once. */
+export const outage = { httpError: 500, headers: { "retry-after": "0" } };

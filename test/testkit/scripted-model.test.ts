@@ -5,6 +5,8 @@ import { offlineCodex, offlineHome, scriptedModel } from "../../src/testkit/inde
 import { gate } from "../support/gate.js";
 import { onCodex } from "../support/open.js";
 import { eventsOf, nextEvent } from "../support/outcomes.js";
+import { scratch } from "../support/scratch.js";
+import { shell } from "../support/steps.js";
 
 test("the real binary reports the scripted reasoning and usage", async () => {
   const usage = { inputTokens: 700, outputTokens: 30, cachedInputTokens: 200 };
@@ -62,4 +64,34 @@ test("the offline home is outside the temp folder, and is gone after close", asy
 test("a script or a URL of the wrong kind is refused at once", async () => {
   await expect(scriptedModel("Hello")).rejects.toThrow("array of replies");
   await expect(offlineHome("not a url")).rejects.toThrow("must be a URL");
+});
+
+test.each([
+  [{ input: [{ type: "function_call_output", call_id: "c", output: "" }] }, "No tool call found"],
+  [{ input: [{ type: "custom_tool_call", call_id: "c" }] }, "No tool output found"],
+  [{ text: { format: { strict: true, schema: { type: "array" } } } }, "root must be an object"],
+  [{ text: { format: { strict: true, schema: { type: "object" } } } }, "additionalProperties must be false"],
+])("as the stock provider, the model refuses what the API would: %j", async (body, why) => {
+  const model = await scriptedModel(["Hi"], { stock: true });
+  onTestFinished(() => model.close());
+  const response = await fetch(`${model.url}/responses`, {
+    method: "POST",
+    body: JSON.stringify({ input: [], ...body }),
+  });
+  expect([response.status, (await response.json()).error.message]).toEqual([400, expect.stringContaining(why)]);
+});
+
+test.each([
+  [{ stock: true }, "gpt-6.3-astra", "websocket"],
+  [{ stock: true, model: "gpt-5.5" }, "gpt-5.5", "websocket"],
+  [{}, "scripted", undefined],
+])("one script runs a command and a patch with %j", async (kind, name, upgrade) => {
+  const cwd = scratch();
+  const script = [{ patch: "*** Add File: note\n+hello" }, shell("cat note"), "Done"];
+  const { adapter, model } = await onCodex(script, { cwd, sandbox: "workspace-write" }, kind);
+  await adapter.run("alpha", "go");
+  const { body, headers, toolNames, lastToolOutput, lastUserText } = model.requests[2];
+  expect([body.model, headers.upgrade, lastUserText]).toEqual([name, upgrade, "go"]);
+  expect(toolNames).toContain("exec_command");
+  expect(lastToolOutput).toContain("hello");
 });

@@ -4,6 +4,7 @@ import { Adapter, defineTool, memoryStore } from "../../src/index.js";
 import { gate } from "../support/gate.js";
 import { onCodex, onFake } from "../support/open.js";
 import { eventsOf, failureOf, nextEvent } from "../support/outcomes.js";
+import { declared, toolsIn } from "../support/requests.js";
 
 const tool = (name, execute, more = {}) => ({
   name,
@@ -49,8 +50,8 @@ test("ten dependent calls take one round trip, and show as events and journal en
   const events = await eventsOf(await adapter.startTurn("alpha", code));
 
   expect(model.requests.map(({ toolOutputs }) => toolOutputs)).toEqual([{}, { cell0: '{"ok":true,"value":10}' }]);
-  expect(model.requests[0].toolNames).toEqual(["next", "exec"]);
-  expect(model.requests[0].body.tools[1].description).toContain(
+  expect(toolsIn(model.requests[0])).toEqual(["next"]);
+  expect(declared(model.requests[0], "exec").description).toContain(
     "/** The next tool */ next(input: { n: number }): Promise<any>;",
   );
   const ended = events.filter(({ item }) => item?.status === "completed").map(({ item }) => [item.name, item.parentId]);
@@ -84,7 +85,7 @@ test("a failed call throws in the cell with its code, and fails the cell unless 
     ok: false,
     error: { code: "invalid_arguments", message: expect.stringContaining("invalid arguments: n:") },
   });
-  expect(model.requests[0].body.tools.find(({ name }) => name === "exec").description).not.toContain("secret");
+  expect(declared(model.requests[0], "exec").description).not.toContain("secret");
 });
 
 test("nested images are neither loaded nor sent, and a cell cannot have a file loaded", async () => {

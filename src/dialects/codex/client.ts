@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import PQueue from "p-queue";
 import { z } from "zod";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
@@ -8,14 +7,17 @@ import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Connection, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
-import type { Account, Client, Model, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
+import type { Account, Client, Config, Model, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
+import { useApiKey } from "./api-key.js";
+import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
 import { readNotification } from "./notifications.js";
-import { HOST_PROVIDER, threadParams } from "./outgoing.js";
 import { account, explainThread, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
 import { linesOf, metaOf, textsOf } from "./rollout.js";
-import { CodexThread, readThread } from "./thread.js";
+import { outputLimit, type Setup, setupOf } from "./setup.js";
+import { CodexThread, readMemo, readThread } from "./thread.js";
+import { HOST_PROVIDER, safeguards, threadParams } from "./thread-params.js";
 import { exportThread, importThreads } from "./transfer.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
@@ -36,6 +38,9 @@ export const UNUSED_NOTIFICATIONS = [
 /** The oldest release that is supported. In 0.160 a steer waits for the model, and calls do not run in parallel. */
 export const OLDEST = "0.172.0";
 
+/** From this release on, a turn's context reaches the model whole and as tool output. */
+const CONTEXT_AS_OUTPUT = "0.177.0";
+
 const CAPABILITIES = {
   hostTools: true,
   steer: true,
@@ -55,15 +60,18 @@ export class CodexClient implements Client {
   readonly #options: ServerOptions;
   readonly #changes = new Map<string, FileChange[]>();
   readonly #imports = new PQueue({ concurrency: 1 });
-
+  readonly #env: NodeJS.ProcessEnv;
   #home: string | undefined;
+  #version: string | undefined;
+  #setup: Promise<Setup> | undefined;
 
-  constructor(connection: Connection, options: ServerOptions) {
+  constructor(connection: Connection, options: ServerOptions, env: NodeJS.ProcessEnv) {
+    this.#env = env;
     this.#connection = connection;
     this.#options = options;
   }
 
-  async handshake(): Promise<ServerInfo> {
+  async handshake(): Promise<ServerInfo | { startAgainWith: Config }> {
     const { notifications = [], handshakeMs } = this.#options;
     const params = {
       clientInfo: { name: "codex-host", version: VERSION },
@@ -77,13 +85,15 @@ export class CodexClient implements Client {
       .catch((error) => Promise.reject(refused(error, /: Invalid Request$/) ? otherDialect(error) : error));
     if (userAgent?.startsWith("vv-agent")) throw otherDialect();
     const version = /^[^/]*\/(\d+\.\d+\.\d+\S*)/.exec(userAgent ?? "")?.[1];
-    // A build from source calls itself 0.0.0.
-    if (version && !version.startsWith("0.0.0") && version.localeCompare(OLDEST, "en", { numeric: true }) < 0) {
+    if (version && isBefore(version, OLDEST)) {
       const message = `codex ${version} is too old: codex-host needs ${OLDEST} or later. Run \`npm install @openai/codex@latest\`, or name a newer one in the \`executable\` option or CODEX_HOST_EXECUTABLE`;
       throw new AdapterError("Unsupported", message, { code: "serverTooOld" });
     }
     this.#home = codexHome;
+    this.#version = version;
     await this.#connection.notify("initialized");
+    const startAgainWith = version && (await useApiKey(this.#connection, this.#env, this.#options.config));
+    if (startAgainWith) return { startAgainWith };
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
   }
 
@@ -96,15 +106,18 @@ export class CodexClient implements Client {
   }
 
   async startThread(settings: ThreadSettings): Promise<Thread> {
+    const setup = settings.tools.length > 0 ? await this.#askSetup() : undefined;
+    const model = settings.model ?? settings.config?.model?.toString();
+    const layout = setup && (setup.knows(model) ? "namespace" : "plain");
     const params = {
-      ...threadParams(settings, this.#options),
+      ...(await this.#threadParams(settings, layout ?? "plain")),
       environments: settings.builtinTools === false ? [] : undefined,
-      dynamicTools: settings.tools.map((tool) => ({ type: "function", ...tool })),
+      dynamicTools: declareTools(settings, layout),
     };
-    return new CodexThread(
-      this.#connection,
+    return this.#toThread(
       await this.#connection.request("thread/start", params, readThread),
-      settings.builtinTools,
+      settings,
+      layout ?? "plain",
     );
   }
 
@@ -129,7 +142,7 @@ export class CodexClient implements Client {
       instructed ||= payload?.role === "developer" && textsOf(payload.content).includes(developerInstructions ?? "");
     }
     const fits = {
-      tools: tools.every((tool) => declared.some((other) => isDeepStrictEqual(tool, other))),
+      tools: tools.every((tool) => declares(declared, tool)),
       baseInstructions: baseInstructions === undefined || baseInstructions === base?.text,
       developerInstructions: instructed,
       provider: providerId === (provider ? HOST_PROVIDER : (config?.model_provider ?? providerId)),
@@ -159,12 +172,60 @@ export class CodexClient implements Client {
   }
 
   async #load(method: string, threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
-    const own = threadParams(settings, this.#options, memo);
+    const { providerId, layout = await this.#layoutOf(threadId, settings) } = readMemo(memo);
+    const own = await this.#threadParams(settings, layout, providerId);
     // Without a `config`, a thread that the server still holds is resumed as it is, with settings that the key has dropped.
     const params = { threadId, ...own, config: own.config ?? {}, excludeTurns: true };
     const opened = await this.#connection.request(method, params, readThread).catch(explainThread);
-    return new CodexThread(this.#connection, opened, settings.builtinTools);
+    const hidden = layout === "plain" ? hiddenByCells(settings) : [];
+    if (hidden.length > 0 && (await this.#askSetup())?.knows(opened.model)) {
+      this.#options.warn(
+        `the thread ${threadId} has plain tools, of which the server's own may hide ${hidden.join(", ")}. A new conversation can call them all`,
+      );
+    }
+    return this.#toThread(opened, settings, layout);
   }
+
+  /** A thread that was made elsewhere has no memo, so its file must tell. */
+  async #layoutOf(threadId: string, { tools }: ThreadSettings): Promise<Layout> {
+    if (!this.#version || tools.length === 0) return "plain";
+    const { dynamic_tools: declared = [] } = await metaOf(await pathOf(this.#connection, threadId));
+    const inside = declared.find(({ type, name }) => type === "namespace" && name === HOST)?.tools;
+    return Array.isArray(inside) && inside.length >= tools.length ? "namespace" : "plain";
+  }
+
+  async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<Record<string, unknown>> {
+    const direct = directNamespaces(settings, layout);
+    const setup = direct.length > 0 ? await this.#askSetup() : undefined;
+    const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
+    return threadParams(settings, this.#options, guards, providerId);
+  }
+
+  #toThread(opened: ReturnType<typeof readThread>, { builtinTools, config }: ThreadSettings, layout: Layout): Thread {
+    return new CodexThread(this.#connection, opened, {
+      builtinTools,
+      layout,
+      takesContext: this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
+      outputLimit: async (model) => {
+        const setup = await this.#askSetup();
+        return setup && outputLimit(setup, model, config);
+      },
+    });
+  }
+
+  #askSetup(): Promise<Setup> | undefined {
+    if (!this.#version) return undefined;
+    this.#setup ??= setupOf(this.#connection).catch((error) => {
+      this.#setup = undefined;
+      throw error;
+    });
+    return this.#setup;
+  }
+}
+
+/** A build from source calls itself 0.0.0, and counts as the newest. */
+function isBefore(version: string, other: string): boolean {
+  return !version.startsWith("0.0.0") && version.localeCompare(other, "en", { numeric: true }) < 0;
 }
 
 function otherDialect(cause?: unknown): AdapterError {

@@ -31,7 +31,8 @@ export async function resolveDoubts(connection: Connection, threadId: string, do
     // Taking the empty turn back lets the message be sent again, and so be listed.
     if (lastIsEmpty && (trace ? orphan?.inLastTurn : true)) {
       await connection.request("thread/revert", { threadId, beforeTurnId: last.id });
-      break;
+      // The late results that came with that turn have gone with it.
+      return recorded.map(({ receipt }) => receipt).filter((receipt) => !trace?.lastResults.has(receipt));
     }
     if (!orphan) continue;
     trace?.orphans.splice(trace.orphans.indexOf(orphan), 1);
@@ -45,21 +46,27 @@ function unlessPassing(error: unknown): undefined {
   if (error instanceof AdapterError && (error.retryable || error.kind === "Interrupted")) throw error;
 }
 
-async function traceOf(path: string): Promise<{ receipts: Set<unknown>; orphans: Orphan[] }> {
+async function traceOf(
+  path: string,
+): Promise<{ receipts: Set<unknown>; lastResults: Set<unknown>; orphans: Orphan[] }> {
+  const lastResults = new Set<unknown>();
   const receipts = new Set<unknown>();
   const orphans: Orphan[] = [];
   for await (const { type, timestamp = "", payload = {} } of linesOf(path)) {
     const item: Record<string, unknown> = Object(payload.item);
     if (payload.type === "task_started") {
       for (const orphan of orphans) orphan.inLastTurn = false;
+      lastResults.clear();
     } else if (type === "response_item" && isFromUser(payload)) {
       orphans.push({ text: textsOf(payload.content).join(""), at: Date.parse(timestamp), inLastTurn: true });
     } else if (item.type === "UserMessage") {
       orphans.pop();
       receipts.add(item.client_id);
     } else if (payload.type === "function_call_output") {
-      receipts.add(receiptIn(textsOf(payload.output)[0] ?? ""));
+      const receipt = receiptIn(textsOf(payload.output)[0] ?? "");
+      receipts.add(receipt);
+      lastResults.add(receipt);
     }
   }
-  return { receipts, orphans };
+  return { receipts, lastResults, orphans };
 }

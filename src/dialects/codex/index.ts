@@ -5,17 +5,8 @@ import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { Dialect } from "../dialect.js";
 import { threadNamedIn } from "../wire.js";
 import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
+import { checkToolNames } from "./host-tools.js";
 import { toToml } from "./toml.js";
-
-// The server accepts a host tool with one of these names, and then never calls it.
-const BUILT_IN = new Set(
-  [
-    "exec_command write_stdin shell shell_command local_shell apply_patch view_image update_plan message_user",
-    "request_user_input request_permissions web_search tool_search image_generation",
-    "goals get_goal create_goal update_goal multi_agent_v1 spawn_agent send_input wait_agent resume_agent close_agent",
-    "list_mcp_resources list_mcp_resource_templates read_mcp_resource",
-  ].flatMap((names) => names.split(" ")),
-);
 
 const MAX_MESSAGE_LENGTH = 2 ** 20;
 
@@ -41,7 +32,8 @@ export const codex: Dialect = {
 
   isTransient: (stderr) => stderr.includes("failed to initialize sqlite state runtime"),
 
-  check({ tools = [], agentKey, metadata }, input = []) {
+  check(settings, input = []) {
+    const { agentKey, metadata } = settings;
     if (lengthOf(input) > MAX_MESSAGE_LENGTH) {
       const message = `the input has ${lengthOf(input)} characters of text, and the server takes ${MAX_MESSAGE_LENGTH} in one message. Split it, or put it in a file`;
       throw new AdapterError("LimitExceeded", message);
@@ -49,13 +41,7 @@ export const codex: Dialect = {
     if (agentKey !== undefined || metadata !== undefined) {
       throw new AdapterError("Unsupported", '`agentKey` and `metadata` need `dialect: "vv-agent"`');
     }
-    for (const { name } of tools) {
-      const clash = BUILT_IN.has(name)
-        ? "belongs to a built-in tool"
-        : /^mcp($|__)/.test(name) && "is reserved by the server";
-      if (clash)
-        throw new AdapterError("InvalidArgument", `the tool name "${name}" ${clash}. Give the tool another name`);
-    }
+    checkToolNames(settings);
   },
 
   frozen: ({ tools, baseInstructions, developerInstructions, provider, config }) => ({
@@ -68,5 +54,5 @@ export const codex: Dialect = {
 
   threadNamedIn,
 
-  connect: (connection, options) => new CodexClient(connection, options),
+  connect: (connection, options, env) => new CodexClient(connection, options, env),
 };

@@ -13,10 +13,17 @@ const change = z
   );
 const part = z.object({ type: z.string(), text, url: text, path: text });
 
-/** The items that mean something to us. Any other fails to parse, and is passed over. */
-export const itemShape = z.discriminatedUnion("type", [
+const knownItem = z.discriminatedUnion("type", [
   z.object({ type: z.literal("userMessage"), clientId: text, content: maybe(z.array(part)) }),
-  z.object({ type: z.literal("agentMessage"), id: text, text: z.string(), phase: text }),
+  z.object({
+    type: z.literal("agentMessage"),
+    id: text,
+    text: z.string(),
+    phase: text,
+    delivery: text,
+    questions: maybe(z.array(z.object({ title: z.string(), options: maybe(z.array(z.string())) }))),
+  }),
+  z.object({ type: z.literal("reasoning") }),
   z.object({ type: z.literal("functionCallOutput"), output: z.union([z.string(), z.array(part)]) }),
   z.object({ type: z.literal("contextCompaction") }),
   z.object({
@@ -36,6 +43,8 @@ export const itemShape = z.discriminatedUnion("type", [
     server: z.string(),
     tool: z.string(),
     arguments: z.unknown().optional(),
+    result: maybe(z.object({ content: z.array(part).catch([]), structuredContent: z.unknown().optional() })),
+    error: maybe(z.object({ message: text })),
   }),
   z.object({
     type: z.literal("dynamicToolCall"),
@@ -58,6 +67,14 @@ export const itemShape = z.discriminatedUnion("type", [
   z.object({ type: z.literal("webSearch"), id, query: z.string().catch("") }),
 ]);
 
+const KNOWN = new Set<string>(knownItem.options.map(({ shape }) => shape.type.value));
+const otherItem = z
+  .looseObject({ type: z.string().refine((type) => !KNOWN.has(type)) })
+  .transform((raw) => ({ type: "other" as const, id: id.parse(raw.id), status: text.parse(raw.status), raw }));
+
+/** Any item. One of a type that we know, and of a shape that we don't, fails to parse. */
+export const itemShape = z.union([knownItem, otherItem]);
+
 /** An item of the server's, as far as we read it. */
 export type WireItem = z.output<typeof itemShape>;
 
@@ -77,14 +94,13 @@ export function toWork(item: WireItem, ended: boolean): Item | undefined {
     }
     case "fileChange":
       return { type: "fileChange", id: item.id, status, changes: item.changes };
-    case "mcpToolCall":
-      return {
-        type: "tool",
-        id: item.id,
-        status,
-        name: `mcp__${item.server}__${item.tool}`,
-        arguments: item.arguments,
-      };
+    case "mcpToolCall": {
+      const { id, server, tool, result, error } = item;
+      const said = result?.content.flatMap((each) => each.text ?? []).join("\n");
+      const output =
+        error?.message ?? (said || (result?.structuredContent ? JSON.stringify(result.structuredContent) : said));
+      return defined({ type: "tool", id, status, name: `mcp__${server}__${tool}`, arguments: item.arguments, output });
+    }
     case "dynamicToolCall": {
       const output = item.contentItems?.map((each) => each.text ?? "").join("");
       return defined({ type: "tool", id: item.id, status, name: item.tool, arguments: item.arguments, output });
@@ -102,6 +118,8 @@ export function toWork(item: WireItem, ended: boolean): Item | undefined {
       return { type: "subAgent", id: item.id, status, action: item.kind, threadIds: [item.agentThreadId] };
     case "webSearch":
       return { type: "webSearch", id: item.id, status, query: item.query };
+    case "other":
+      return { type: "other", id: item.id, status, raw: item.raw };
     default:
       return undefined;
   }

@@ -24,6 +24,8 @@ const count = z
     inputTokens: z.number(),
     outputTokens: z.number(),
     cachedInputTokens: maybe(z.number()),
+    cacheWriteInputTokens: maybe(z.number().positive()),
+    reasoningOutputTokens: maybe(z.number().positive()),
     totalTokens: maybe(z.number()),
   })
   .transform(({ totalTokens, ...usage }) => ({
@@ -148,8 +150,18 @@ function readItem(
 ): void {
   switch (item.type) {
     case "agentMessage": {
-      const phase = item.phase === "commentary" ? "commentary" : item.phase === "final_answer" ? "final" : "unknown";
-      return void (ended && emit({ type: "message", ...where, itemId: item.id, text: item.text, phase }));
+      if (!ended) return;
+      // A message that the agent sends while it works calls itself final too.
+      const isFinal = item.phase === "final_answer" && item.delivery !== "async";
+      const phase = item.phase === "commentary" ? "commentary" : isFinal ? "final" : "unknown";
+      emit({ type: "message", ...where, itemId: item.id, text: item.text, phase });
+      const questions = item.questions?.map(({ title, options = [] }, index) => ({
+        id: `q${index + 1}`,
+        question: title,
+        secret: false,
+        options,
+      }));
+      return void (questions?.[0] && emit({ type: "asked", ...where, inquiry: { type: "questions", questions } }));
     }
     case "userMessage":
     case "functionCallOutput": {

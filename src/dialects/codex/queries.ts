@@ -27,7 +27,8 @@ const model = z.object({
   supportedReasoningEfforts: maybe(z.array(z.object({ reasoningEffort: z.string() }))),
 });
 const readModels = reading(z.object({ data: z.array(model), nextCursor: text }));
-const readAccount = reading(
+/** Reads the answer to `account/read`. */
+export const readAccount = reading(
   z.object({
     account: maybe(z.object({ type: z.string(), email: text, planType: text })),
     requiresOpenaiAuth: maybe(z.boolean()),
@@ -71,8 +72,11 @@ export async function pathOf(connection: Connection, threadId: string): Promise<
 }
 
 /** The models on offer, from all pages. */
-export async function models(connection: Connection, cursor?: string): Promise<Model[]> {
-  const { data, nextCursor } = await connection.request("model/list", { cursor }, readModels);
+export async function models(
+  connection: Connection,
+  query: { includeHidden?: true; cursor?: string } = {},
+): Promise<Model[]> {
+  const { data, nextCursor } = await connection.request("model/list", query, readModels);
   const page = data.map((each) =>
     defined({
       id: each.model ?? each.id,
@@ -82,7 +86,9 @@ export async function models(connection: Connection, cursor?: string): Promise<M
       reasoningEfforts: each.supportedReasoningEfforts?.map(({ reasoningEffort }) => reasoningEffort),
     }),
   );
-  return nextCursor && nextCursor !== cursor ? [...page, ...(await models(connection, nextCursor))] : page;
+  return nextCursor && nextCursor !== query.cursor
+    ? [...page, ...(await models(connection, { ...query, cursor: nextCursor }))]
+    : page;
 }
 
 /** The login and its rate limits. */

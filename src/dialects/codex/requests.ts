@@ -11,6 +11,9 @@ import { changeKey } from "./items.js";
 type Changes = ReadonlyMap<string, FileChange[]>;
 type Handler = (id: RequestId, method: string, params: unknown, changes: Changes) => Request;
 
+/** The id that the server makes up for a call from one of its cells. */
+const CELL_CALL_ID = /^exec-[0-9a-f-]{36}$/;
+
 const DECISIONS: Decision[] = ["accept", "acceptForSession", "decline", "cancel"];
 const LEGACY = {
   accept: "approved",
@@ -53,13 +56,25 @@ function on<Shape extends z.ZodRawShape>(
 const HANDLERS = new Map<string, Handler>(
   Object.entries({
     "item/tool/call": on(
-      { threadId: z.string(), turnId: z.string(), callId: z.string(), tool: z.string(), arguments: present },
-      (id, params) => ({
-        id,
-        kind: "call",
-        call: { callId: params.callId, name: params.tool, arguments: params.arguments },
-        encode: encodeAnswer,
-      }),
+      {
+        threadId: z.string(),
+        turnId: z.string(),
+        callId: z.string(),
+        tool: z.string(),
+        arguments: present,
+        namespace: text,
+        supportedResultFormat: text,
+      },
+      (id, params) => {
+        const inCell = params.namespace === undefined && CELL_CALL_ID.test(params.callId);
+        return {
+          id,
+          kind: "call",
+          call: { callId: params.callId, name: params.tool, arguments: params.arguments },
+          inCell,
+          encode: inCell && params.supportedResultFormat === "structuredContent" ? encodeForCell : encodeAnswer,
+        };
+      },
     ),
     "item/commandExecution/requestApproval": on(
       {
@@ -206,6 +221,12 @@ function encodeAnswer({ success, output, images = [] }: ToolAnswer): unknown {
       ...images.map((imageUrl) => ({ type: "inputImage", imageUrl })),
     ],
   };
+}
+
+/** In this form a cell gets a value, and can tell a failure. */
+function encodeForCell(answer: ToolAnswer, value?: unknown): unknown {
+  if (!answer.success) return { success: false, errorMessage: answer.output };
+  return answer.images ? encodeAnswer(answer) : { success: true, structuredContent: value ?? answer.output };
 }
 
 function encodeAnswers(answer: UserInputAnswer, asked: string[]): unknown {

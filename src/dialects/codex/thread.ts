@@ -7,10 +7,12 @@ import { ignore } from "../../waiting.js";
 import type { Doubt, Thread, TurnSettings } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
 import { resolveDoubts } from "./doubts.js";
+import type { Layout } from "./host-tools.js";
 import { toEnding } from "./notifications.js";
-import { toInput, toLateOutput } from "./outgoing.js";
+import { toContext, toInput, toLateOutput } from "./outgoing.js";
 import { explainThread, listTurns, pathOf } from "./queries.js";
-import { memoryOf } from "./rollout.js";
+import { memoryOf, metaOf } from "./rollout.js";
+import { HOST_PROVIDER } from "./thread-params.js";
 
 /** Reads the answer to starting, resuming or forking a thread. */
 export const readThread = reading(
@@ -25,12 +27,33 @@ const readStarted = reading(z.object({ turn: z.object({ id: z.string() }) }));
 
 const NO_SUCH_TURN = /no active turn|expected active turn/;
 
+/** Marks the memo of a thread whose tools are in the namespace. The rest of a memo is its provider's id. */
+const NAMESPACED = "namespaced:";
+
+/** What a thread's memo says. Without one, nothing is known. */
+export function readMemo(memo: string | undefined): { providerId?: string; layout?: Layout } {
+  if (memo?.startsWith(NAMESPACED))
+    return { providerId: memo.slice(NAMESPACED.length) || undefined, layout: "namespace" };
+  return memo === undefined ? {} : { providerId: memo, layout: "plain" };
+}
+
+/** What a thread needs to know beside what the server said of it. */
+export interface ThreadTraits {
+  builtinTools: boolean | undefined;
+  layout: Layout;
+  /** Whether the server can be given late results with a turn. */
+  takesContext: boolean;
+  outputLimit(model: string | undefined): Promise<number | undefined>;
+}
+
 /** A thread loaded in `codex app-server`. */
 export class CodexThread implements Thread {
   readonly id: string;
   readonly model: string | undefined;
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
+  readonly outputLimit: ThreadTraits["outputLimit"];
+  readonly #takesContext: boolean;
   readonly #effort: string | undefined;
   readonly #connection: Connection;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
@@ -38,15 +61,17 @@ export class CodexThread implements Thread {
   /** What an earlier turn set for itself, which the server would keep. */
   #lingering: TurnSettings | undefined;
 
-  constructor(connection: Connection, opened: ReturnType<typeof readThread>, builtinTools: boolean | undefined) {
+  constructor(connection: Connection, opened: ReturnType<typeof readThread>, traits: ThreadTraits) {
+    this.outputLimit = traits.outputLimit;
+    this.#takesContext = traits.takesContext;
     this.#connection = connection;
     this.id = opened.thread.id;
     this.model = opened.model;
-    this.memo = opened.modelProvider;
+    this.memo = traits.layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
     // Only a rollout can show such input, and a server that names none is not asked.
     this.keepsUnsaid = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
-    this.#environments = builtinTools === false ? [] : undefined;
+    this.#environments = traits.builtinTools === false ? [] : undefined;
   }
 
   async startTurn(
@@ -61,6 +86,7 @@ export class CodexThread implements Thread {
       clientUserMessageId: receipt,
       environments: this.#environments,
       outputSchema: settings.outputSchema,
+      additionalContext: settings.late && toContext(settings.late),
       ...this.#overrides(settings),
     };
     await this.#connection
@@ -113,7 +139,11 @@ export class CodexThread implements Thread {
   }
 
   async inherit(threadId: string): Promise<void> {
-    const items = await memoryOf(await pathOf(this.#connection, threadId));
+    const path = await pathOf(this.#connection, threadId);
+    const { providerId } = readMemo(this.memo);
+    // A key's own provider has one id, whichever endpoint it is.
+    const sameProvider = providerId !== HOST_PROVIDER && providerId === (await metaOf(path)).model_provider;
+    const items = await memoryOf(path, sameProvider);
     if (items.length > 0) await this.#connection.request("thread/inject_items", { threadId: this.id, items });
   }
 
@@ -127,6 +157,10 @@ export class CodexThread implements Thread {
       .request("turn/interrupt", { threadId, turnId: "" })
       .catch((error) => refused(error, -32600) || Promise.reject(error));
     await this.#connection.request("thread/backgroundTerminals/clean", { threadId });
+  }
+
+  carries({ images = [] }: LateResult): boolean {
+    return this.#takesContext && images.length === 0;
   }
 
   async inject(results: LateResult[], receipt: string): Promise<void> {

@@ -22,15 +22,26 @@ export function languageModel(shared: Shared, key: string, settings: ModelSettin
     async doGenerate(options) {
       const call = readCall(options, settings);
       const bridge = await Bridge.enter(shared, key, call);
-      return { ...(await collect(toParts(bridge.step(), { answerOnly: true, raw: false }))), warnings: call.warnings };
+      return {
+        ...(await collect(toParts(bridge.step(), { answerOnly: true, hasSchema: hasSchema(call), raw: false }))),
+        warnings: call.warnings,
+      };
     },
     async doStream(options) {
       const call = readCall(options, settings);
       const bridge = await Bridge.enter(shared, key, call);
-      const parts = toParts(bridge.step(), { answerOnly: call.json, raw: options.includeRawChunks === true });
+      const parts = toParts(bridge.step(), {
+        answerOnly: call.json,
+        hasSchema: hasSchema(call),
+        raw: options.includeRawChunks === true,
+      });
       return { stream: toStream(parts, call, bridge) };
     },
   };
+}
+
+function hasSchema({ turnOptions }: Call): boolean {
+  return turnOptions.outputSchema !== undefined;
 }
 
 async function collect(parts: AsyncIterable<Part>): Promise<Omit<LanguageModelV3GenerateResult, "warnings">> {

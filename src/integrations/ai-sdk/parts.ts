@@ -6,11 +6,11 @@ type Part = LanguageModelV3StreamPart;
 
 /**
  * One step's events as the AI SDK's stream parts. With `answerOnly`, text is held to the step's end, where
- * commentary can be told from the answer. With `raw`, each event is passed on as well.
+ * commentary can be told from the answer, and one that `hasSchema` is in its final form. With `raw`, each event is passed on as well.
  */
 export async function* toParts(
   events: AsyncIterable<TurnEvent<unknown>>,
-  { answerOnly, raw }: { answerOnly: boolean; raw: boolean },
+  { answerOnly, hasSchema, raw }: { answerOnly: boolean; hasSchema: boolean; raw: boolean },
 ): AsyncGenerator<Part> {
   const blocks = new Blocks();
   const calls: Part[] = [];
@@ -40,7 +40,7 @@ export async function* toParts(
     }
     answer = error.text;
   }
-  if (held) yield* blocks.add("text", answer && held.endsWith(answer) ? answer : held);
+  if (held) yield* blocks.add("text", answer && (hasSchema || held.endsWith(answer)) ? answer : held);
   yield* [...blocks.end(), ...calls];
   const unified = calls.length > 0 ? "tool-calls" : result?.status === "interrupted" ? "other" : "stop";
   yield {
@@ -54,10 +54,11 @@ export async function* toParts(
 /** Our usage in the AI SDK's shape. */
 export function toUsage(usage?: Usage): LanguageModelV3Usage {
   const cacheRead = usage?.cachedInputTokens;
-  const noCache = usage && cacheRead !== undefined ? usage.inputTokens - cacheRead : undefined;
+  const { cacheWriteInputTokens: cacheWrite, reasoningOutputTokens: reasoning } = usage ?? {};
+  const noCache = usage && cacheRead !== undefined ? usage.inputTokens - cacheRead - (cacheWrite ?? 0) : undefined;
   return {
-    inputTokens: { total: usage?.inputTokens, noCache, cacheRead, cacheWrite: undefined },
-    outputTokens: { total: usage?.outputTokens, text: undefined, reasoning: undefined },
+    inputTokens: { total: usage?.inputTokens, noCache, cacheRead, cacheWrite },
+    outputTokens: { total: usage?.outputTokens, text: usage && reasoning && usage.outputTokens - reasoning, reasoning },
   };
 }
 

@@ -15,7 +15,7 @@ export const HAS_SERVERS = Boolean(address && POSTGRES);
 /** A task queue, a store and a scripted model, with no worker yet. All of it is gone when the test ends. */
 export async function startFleet(script, options = {}) {
   const { config, sql, disconnect } = await emptySchema();
-  const model = await scriptedModel(script);
+  const model = await scriptedModel(script, { stock: true });
   onTestFinished(() => model.close());
   const connection = await Connection.connect({ address });
   onTestFinished(() => connection.close());
@@ -25,7 +25,7 @@ export async function startFleet(script, options = {}) {
 
   /** Starts a worker process, in a new home or in that of an earlier one. */
   async function addWorker(former = undefined) {
-    const home = former?.home ?? (await offlineHome(model.url));
+    const home = former?.home ?? (await offlineHome(model.url, { stock: true }));
     if (!former) onTestFinished(() => home.remove());
     const database = { ...config, application_name: randomUUID() };
     const settings = { address, database, env: home.env, taskQueue, failoverMs: 3000, ...options };

@@ -1,0 +1,98 @@
+import { defined } from "../../defined.js";
+import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../dialect.js";
+import type { Setup } from "./setup.js";
+
+/** The id under which the server knows a key's own `provider`. */
+export const HOST_PROVIDER = "codex_host";
+
+/** With `environments: []`, this leaves the model only the host's tools. */
+export const NO_BUILT_INS = {
+  web_search: "disabled",
+  "features.shell_tool": false,
+  "features.view_image": false,
+  "features.multi_agent": false,
+  "features.multi_agent_v2": false,
+  "agents.enabled": false,
+  "features.goals": false,
+  "features.sleep_tool": false,
+  "features.image_generation": false,
+  "features.send_message_to_user_async": false,
+  // Under a ChatGPT login these would give every key the operator's connectors.
+  "features.apps": false,
+  "features.plugins": false,
+  "features.tool_suggest": false,
+  "features.browser_use": false,
+  "features.computer_use": false,
+  "tools.experimental_request_user_input.enabled": false,
+};
+
+/** Work and prompt text that only a model with a shell has a use for. The host's own `config` can bring them back. */
+export const SHELL_ONLY = {
+  "features.shell_snapshot": false,
+  "skills.include_instructions": false,
+  include_permissions_instructions: false,
+};
+
+/** What the stock server must be told for our promises to hold. `direct` names the namespaces to keep out of cells. */
+export function safeguards(own: Config | undefined, options: ServerOptions, direct: string[], setup?: Setup): Config {
+  const given = { ...withFeaturesByPath(options.config), ...withFeaturesByPath(own) };
+  const key = "features.code_mode.direct_only_tool_namespaces";
+  const configured = setup?.config.features?.code_mode ?? undefined;
+  const others = given[key] ?? (typeof configured === "object" ? configured.direct_only_tool_namespaces : []);
+  return defined({
+    // Or a turn whose endpoint is down would never end.
+    "features.unbounded_connection_retries": given["features.unbounded_connection_retries"] ?? false,
+    [key]: direct.length > 0 ? [...[others].flat(), ...direct] : undefined,
+    // Our table takes the place of a plain `code_mode = true`.
+    "features.code_mode.enabled":
+      direct.length > 0 && configured === true ? (given["features.code_mode.enabled"] ?? true) : undefined,
+  }) as Config;
+}
+
+/** The server applies a thread's config in no order, so a whole `features` table could wipe out single ones of ours. */
+function withFeaturesByPath(config: Config = {}): Config {
+  const spread = ([path, value]: [string, ConfigValue]): [string, ConfigValue][] => {
+    if (path !== "features" && path !== "features.code_mode") return [[path, value]];
+    if (typeof value !== "object") return [[`${path}.enabled`, value]];
+    return Object.entries(value).flatMap(([name, member]) => spread([`${path}.${name}`, member]));
+  };
+  return Object.fromEntries(Object.entries(config).flatMap(spread));
+}
+
+/** What starting, resuming and forking a thread all take. The server forgets `config`, so it is sent every time. */
+export function threadParams(
+  settings: ThreadSettings,
+  options: ServerOptions,
+  guards: Config,
+  providerId?: string,
+): Record<string, unknown> {
+  const { model, cwd, provider, reasoningEffort, baseInstructions, developerInstructions } = settings;
+  const window = options.compaction?.contextWindow;
+  const config = defined({
+    model_reasoning_effort: reasoningEffort === options.reasoningEffort ? undefined : reasoningEffort,
+    model_context_window: window,
+    model_auto_compact_token_limit: window && options.compaction && Math.floor(window * options.compaction.threshold),
+    [`model_providers.${HOST_PROVIDER}`]: provider && {
+      name: HOST_PROVIDER,
+      base_url: provider.baseUrl,
+      wire_api: "responses",
+      experimental_bearer_token: provider.apiKey,
+    },
+    ...(settings.builtinTools === false &&
+      Object.fromEntries(Object.entries(SHELL_ONLY).filter(([name]) => options.config?.[name] === undefined))),
+    ...withFeaturesByPath(settings.config),
+    ...guards,
+    ...(settings.builtinTools === false && NO_BUILT_INS),
+  });
+  return {
+    model,
+    // Naming the provider also stops a resume from bringing back a model or effort that was meant for one turn.
+    modelProvider: providerId ?? (provider && HOST_PROVIDER),
+    cwd,
+    sandbox: settings.sandbox ?? "read-only",
+    approvalPolicy: settings.approvalPolicy ?? (options.attended ? "on-request" : "never"),
+    baseInstructions,
+    developerInstructions,
+    config: Object.keys(config).length > 0 ? config : undefined,
+  };
+}

@@ -1,0 +1,27 @@
+/** What the stock server shows a model that has no built-in tools. None has a file system, shell or server to act on. */
+export const INERT = [
+  "apply_patch",
+  "clock__curr_time",
+  "exec",
+  "list_mcp_resource_templates",
+  "list_mcp_resources",
+  "read_mcp_resource",
+  "send_message_to_user_async",
+  "wait",
+];
+
+/** The tools that a request offers beside those. */
+export function toolsIn({ toolNames }) {
+  return toolNames.filter((name) => !INERT.includes(name));
+}
+
+/** One of the host's tools, as the model is told of it. */
+export function declared({ body }, name) {
+  const all = [...(body.tools ?? []), ...body.input.flatMap((item) => item.tools ?? [])];
+  return (all.find((tool) => tool.name === "host")?.tools ?? all).find((tool) => tool.name === name);
+}
+
+/** The effort that the model is asked for. The stock server changes it with an item of the history. */
+export function effortOf({ body }) {
+  return (body.input.findLast(({ type }) => type === "configuration_update") ?? body).reasoning?.effort;
+}
