@@ -88,6 +88,8 @@ export class LiveTurn implements TurnHandle, Caller {
   /** The server has started another turn after this one, and may not have announced it yet. */
   yieldTo(turnId: string): void {
     const { link } = this.#setup;
+    // Its reply can overtake this turn's end, and a thread has one turn at a time.
+    if (this.#phase !== "settled") return void this.#settled.promise.then(() => this.yieldTo(turnId));
     link.perform(link.machine.receive({ type: "started", threadId: this.thread.id, turnId }));
   }
 

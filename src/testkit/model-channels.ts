@@ -63,6 +63,7 @@ export async function serveSockets(server: Server, respond: Responder): Promise<
 function serveSocket(socket: WebSocket, headers: IncomingHttpHeaders, respond: Responder): void {
   /** The last request's input and what was answered, which the next request may continue. */
   let history: InputItem[] = [];
+  let lastId: unknown;
   let current = new AbortController();
   const write = (event: object): void => socket.send(JSON.stringify(event));
   socket.on("error", () => socket.terminate()).on("close", () => current.abort());
@@ -75,10 +76,18 @@ function serveSocket(socket: WebSocket, headers: IncomingHttpHeaders, respond: R
         write({ type: "response.incomplete", response: { id, incomplete_details: { reason: "interrupted" } } });
       return current.abort();
     }
+    if (body.previous_response_id && body.previous_response_id !== lastId) {
+      return write({
+        type: "error",
+        status: 400,
+        error: { code: "previous_response_not_found", message: "Not found." },
+      });
+    }
     history = [...(body.previous_response_id ? history : []), ...(body.input ?? [])];
     if (generate === false) {
       // A warm-up, which the script does not see.
-      for (const type of ["response.created", "response.completed"]) write({ type, response: { id: "resp_warm_up" } });
+      lastId = "resp_warm_up";
+      for (const type of ["response.created", "response.completed"]) write({ type, response: { id: lastId } });
       return;
     }
     const own = new AbortController();
@@ -87,6 +96,7 @@ function serveSocket(socket: WebSocket, headers: IncomingHttpHeaders, respond: R
       signal: own.signal,
       send(events) {
         for (const event of own.signal.aborted ? [] : events) {
+          if (event.type === "response.created") lastId = Object(event.response).id;
           if (event.type === "response.output_item.done") history.push(event.item as InputItem);
           write(event);
         }

@@ -235,3 +235,27 @@ test("an entry that the child died before accepting is kept, though the turn tha
   await Promise.all([adding, turn.result()]);
   expect((await start()).server.input).toEqual(["THE BOX\ngo"]);
 });
+
+test("a job's result that starts a turn of its own, just as one ends, is not sent again with the next", async () => {
+  const job = gate();
+  const handedIn = gate();
+  const handlers = {
+    "turn/start": (request) => (request.params.toolOutput ? handedIn.open(request) : request.proceed()),
+  };
+  const tools = [{ ...lookup, background: true, execute: () => job.opened }];
+  const { adapter, fake, start, roundTrip } = await onFake({ tools }, handlers);
+  const { turn, server } = await start();
+  await server.callTool("lookup", {});
+  job.open("late");
+  (await handedIn.opened).reply({ turn: { id: "its-own" } });
+  await roundTrip();
+  server.complete();
+  await turn.result();
+
+  const next = adapter.startTurn("alpha", "next", { whenBusy: "queue" });
+  await roundTrip();
+  expect(fake.paramsOf("thread/inject_items")).toEqual([]);
+  fake.turn(server.threadId, "its-own").complete();
+  await next;
+  expect([fake.paramsOf("thread/inject_items"), await adapter.inbox("alpha").size()]).toEqual([[], 0]);
+});

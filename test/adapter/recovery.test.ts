@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { expect, test } from "vitest";
+import { expect, test, vi } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { root } from "../docs/pages.js";
 import { killChild } from "../support/child.js";
@@ -304,4 +304,32 @@ test("a box stays in doubt when the child dies as it is asked for the thread's f
   await failureOf(turn.result());
   const attempt = () => start().then(({ server }) => server.input);
   expect(await attempt().catch(attempt)).toEqual(["go"]);
+});
+
+test("a job's result and a box enter the history once, at whichever line of their turn the server died", async () => {
+  const script = ({ lastUserText, lastToolOutput }) =>
+    lastUserText === "zero" && lastToolOutput === undefined ? { toolCall: "lookup" } : "Done";
+  for (let kept = 0, more = true; more; kept++) {
+    const { codex, model, options } = await setUp(script);
+    const running = gate();
+    const tools = [{ ...lookup, background: true, execute: () => running.opened }];
+    const { adapter, died } = await openMortal({ ...options, tools }, writing("delete", "inbox"));
+    await adapter.run("alpha", "zero");
+    running.open("THE RESULT");
+    await vi.waitUntil(() => adapter.inbox("alpha").size());
+    await adapter.inbox("alpha").add("THE BOX");
+    await failureOf(adapter.run("alpha", "one"));
+    await died;
+    cutRollout(codex, (_, index, lines) => {
+      const cut = lines.findLastIndex((line) => line.includes('"task_started"')) + kept;
+      more = cut <= lines.findIndex(forTheList);
+      return index === Math.min(cut, lines.length - 1);
+    });
+
+    const after = await open({ ...options, tools });
+    await after.run("alpha", "two");
+    const copies = ["THE RESULT", "THE BOX"].map((text) => copiesOf(text, model.requests.at(-1)));
+    expect(copies, `with ${kept} lines`).toEqual([1, 1]);
+    await after.close();
+  }
 });
