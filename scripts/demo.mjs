@@ -28,7 +28,7 @@ if (flags.some((flag) => flag !== "--live")) {
 const offline = flags.includes("--live") ? undefined : await offlineCodex(scriptedReply, { stock: true });
 console.log(
   offline
-    ? "Running the real codex binary on its default model, with scripted replies. For your own Codex login: npm start -- --live"
+    ? "Running the real codex binary, as it comes, with a scripted model. For your own Codex login: npm start -- --live"
     : "Running the real codex binary with your own Codex login.",
 );
 

@@ -1,5 +1,4 @@
-import { type Adapter, coreOf } from "./adapter/adapter.js";
-import { whileOpen } from "./adapter/core.js";
+import { type Adapter, internals } from "./adapter/adapter.js";
 import type { ClientRequest, ClientResults, ServerNotification } from "./dialects/codex/generated/protocol.js";
 import { AdapterError } from "./errors.js";
 
@@ -32,18 +31,20 @@ export interface Raw {
 
 /** Raw access to an adapter's server, for what the Adapter has no method for. */
 export function raw(adapter: Adapter): Raw {
-  const core = coreOf(adapter);
+  const parts = internals.partsOf(adapter);
   return {
     request: (method, ...[params]) =>
-      whileOpen(core, async ({ supervisor }) => (await supervisor.link()).connection.request(method, params)),
+      internals.guard(adapter, async ({ supervisor }) =>
+        (await supervisor.session()).connection.request(method, params),
+      ),
     on(method, listener) {
-      if (core.dialect.muted?.includes(method) && !core.options.notifications?.includes(method)) {
+      if (parts.dialect.muted?.includes(method) && !parts.options.notifications?.includes(method)) {
         const message = `the server was asked not to send ${method}. Open the adapter with notifications: ["${method}"]`;
         throw new AdapterError("InvalidArgument", message);
       }
       const tap = (params: unknown): unknown => listener(params as never);
-      const taps = core.taps.get(method) ?? new Set();
-      core.taps.set(method, taps.add(tap));
+      const taps = parts.taps.get(method) ?? new Set();
+      parts.taps.set(method, taps.add(tap));
       return () => void taps.delete(tap);
     },
   };

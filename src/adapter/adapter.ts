@@ -1,66 +1,78 @@
+import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import { check, checkKey } from "../checking.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input } from "../conversations/input.js";
 import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
-import { withDiagnostics } from "../errors.js";
+import { AdapterError, withDiagnostics } from "../errors.js";
+import { compact } from "../keys/compaction.js";
+import type { Job } from "../keys/jobs.js";
+import type { Key } from "../keys/key.js";
+import { attach, close, erase, fork } from "../keys/lineage.js";
+import { exportConversation, importConversation, type Snapshot } from "../keys/snapshot.js";
+import { takeOver } from "../keys/waking.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import { checkCloseOptions, checkInput, checkOptions, checkTurnOptions } from "./arguments.js";
-import { assemble, dismantle } from "./assemble.js";
-import { compactNow } from "./compaction.js";
-import type { Job } from "./conversation.js";
-import { type Core, whileOpen } from "./core.js";
+import type { Turn, TurnOptions } from "../turns/turn.js";
+import { checkCloseOptions, checkOptions, checkTurnOptions } from "./arguments.js";
+import { type Assembly, assemble } from "./assemble.js";
 import { type Inbox, inboxOf } from "./inbox-handle.js";
-import { journal } from "./journal.js";
-import { attach, erase, fork } from "./lineage.js";
 import type { AdapterOptions } from "./options.js";
-import { takeOver, whileIdle } from "./ownership.js";
 import {
   type ContextUsage,
   type ConversationInfo,
   conversations,
   history,
+  journal,
   type Stats,
   stats,
   usage,
 } from "./reports.js";
-import { exportConversation, importConversation, type Snapshot } from "./snapshot.js";
-import { startTurn } from "./start.js";
-import { cancelJob, interruptKey, jobsOf } from "./stopping.js";
-import { closeThread } from "./threads.js";
-import type { Turn, TurnOptions } from "./turn.js";
 
 /** The type of `result.output` for a turn's `outputSchema`. */
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
 
 const importOptions = z.strictObject({ replace: z.boolean().default(false) });
 
-/** An adapter's insides, for raw access to its server. @internal */
-export let coreOf: (adapter: Adapter) => Core;
+/** What the package's own entry points may do with an adapter beyond its public methods. @internal */
+export let internals: {
+  partsOf(adapter: Adapter): Assembly;
+  /** Runs `work` as one of the adapter's own methods would. */
+  guard<Result>(adapter: Adapter, work: (parts: Assembly) => Promise<Result>): Promise<Result>;
+  /** Opens an adapter that keeps a copy of each inbox entry. */
+  openCopying(options: AdapterOptions): Promise<Adapter>;
+};
 
 /** Many conversations, by key, over one app-server child. */
 export class Adapter implements AsyncDisposable {
-  readonly #core: Core;
+  readonly #parts: Assembly;
   readonly #diagnostics: Diagnostics;
   #closing: Promise<void> | undefined;
 
   static {
-    coreOf = (adapter) => adapter.#core;
+    internals = {
+      partsOf: (adapter) => adapter.#parts,
+      guard: (adapter, work) => adapter.#guard(work),
+      openCopying: (options) => Adapter.#open(options, true),
+    };
   }
 
-  private constructor(core: Core, diagnostics: Diagnostics) {
-    this.#core = core;
+  private constructor(parts: Assembly, diagnostics: Diagnostics) {
+    this.#parts = parts;
     this.#diagnostics = diagnostics;
   }
 
   /** Starts the server and shakes hands with it. */
-  static async open(options: AdapterOptions = {}): Promise<Adapter> {
+  static open(options: AdapterOptions = {}): Promise<Adapter> {
+    return Adapter.#open(options, false);
+  }
+
+  static async #open(options: AdapterOptions, copiesInbox: boolean): Promise<Adapter> {
     const diagnostics = new Diagnostics();
     try {
-      return new Adapter(await assemble(checkOptions(options), diagnostics), diagnostics);
+      return new Adapter(await assemble(checkOptions(options), diagnostics, copiesInbox), diagnostics);
     } catch (error) {
       throw withDiagnostics(error, diagnostics.read);
     }
@@ -68,7 +80,7 @@ export class Adapter implements AsyncDisposable {
 
   /** The server's version and what it offers. */
   get server(): ServerInfo {
-    return this.#core.supervisor.info;
+    return this.#parts.supervisor.info;
   }
 
   /** Starts a turn on a key, and resolves once the server has accepted it. The key's first turn starts its thread. */
@@ -77,11 +89,9 @@ export class Adapter implements AsyncDisposable {
     input: Input,
     options?: Omit<TurnOptions, "outputSchema"> & { outputSchema?: Given },
   ): Promise<Turn<OutputOf<Given>>> {
-    return this.#on(key, (core) => {
-      if (options !== undefined) checkTurnOptions(options);
-      const parts = checkInput(input, core.options.limits);
-      core.dialect.check(options ?? {}, parts);
-      return startTurn(core, key, parts, { ...options }) as Promise<Turn<OutputOf<Given>>>;
+    return this.#on(key, ({ starter }, { dialect, checkInput }) => {
+      if (options !== undefined) dialect.check(checkTurnOptions(options));
+      return starter.start(checkInput(input), { ...options }) as Promise<Turn<OutputOf<Given>>>;
     });
   }
 
@@ -96,58 +106,62 @@ export class Adapter implements AsyncDisposable {
 
   /** The turn that is running on a key, if any. */
   activeTurn(key: string): Turn<unknown> | undefined {
-    const active = this.#core.keys.peek(key)?.active;
-    return active?.live.id ? active.turn : undefined;
+    return this.#parts.keys.peek(key)?.runner.active?.handle;
   }
 
   /** A stop button: interrupts the key's turn, and drops its queued turns and background jobs. */
   async interrupt(key: string): Promise<void> {
-    await interruptKey(this.#core, checkKey(key));
+    await this.#parts.keys.use(checkKey(key), (it) => it.interrupt());
   }
 
   /** The background jobs that are running, for one key or for all. */
   jobs(key?: string): Job[] {
-    return jobsOf(this.#core, key === undefined ? key : checkKey(key));
+    const { keys } = this.#parts;
+    return (key === undefined ? keys.all() : [keys.peek(checkKey(key))]).flatMap((it) => it?.jobs.list() ?? []);
   }
 
   /** Aborts a job and waits for it, after which the model is told that it was cancelled. False if it was not running. */
-  cancelJob(id: string): Promise<boolean> {
-    return cancelJob(this.#core, id);
+  async cancelJob(id: string): Promise<boolean> {
+    const owner = this.#parts.keys.all().find(({ jobs }) => jobs.list().some((job) => job.id === id));
+    await owner?.jobs.cancel("cancelled", id);
+    return owner !== undefined;
   }
 
   /** A key's latest tool calls and those still running, in the order they started. */
   journal(key: string): Promise<JournalEntry[]> {
-    return this.#on(key, (core) => journal(core, key));
+    return this.#guard((parts) => journal(parts, checkKey(key)));
   }
 
   /** A key's inbox. */
   inbox(key: string): Inbox {
-    return inboxOf(key, (work) => this.#on(key, work));
+    return inboxOf((work) => this.#on(key, ({ inbox }) => work(inbox)), this.#parts.checkInput);
   }
 
   /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */
   closeConversation(key: string): Promise<void> {
-    return this.#on(key, (core) => whileIdle(core, key, (conversation) => closeThread(core, conversation)));
+    return this.#on(key, (it, parts) => close(parts, it));
   }
 
   /** Erases a key's history and all that the store has on it, its inbox too. `Busy` during a turn; harmless twice. */
   deleteConversation(key: string): Promise<void> {
-    return this.#on(key, (core) => erase(core, key));
+    return this.#on(key, (it, parts) => erase(parts, it).then(() => parts.recovery.forget(key)));
   }
 
   /** Gives `newKey` a conversation of its own that starts with the history of `key`. `Busy` during a turn. */
   fork(key: string, newKey: string): Promise<void> {
-    return this.#on(key, (core) => fork(core, key, checkKey(newKey)));
+    return this.#on(key, (source, parts) => parts.keys.use(checkKey(newKey), (target) => fork(parts, source, target)));
   }
 
   /** Makes a thread that was made elsewhere, on the same server home, the conversation of `key`. */
   attach(key: string, threadId: string): Promise<void> {
-    return this.#on(key, (core) => attach(core, key, check(z.string().min(1), threadId, "thread id")));
+    return this.#on(key, (it, parts) =>
+      attach(parts, it, check(z.string().min(1), threadId, "thread id"), () => parts.keys.all()),
+    );
   }
 
   /** A key's conversation as plain JSON, to back up or to move to another home. `Busy` during a turn. */
   exportConversation(key: string): Promise<Snapshot> {
-    return this.#on(key, (core) => exportConversation(core, key));
+    return this.#on(key, (it, parts) => exportConversation(parts, it));
   }
 
   /**
@@ -155,14 +169,14 @@ export class Adapter implements AsyncDisposable {
    * place of the key's own, and leaves the key's inbox, journal and idempotency keys as they are.
    */
   importConversation(key: string, snapshot: Snapshot, options: { replace?: boolean } = {}): Promise<void> {
-    return this.#on(key, (core) =>
-      importConversation(core, key, snapshot, check(importOptions, options, "import option").replace),
+    return this.#on(key, (it, parts) =>
+      importConversation(parts, it, snapshot, check(importOptions, options, "import option").replace),
     );
   }
 
   /** The adapter's gauges, as they are now. */
   stats(): Stats {
-    return stats(this.#core);
+    return stats(this.#parts);
   }
 
   /** Every conversation in the store, the most recently active first. */
@@ -172,31 +186,37 @@ export class Adapter implements AsyncDisposable {
 
   /** A page of a key's turns, as the server has recorded them. */
   history(key: string, query: Partial<HistoryQuery> = {}): Promise<HistoryPage> {
-    return this.#on(key, (core) => history(core, key, query));
+    return this.#on(key, (it, parts) => history(parts, it, query));
   }
 
   /** The size of a key's context, its window, and what the conversation has spent. */
   usage(key: string): Promise<ContextUsage> {
-    return this.#on(key, (core) => usage(core, key));
+    return this.#guard((parts) => usage(parts, checkKey(key)));
   }
 
   /** Has the model summarise a key's history, and resolves when that has finished. `Busy` during a turn. */
   compact(key: string, options: Pick<TurnOptions, "signal" | "context"> = {}): Promise<void> {
-    return this.#on(key, (core) => {
-      checkTurnOptions(options);
-      return compactNow(core, key, options);
+    return this.#on(key, (it, { settings }) => {
+      const { signal, context } = checkTurnOptions(options);
+      if (!this.server.capabilities.compaction) this.#lacks("compaction");
+      return it.whileIdle(async () => {
+        if (it.records.conversation?.hasHistory)
+          await compact(it, await it.thread.load(await settings(key)), { signal, context });
+      });
     });
   }
 
   /** The models that the server offers. */
   models(): Promise<Model[]> {
-    return this.#guard(async ({ supervisor }) => (await supervisor.link()).client.models?.() ?? this.#lacks("models"));
+    return this.#guard(
+      async ({ supervisor }) => (await supervisor.session()).client.models?.() ?? this.#lacks("models"),
+    );
   }
 
   /** The server's login, and its rate limits. */
   account(): Promise<Account> {
     return this.#guard(
-      async ({ supervisor }) => (await supervisor.link()).client.account?.() ?? this.#lacks("accounts"),
+      async ({ supervisor }) => (await supervisor.session()).client.account?.() ?? this.#lacks("accounts"),
     );
   }
 
@@ -205,10 +225,10 @@ export class Adapter implements AsyncDisposable {
    * their key has been used, later adapters do not list them again.
    */
   recovered(): Recovered {
-    const core = this.#core;
-    const found = { turns: [...core.cutOff.turns.values()], launches: [...core.cutOff.launches.values()] };
-    const keys = new Set([...found.turns, ...found.launches].map(({ key }) => key));
-    for (const key of keys) if (core.state === "open" && !core.keys.peek(key)) void takeOver(core, key);
+    const { recovery, keys, options, isOpen, log } = this.#parts;
+    const { found } = recovery;
+    for (const key of new Set([...found.turns, ...found.launches].map(({ key }) => key)))
+      if (isOpen() && !keys.peek(key)) void takeOver(keys, key, options.onTurn !== undefined, log);
     return structuredClone(found);
   }
 
@@ -220,7 +240,7 @@ export class Adapter implements AsyncDisposable {
   /** Stops the child, after letting running turns finish for up to `drainMs`. Stored conversations stay. */
   async close(options: { drainMs?: number } = {}): Promise<void> {
     const { drainMs } = checkCloseOptions(options);
-    this.#closing ??= dismantle(this.#core, drainMs);
+    this.#closing ??= this.#parts.close(drainMs);
     return this.#closing;
   }
 
@@ -232,14 +252,19 @@ export class Adapter implements AsyncDisposable {
     throw unsupported(what, this.server.dialect);
   }
 
-  #on<Result>(key: string, work: (core: Core) => Promise<Result>): Promise<Result> {
-    return this.#guard((core) => {
-      checkKey(key);
-      return work(core);
-    });
+  #on<Result>(key: string, work: (key: Key, parts: Assembly) => Promise<Result>): Promise<Result> {
+    return this.#guard((parts) => parts.keys.use(checkKey(key), (it) => work(it, parts)));
   }
 
-  #guard<Result>(work: (core: Core) => Promise<Result>): Promise<Result> {
-    return whileOpen(this.#core, work);
+  /** Runs one of the host's calls, unless the adapter is closed. Whatever it throws carries the child's stderr. */
+  async #guard<Result>(work: (parts: Assembly) => Promise<Result>): Promise<Result> {
+    try {
+      if (!this.#parts.isOpen()) throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
+      return await work(this.#parts);
+    } catch (error) {
+      // A host that retries at once would never let the event loop bring what it is waiting for.
+      if (error instanceof AdapterError && error.retryable) await setImmediate();
+      throw withDiagnostics(error, this.#diagnostics.read);
+    }
   }
 }

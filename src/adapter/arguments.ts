@@ -6,9 +6,10 @@ import type { Input, Parts } from "../conversations/input.js";
 import { layered } from "../defined.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
+import type { ConversationSettings } from "../keys/settings.js";
+import type { TurnOptions } from "../turns/turn.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
-import type { AdapterOptions, ConversationSettings } from "./options.js";
-import type { TurnOptions } from "./turn.js";
+import type { AdapterOptions } from "./options.js";
 
 /** The adapter's options with their defaults filled in. */
 export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "compaction"> {
@@ -139,8 +140,9 @@ export function checkSettings(given: ConversationSettings): void {
 }
 
 /** Checks a turn's options. */
-export function checkTurnOptions(given: TurnOptions): void {
+export function checkTurnOptions(given: TurnOptions): TurnOptions {
   check(turnOptions, given, "turn option");
+  return given;
 }
 
 /** Checks the options of `close`, and fills in the default. */

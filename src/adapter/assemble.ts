@@ -1,55 +1,90 @@
-import PQueue from "p-queue";
+// Where an adapter's parts are made and each is given what it uses, and where they are taken down again.
+
+import { randomUUID } from "node:crypto";
+import type { Input, Parts } from "../conversations/input.js";
+import type { Dialect } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
+import type { KeySetup } from "../keys/key.js";
+import type { Library } from "../keys/lineage.js";
+import { Questions } from "../keys/questions.js";
+import { Recovery } from "../keys/recovery.js";
+import { KeyRegistry } from "../keys/registry.js";
+import { openSettings } from "../keys/settings.js";
+import { followNudges, wakeStored } from "../keys/waking.js";
+import { callHost, createLog, type Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import { Transcript } from "../rpc/transcript.js";
-import { Ledger } from "../store/ledger.js";
+import type { SessionListener } from "../servers/session.js";
+import { Supervisor } from "../servers/supervisor.js";
 import { memoryStore } from "../store/memory.js";
+import { RecordStore } from "../store/record-store.js";
 import { Sandbox } from "../tools/code-mode/sandbox.js";
+import { replay } from "../turns/handle.js";
 import { ignore, within } from "../waiting.js";
-import type { Options } from "./arguments.js";
-import type { Conversation } from "./conversation.js";
-import type { Core } from "./core.js";
-import { Keys } from "./keys.js";
-import type { LinkListener } from "./link.js";
-import { callHost, createLog } from "./log.js";
-import { meter } from "./meter.js";
-import { takeOver } from "./ownership.js";
-import { survey } from "./recovery.js";
-import { adopt } from "./server-turns.js";
-import { openSettings } from "./settings.js";
-import { wake } from "./start.js";
-import { Supervisor } from "./supervisor.js";
+import { checkInput, checkSettings, type Options } from "./arguments.js";
 import { openTracing } from "./tracing.js";
 
+/** One adapter's parts. Only the front holds them all. */
+export interface Assembly extends Library {
+  options: Options;
+  dialect: Dialect;
+  log: Log;
+  keys: KeyRegistry;
+  recovery: Recovery;
+  /** The host's own listeners for notifications, by method. */
+  taps: Map<string, Set<(params: unknown) => unknown>>;
+  isOpen(): boolean;
+  /** Checks input against our limits and the server's, and returns a copy of it as a list. */
+  checkInput(input: Input): Parts;
+  /** Lets running turns finish for `drainMs`, fails the rest, and stops the child. */
+  close(drainMs: number): Promise<void>;
+}
+
 /** Wires an adapter's parts together, and starts its child. */
-export async function assemble(options: Options, diagnostics: Diagnostics): Promise<Core> {
-  const name = options.dialect ?? "codex";
+export async function assemble(options: Options, diagnostics: Diagnostics, copiesInbox: boolean): Promise<Assembly> {
+  const { limits, timeouts, compaction, dialect: name = "codex" } = options;
   const dialect = DIALECTS[name];
   const log = createLog(options.logger);
-  const settings = await openSettings(options, dialect);
+  const settings = await openSettings(options, dialect, checkSettings);
   const tracing = options.tracer && (await openTracing(options.tracer, name, dialect.vendor ?? name));
-  const transcript =
-    options.transcript === undefined
-      ? undefined
-      : new Transcript(options.transcript, { ...process.env, ...options.env }, (err) =>
-          log("error", { err }, "the transcript has stopped"),
-        );
-  const ledger = await Ledger.open(options.store ?? memoryStore());
-  const keys = new Keys(options, ledger, log);
-  const { maxConcurrentTurns } = options.limits;
-  const places = Number.isFinite(maxConcurrentTurns) ? new PQueue({ concurrency: maxConcurrentTurns }) : undefined;
+  const onFailure = (err: unknown): void => log("error", { err }, "the transcript has stopped");
+  const transcript = options.transcript
+    ? new Transcript(options.transcript, { ...process.env, ...options.env }, onFailure)
+    : undefined;
+  const store = await RecordStore.open(options.store ?? memoryStore(), log);
+  const recovery = new Recovery(store);
+  const sandbox = new Sandbox(limits);
+  const keys = new KeyRegistry(options, () => setup);
+  const taps: Assembly["taps"] = new Map();
 
-  const taps: Core["taps"] = new Map();
-  const on = (key: string, act: (conversation: Conversation) => unknown): void => {
-    const conversation = keys.peek(key);
-    if (conversation) act(conversation);
+  let state: "open" | "draining" | "closed" = "open";
+  const isOpen = (): boolean => state === "open";
+  const isClosed = (): boolean => state === "closed";
+  const addDiagnostics = (error: unknown): unknown => withDiagnostics(error, diagnostics.read);
+  const checked = (input: Input): Parts => {
+    const parts = checkInput(input, limits);
+    dialect.check({}, parts);
+    return parts;
   };
-  const listener: LinkListener = {
-    adopt: (key, turnId) => on(key, (conversation) => adopt(core, conversation, turnId)),
-    halt: (key, turnId) => on(key, ({ loaded }) => loaded?.thread.interrupt(turnId).catch(ignore)),
-    usage: (key, metered) => on(key, (conversation) => meter(core, conversation, metered)),
-    unloaded: (key) => on(key, (conversation) => conversation.loaded && keys.forgetThread(conversation)),
+  // The host's handlers may be methods of its options.
+  const [onApproval, onUserInput] = [options.onApproval?.bind(options), options.onUserInput?.bind(options)];
+  const [onTurn, onUsage] = [options.onTurn?.bind(options), options.onUsage?.bind(options)];
+  const questions = new Questions((key, answer) =>
+    // Without `onTurn`, nobody would see the turn that an answer woke.
+    keys.use(key, ({ inbox }) =>
+      inbox.add([{ id: randomUUID(), deliver: onTurn ? "wake" : "now", input: checked(answer) }]),
+    ),
+  );
+
+  const listener: SessionListener = {
+    adopt: (key, turnId) => keys.peek(key)?.turns.adopt(turnId),
+    halt: (key, turnId) => void keys.peek(key)?.thread.loaded?.thread.interrupt(turnId).catch(ignore),
+    unloaded: (key) => keys.peek(key)?.thread.forget(),
+    usage(name, metered) {
+      const key = keys.peek(name);
+      key?.meter.report(metered, key.runner.active?.running, key.thread.loaded?.thread.model);
+    },
     notification(method, params) {
       if (taps.size === 0) return;
       for (const tap of taps.get(method) ?? []) void callHost(log, `a listener for ${method}`, () => tap(params));
@@ -58,61 +93,73 @@ export async function assemble(options: Options, diagnostics: Diagnostics): Prom
   const server = {
     ...options,
     // Under "never", the server also declines elicitations without asking.
-    attended: options.onApproval !== undefined || options.onUserInput !== undefined,
-    handshakeMs: options.timeouts.handshakeMs,
+    attended: onApproval !== undefined || onUserInput !== undefined,
+    handshakeMs: timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };
-  const noise = (line: string): void => diagnostics.append(`[stdout] ${line}\n`);
-  const supervisor = new Supervisor({ dialect, options, server, log, listener, noise, transcript }, diagnostics);
-  const core: Core = {
-    ...{ options, dialect, log, ledger, keys, supervisor, settings, taps, tracing },
-    questions: new Map(),
-    cutOff: { turns: new Map(), launches: new Map() },
-    sandbox: new Sandbox(options.limits),
-    state: "open",
-    stamp: (error) => withDiagnostics(error, diagnostics.read),
-    // Each key has at most one turn in this line, so first come, first served is fair across keys.
-    admit: (until) =>
-      places &&
-      new Promise((admitted) => {
-        void places.add(() => {
-          admitted();
-          return until.catch(ignore);
-        });
-      }),
-    wake: (conversation) => wake(core, conversation),
+  const supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
+  const setup: KeySetup = {
+    supervisor,
+    isOpen,
+    records: { store, limits, copiesInbox, recover: (records) => recovery.recover(records) },
+    inbox: { log, limits, maxMessageLength: dialect.maxMessageLength },
+    jobs: { log, limits, timeouts, isClosed },
+    meter: { log, onUsage },
+    turns: {
+      ...{ questions, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
+      rules: { log, limits, timeouts, sandbox, onApproval, onUserInput },
+      noteProgress: () => supervisor.noteProgress(),
+    },
+    start: {
+      ...{ store, settings, log, limits, timeouts, compaction },
+      takesFollowUps: () => supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns),
+      admit: (key, request) => keys.admit(key, request),
+      replay: (key, conclusion) => replay(key, conclusion, limits, addDiagnostics),
+    },
   };
+
   try {
-    await Promise.all([supervisor.link(), survey(core)]);
-    const waking = options.onTurn ? (await ledger.scan("inbox")).filter(({ record }) => record.deliver === "wake") : [];
-    for (const key of new Set(waking.map(({ key }) => key))) void takeOver(core, key);
+    await Promise.all([supervisor.session(), recovery.survey(log)]);
+    if (onTurn) await wakeStored(store, keys, log);
   } catch (error) {
     await supervisor.close(new AdapterError("Unavailable", "the adapter could not be opened"));
-    await ledger.close().catch(ignore);
+    await store.close().catch(ignore);
     throw error;
   }
-  return core;
-}
+  const stopFollowing = options.store ? followNudges(store, keys, log, onTurn !== undefined) : ignore;
 
-/** Takes an adapter down: lets running turns finish for `drainMs`, fails the rest, and stops the child. */
-export async function dismantle(core: Core, drainMs: number): Promise<void> {
-  const { keys, supervisor, ledger, options } = core;
-  const closed = new AdapterError("Interrupted", "the adapter was closed");
-  core.state = "draining";
-  for (const { tickets, active } of keys.all()) {
+  const close = async (drainMs: number): Promise<void> => {
+    const closed = new AdapterError("Interrupted", "the adapter was closed");
+    state = "draining";
+    stopFollowing();
     // While draining, the first in line has as good as started, though what runs may be its compaction.
-    for (const ticket of drainMs > 0 ? tickets.slice(1) : tickets) if (ticket !== active?.ticket) ticket.abort(closed);
-  }
-  if (drainMs > 0) await within(keys.quiet(), drainMs);
-  core.state = "closed";
-  for (const question of core.questions.keys()) question.abort();
-  const stopped = supervisor.close(closed);
-  for (const { tickets, active, jobs } of keys.all()) {
-    for (const ticket of tickets) if (ticket !== active?.ticket) ticket.abort(closed);
-    for (const job of jobs) void job.cancel("closing");
-  }
-  await Promise.all([stopped, within(keys.quiet(), options.timeouts.toolStopMs + options.timeouts.closeMs)]);
-  keys.close();
-  await core.sandbox.close();
-  await ledger.close();
+    for (const { runner } of keys.all()) runner.dropWaiting(closed, drainMs > 0 ? 1 : 0);
+    if (drainMs > 0) await within(keys.quiet(), drainMs);
+    state = "closed";
+    questions.drop();
+    const stopped = supervisor.close(closed);
+    for (const { runner, jobs, records } of keys.all()) {
+      runner.dropWaiting(closed);
+      void jobs.cancel("closing");
+      records.flush()?.catch((err) => log("error", { key: records.key, err }, "the store never took some records"));
+    }
+    await Promise.all([stopped, within(keys.quiet(), timeouts.toolStopMs + timeouts.closeMs)]);
+    keys.close();
+    await sandbox.close();
+    await store.close();
+  };
+  return {
+    options,
+    dialect,
+    log,
+    store,
+    supervisor,
+    settings,
+    keys,
+    recovery,
+    taps,
+    isOpen,
+    checkInput: checked,
+    close,
+  };
 }

@@ -1,61 +1,11 @@
 import type { ApprovalRequest, Decision, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
-import type { Usage } from "../conversations/usage.js";
-import type { Config } from "../dialects/dialect.js";
-
+import type { UsageReport } from "../keys/meter.js";
+import type { ConversationSettings } from "../keys/settings.js";
+import type { Logger } from "../log.js";
 import type { Store } from "../store/store.js";
-import type { Tool } from "../tools/tool.js";
+import type { RequestContext } from "../turns/approvals.js";
+import type { Turn } from "../turns/turn.js";
 import type { Limits, Timeouts } from "./limits.js";
-import type { Logger } from "./log.js";
-import type { Turn } from "./turn.js";
-
-/** Settings that may differ from key to key. They are never stored. */
-export interface ConversationSettings {
-  model?: string;
-  reasoningEffort?: string;
-  /** A Responses API endpoint to use in place of the server's own login. */
-  provider?: { baseUrl: string; apiKey?: string };
-  /** The folder that the agent works in. */
-  cwd?: string;
-  /** Replaces the server's system prompt. */
-  baseInstructions?: string;
-  developerInstructions?: string;
-  tools?: readonly Tool[];
-  /** `"code"` adds an `exec` tool that calls the others from JavaScript. The default is `"direct"`. */
-  toolMode?: "direct" | "code";
-  /** `false` leaves the model only the host's tools: no shell, files or web. */
-  builtinTools?: boolean;
-  /** The default is `"read-only"`. */
-  sandbox?: "read-only" | "workspace-write" | "danger-full-access";
-  /** The default is `"on-request"` with an `onApproval` or `onUserInput`, and `"never"` without. */
-  approvalPolicy?: "untrusted" | "on-request" | "never";
-  config?: Config;
-  /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
-  onSettingsChange?: "error" | "keep" | "migrate";
-  /** vv-agent only: which agent to talk to. */
-  agentKey?: string;
-  /** vv-agent only: kept with the thread. */
-  metadata?: Record<string, unknown>;
-}
-
-/** What a handler gets beside the request. */
-export interface RequestContext {
-  /** Aborts when the answer is no longer wanted. */
-  signal: AbortSignal;
-  /** The turn's `context`. */
-  context: unknown;
-}
-
-/** What one model call spent. */
-export interface UsageReport {
-  key: string;
-  threadId: string;
-  turnId: string | undefined;
-  model: string | undefined;
-  source: "turn" | "compaction" | "subAgent";
-  usage: Usage;
-  /** The turn's `context`. */
-  context: unknown;
-}
 
 /** Everything `Adapter.open` takes. Its conversation settings are the defaults for every key. */
 export interface AdapterOptions extends ConversationSettings {

@@ -6,12 +6,11 @@ import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Usage } from "../conversations/usage.js";
 import { defined } from "../defined.js";
 import { unsupported } from "../dialects/dialect.js";
-import { unlessMissing } from "../errors.js";
-import type { ConversationRecord } from "../store/records.js";
-import type { Core } from "./core.js";
-import { allThreads } from "./lineage.js";
-import { whileIdle } from "./ownership.js";
-import { reopenThread, unlessLost } from "./threads.js";
+import { readHistory } from "../keys/history.js";
+import type { Key } from "../keys/key.js";
+import type { ConversationRecord, JournalEntry } from "../store/records.js";
+import { ignore } from "../waiting.js";
+import type { Assembly } from "./assemble.js";
 
 /** A key that has a conversation. */
 export interface ConversationInfo {
@@ -49,83 +48,90 @@ export interface Stats {
 }
 
 const historyQuery = z.strictObject({
-  // A migrated conversation has several threads: the cursor names one by its index, and then a place in it.
   cursor: z.string().regex(/^\d+:/, "expected the nextCursor of an earlier page").optional(),
   limit: z.int().min(1).max(1000).default(50),
   order: z.enum(["oldest", "newest"]).default("oldest"),
 });
 
+/** The keys whose threads are being resumed so that their history can be read. */
+const catchingUp = new WeakSet<Key>();
+
 /** Every stored conversation, the most recently active first. */
-export async function conversations({ ledger, keys }: Core): Promise<ConversationInfo[]> {
-  const stored = await ledger.scan("conversation");
-  return stored
-    .map(({ key, record: { threadId, updatedAt } }) => ({ key, threadId, updatedAt, busy: !!keys.peek(key)?.active }))
+export async function conversations({ store, keys }: Pick<Assembly, "store" | "keys">): Promise<ConversationInfo[]> {
+  return (await store.scan("conversation"))
+    .map(({ key, record: { threadId, updatedAt } }) => ({
+      key,
+      threadId,
+      updatedAt,
+      busy: !!keys.peek(key)?.runner.active,
+    }))
     .sort((a, b) => b.updatedAt - a.updatedAt);
 }
 
 /** An adapter's gauges. */
-export function stats({ keys, supervisor }: Core): Stats {
+export function stats({ keys, supervisor }: Pick<Assembly, "keys" | "supervisor">): Stats {
   const gauges = { runningTurns: 0, waitingTurns: 0, openCalls: 0, jobs: 0, loadedThreads: 0 };
-  for (const { active, tickets, jobs, loaded } of keys.all()) {
+  for (const { runner, jobs, thread } of keys.all()) {
+    const { active, requests } = runner;
     gauges.runningTurns += active ? 1 : 0;
-    gauges.waitingTurns += tickets.filter((ticket) => ticket !== active?.ticket).length;
-    gauges.openCalls += active?.live.calls.size ?? 0;
-    gauges.jobs += jobs.length;
-    gauges.loadedThreads += loaded?.link.alive ? 1 : 0;
+    gauges.waitingTurns += requests.filter((request) => request !== active).length;
+    gauges.openCalls += active?.running?.calls.size ?? 0;
+    gauges.jobs += jobs.list().length;
+    gauges.loadedThreads += thread.loaded?.session.alive ? 1 : 0;
   }
   return { ...gauges, ...supervisor.vitals };
 }
 
 /** A key's context and totals. */
-export async function usage(core: Core, key: string): Promise<ContextUsage> {
-  const { context, total } = (await recordOf(core, key)) ?? {};
+export async function usage(parts: Pick<Assembly, "store" | "keys" | "options">, key: string): Promise<ContextUsage> {
+  const { context, total } = (await recordOf(parts, key)) ?? {};
   return defined({
     contextTokens: context ? context.estimate + context.correction : 0,
-    contextWindow: core.options.compaction?.contextWindow ?? context?.window,
+    contextWindow: parts.options.compaction?.contextWindow ?? context?.window,
     total: total && { ...total },
   });
 }
 
+/** A key's tool calls, ended or not. */
+export async function journal({ store, keys }: Pick<Assembly, "store" | "keys">, key: string): Promise<JournalEntry[]> {
+  await keys.peek(key)?.records.flush()?.catch(ignore);
+  // Open calls are read first: one that ends in between is then found twice, rather than not at all.
+  const entries = (await Promise.all([store.list("launch", key), store.list("journal", key)])).flat();
+  const latest = new Map(entries.map((entry) => [entry.id, entry]));
+  // A cell ends after the calls that it made, and may start in the same millisecond.
+  return [...latest.values()].sort((a, b) => a.startedAt - b.startedAt || Number(!!a.parentId) - Number(!!b.parentId));
+}
+
 /** A page of a key's history, across the threads that it has had. */
-export async function history(core: Core, key: string, given: Partial<HistoryQuery>): Promise<HistoryPage> {
-  const { cursor, limit, order } = check(historyQuery, given, "history option");
-  const { client } = await core.supervisor.link();
-  if (!client.history) throw unsupported("history", core.supervisor.info.dialect);
-  await catchUp(core, key);
-  const record = await recordOf(core, key);
-  const threads = record ? allThreads(record) : [];
-  const step = order === "oldest" ? 1 : -1;
-  const turns: HistoryPage["turns"] = [];
-  let index = cursor ? Number.parseInt(cursor, 10) : step === 1 ? 0 : threads.length - 1;
-  let place = cursor?.slice(cursor.indexOf(":") + 1) || undefined;
-  for (let id = threads[index]; record && id !== undefined; id = threads[index]) {
-    if (turns.length >= limit) return { turns, nextCursor: `${index}:${place ?? ""}` };
-    const page = await client
-      .history(id, { cursor: place, limit: limit - turns.length, order }, record.memo)
-      .catch((error) => (threads.length > 1 ? unlessMissing(error) : unlessLost(record, error)));
-    turns.push(...(page?.turns ?? []));
-    place = page?.turns.length ? page.nextCursor : undefined;
-    if (place === undefined) index += step;
-  }
-  return { turns };
-}
-
-/** A server that was killed may have written turns that it does not list until their thread has been resumed. */
-async function catchUp(core: Core, key: string): Promise<void> {
-  const { loaded, catchingUp } = core.keys.peek(key) ?? {};
-  const crashed = loaded ? !loaded.link.alive : [...core.cutOff.turns.values()].some((turn) => turn.key === key);
+export async function history(
+  parts: Pick<Assembly, "store" | "keys" | "supervisor" | "settings" | "recovery" | "log">,
+  key: Key,
+  given: Partial<HistoryQuery>,
+): Promise<HistoryPage> {
+  const query = check(historyQuery, given, "history option");
+  const { name, thread, records } = key;
+  const { client } = await parts.supervisor.session();
+  if (!client.history) throw unsupported("history", parts.supervisor.info.dialect);
+  // A server that was killed may have written turns that it does not list until their thread has been resumed.
+  const crashed = thread.loaded
+    ? !thread.loaded.session.alive
+    : parts.recovery.found.turns.some((turn) => turn.key === name);
   // The `conversation` callback, which resuming asks, may itself read the history.
-  if (!crashed || catchingUp) return;
-  await whileIdle(core, key, async (conversation) => {
-    if (!conversation.record) return;
-    conversation.catchingUp = true;
-    await reopenThread(core, conversation).finally(() => {
-      conversation.catchingUp = false;
-    });
-  }).catch((err) => core.log("debug", { key, err }, "history is read without resuming its thread"));
+  if (crashed && !catchingUp.has(key)) {
+    catchingUp.add(key);
+    await key
+      .whileIdle(async () => records.conversation && thread.reopen(await parts.settings(name)))
+      .catch((err) => parts.log("debug", { key: name, err }, "history is read without resuming its thread"));
+    catchingUp.delete(key);
+  }
+  const record = await recordOf(parts, name);
+  return record ? readHistory(client, record, query) : { turns: [] };
 }
 
-async function recordOf({ keys, ledger }: Core, key: string): Promise<ConversationRecord | undefined> {
-  const conversation = keys.peek(key);
-  return conversation?.owned ? conversation.record : ledger.get("conversation", key);
+async function recordOf(
+  { keys, store }: Pick<Assembly, "store" | "keys">,
+  key: string,
+): Promise<ConversationRecord | undefined> {
+  const records = keys.peek(key)?.records;
+  return records?.owned ? records.conversation : store.get("conversation", key);
 }

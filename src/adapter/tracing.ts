@@ -2,18 +2,7 @@
 
 import type { Attributes, Context, Span, Tracer } from "@opentelemetry/api";
 import { importOptional } from "../optional.js";
-import type { Invocation } from "../tools/dispatch.js";
-import type { CallResult } from "../tools/results.js";
-import type { Conclusion } from "./stream.js";
-
-/** One turn's span. */
-export interface TurnTrace {
-  /** Runs a call in a span of its own, which is the active one for the tool's code. */
-  call(invocation: Invocation, work: () => Promise<CallResult>): Promise<CallResult>;
-  /** The turn has its thread. */
-  board(threadId: string, model: string | undefined): void;
-  end(conclusion: Conclusion): void;
-}
+import type { TurnTrace } from "../turns/request.js";
 
 /** Starts a turn's span, as a child of the one that is active. */
 export type Tracing = (key: string) => TurnTrace;
@@ -52,7 +41,7 @@ export async function openTracing(given: object, agent: string, provider: string
         end(child, result.ok ? undefined : result.code);
         return result;
       },
-      board: (threadId, model) =>
+      begin: (threadId, model) =>
         void span.setAttributes({ "gen_ai.conversation.id": threadId, "gen_ai.request.model": model }),
       end(conclusion) {
         if (!span.isRecording()) return;

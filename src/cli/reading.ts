@@ -44,18 +44,17 @@ export function readDuration(text: string): number {
   );
 }
 
-/** UTF-8 or UTF-16, with or without a BOM, with any line endings. */
+/** UTF-8, or the UTF-16 that a byte order mark names, with any line endings. */
 function decode(bytes: Buffer, what: string, help?: string): string {
-  // With no BOM, UTF-16 gives itself away by the zero halves of its ASCII characters.
-  const zero = bytes.indexOf(0);
-  const marked = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)];
-  const encoding = marked ?? (zero < 0 ? "utf-8" : zero % 2 === 1 ? "utf-16le" : "utf-16be");
+  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
+  const refuse = (why: string): Error => usageError(`${what} is not text: ${why}. Save it as UTF-8`, help);
+  let text: string;
   try {
-    const text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
-    if (text.includes("\0") || (!marked && zero >= 0 && bytes.filter((byte) => byte === 0).length < bytes.length / 8))
-      throw new Error();
-    return text.replace(/\r\n?/g, "\n");
+    text = new TextDecoder(encoding, { fatal: true }).decode(bytes);
   } catch {
-    throw usageError(`${what} is not UTF-8 or UTF-16 text. Save it as UTF-8`, help);
+    throw refuse(`it is not valid ${encoding.toUpperCase()}`);
   }
+  if (text.includes("\0"))
+    throw refuse("it has NUL characters, as a binary file or UTF-16 without a byte order mark does");
+  return text.replace(/\r\n?/g, "\n");
 }

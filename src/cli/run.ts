@@ -20,10 +20,11 @@ export class Run {
   readonly #progress: Progress;
   readonly #stopper: AbortController;
   #unsaved: TaskEvent[] = [];
-  #turn: Turn<unknown> | undefined;
   /** Turns that the server has started, as it does for a job that ends just as a turn does. */
   readonly #unasked: Turn[] = [];
-  #steering: Promise<void> | undefined;
+  /** Whether a message may be in the inbox. Results alone wait there for the last job. */
+  #hasMessage = false;
+  #forwarding: Promise<void> | undefined;
 
   constructor(tasks: Tasks, task: Task, progress: Progress, stopper: AbortController) {
     this.#tasks = tasks;
@@ -34,24 +35,22 @@ export class Run {
 
   /** With `answered`, the prompt has had its answer and only new messages are sent. */
   async toEnd(answered: boolean): Promise<Outcome> {
-    const { conversation: key, handle } = this.#task;
+    const { conversation: key } = this.#task;
     const { signal } = this.#stopper;
     const adapter = await this.#open();
     const done = new AbortController();
-    const attending = this.#attend(done.signal).catch((error) =>
+    const attending = this.#attend(adapter, done.signal).catch((error) =>
       this.#stopper.abort({ state: "failed", error: String(error) }),
     );
     try {
       let outcome = await this.#ask(adapter, this.#opening(answered));
       while (outcome.state === "succeeded") {
-        // A message is still new while it is being steered, and must not be sent twice.
-        await this.#steering;
+        await this.#forward(adapter);
         const unasked = this.#unasked.shift();
         if (unasked) outcome = await this.#follow(unasked);
-        else if (this.#tasks.messages(handle, "new").length > 0)
-          outcome = await this.#ask(adapter, this.#opening(true));
-        else if (adapter.jobs(key).length > 0) await sleep(POLL_MS, undefined, { signal });
-        else if ((await adapter.inbox(key).size()) > 0) outcome = await this.#ask(adapter, []);
+        else if (!this.#hasMessage && adapter.jobs(key).length > 0) await sleep(POLL_MS, undefined, { signal });
+        else if (await this.#isAnythingWaiting(adapter)) outcome = await this.#ask(adapter, []);
+        else if (adapter.jobs(key).length > 0) continue;
         else if (this.#unasked.length === 0) break;
       }
       return outcome;
@@ -120,7 +119,6 @@ export class Run {
     const { signal } = this.#stopper;
     const stop = (): unknown => turn.interrupt();
     signal.addEventListener("abort", stop);
-    this.#turn = turn;
     try {
       signal.throwIfAborted();
       for await (const event of turn) if (event.type !== "done") this.#note(event);
@@ -130,32 +128,37 @@ export class Run {
       return { state: "cancelled" };
     } finally {
       signal.removeEventListener("abort", stop);
-      this.#turn = undefined;
     }
   }
 
   /** Saves events for `watch`, and acts on what `send` and `cancel` have written. */
-  async #attend(done: AbortSignal): Promise<void> {
+  async #attend(adapter: Adapter, done: AbortSignal): Promise<void> {
     const { handle } = this.#task;
     while (await sleep(POLL_MS, true, { signal: done }).catch(() => false)) {
       this.#save();
       if (this.#tasks.isCancelling(handle)) this.#stopper.abort({ state: "cancelled" });
-      this.#steering = this.#steer();
-      await this.#steering;
+      await this.#forward(adapter);
     }
   }
 
-  /** A message that the turn ends too soon for stays new, and gets a turn of its own. */
-  async #steer(): Promise<void> {
-    for (const { position, text } of this.#tasks.messages(this.#task.handle, "new")) {
-      const taken = await this.#turn?.steer(text).then(
-        () => true,
-        () => false,
-      );
-      if (!taken) return;
-      this.#tasks.moveMessage(position, "steered");
-      this.#note({ type: "message", text });
-    }
+  async #isAnythingWaiting(adapter: Adapter): Promise<boolean> {
+    this.#hasMessage = false;
+    return (await adapter.inbox(this.#task.conversation).size()) > 0;
+  }
+
+  /** Moves new messages to the conversation's inbox, which gives each to the running turn or the next. */
+  #forward(adapter: Adapter): Promise<void> {
+    const { conversation, handle } = this.#task;
+    // One pass at a time, as a message is still new while it is being added.
+    this.#forwarding = Promise.resolve(this.#forwarding).then(async () => {
+      for (const { position, text } of this.#tasks.messages(handle, "new")) {
+        await adapter.inbox(conversation).add(text, { deliver: "now" });
+        this.#hasMessage = true;
+        this.#tasks.moveMessage(position, "steered");
+        this.#note({ type: "message", text });
+      }
+    });
+    return this.#forwarding;
   }
 
   #note(event: TaskEvent): void {

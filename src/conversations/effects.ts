@@ -43,7 +43,7 @@ export type Effect<Owner, Turn> =
   /** Answer with an error. */
   | { type: "reject"; id: number | string; flaw: "unknown" | "malformed" | "misplaced" | "duplicate"; message: string }
   /** The server started a turn by itself: `begin` and `confirm` it before the next signal. */
-  | { type: "adopt"; owner: Owner; turnId: string }
+  | { type: "adopt"; owner: Owner; threadId: string; turnId: string }
   /** A turn that we gave up on has started after all. */
   | { type: "halt"; owner: Owner; turnId: string }
   | { type: "usage"; owner: Owner; metered: Metered }

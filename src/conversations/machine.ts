@@ -142,10 +142,11 @@ export class Machine<Owner, Turn> {
     return this.#drain();
   }
 
-  /** Fails the turn on one thread or, with no `threadId`, on all. */
-  fail(error: AdapterError, threadId?: string): Effect<Owner, Turn>[] {
+  /** A message was lost. It fails the turn on its thread or, with none known, on all, unless it `names` the turn before. */
+  fail(error: AdapterError, threadId?: string, names?: (turnId: string) => boolean): Effect<Owner, Turn>[] {
     const threads = threadId === undefined ? this.#running.values() : [this.#threads.get(threadId)];
-    for (const thread of threads) this.#stop(thread && rootOf(thread).run, error);
+    for (const thread of threads)
+      if (thread && !(thread.previous && names?.(thread.previous.id))) this.#stop(rootOf(thread).run, error);
     return this.#drain();
   }
 
@@ -241,7 +242,7 @@ export class Machine<Owner, Turn> {
     else if (signal.type === "unloaded") this.#effects.push({ type: "unloaded", owner: thread.owner });
     else if (signal.type !== "started") return;
     else if (signal.turnId !== thread.previous?.id)
-      this.#effects.push({ type: "adopt", owner: thread.owner, turnId: signal.turnId });
+      this.#effects.push({ type: "adopt", owner: thread.owner, threadId: thread.id, turnId: signal.turnId });
     else if (!thread.previous.confirmed)
       this.#effects.push({ type: "halt", owner: thread.owner, turnId: signal.turnId });
   }

@@ -22,8 +22,8 @@ export interface ThreadSettings {
   /** In code mode, the names of the tools that cells may call. */
   cellTools?: string[];
   builtinTools?: boolean;
-  sandbox?: string;
-  approvalPolicy?: string;
+  sandbox?: "read-only" | "workspace-write" | "danger-full-access";
+  approvalPolicy?: "untrusted" | "on-request" | "never";
   config?: Config;
   agentKey?: string;
   metadata?: Record<string, unknown>;
@@ -80,13 +80,13 @@ export interface Account {
 export interface TurnSettings {
   model?: string;
   reasoningEffort?: string;
-  outputSchema?: unknown;
+  outputSchema?: Record<string, unknown>;
   /** Late results that go before the input, under a receipt of their own. Each is one that the thread `carries`. */
   late?: { results: LateResult[]; receipt: string };
 }
 
 /** Input that was sent under a receipt, and of which a crash left open whether the server recorded it. */
-export interface Doubt {
+export interface UnconfirmedDelivery {
   receipt: string;
   /** The text that the message began with. A late result has none. */
   opening: string | undefined;
@@ -132,8 +132,8 @@ export interface Thread {
   carries?(result: LateResult): boolean;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
   inject?(results: LateResult[], receipt: string): Promise<void>;
-  /** The receipts of those doubts that are in the thread's history. The others can then be sent again. */
-  resolve?(doubts: Doubt[]): Promise<string[]>;
+  /** The receipts of those deliveries that are in the thread's history. The others can then be sent again. */
+  resolve?(deliveries: UnconfirmedDelivery[]): Promise<string[]>;
   /** Hands a late result to the running turn, and gives the id of the turn that took it: a new one, if that had ended. */
   handIn?(result: LateResult, receipt: string): Promise<string>;
 }
@@ -152,6 +152,8 @@ export interface Client {
   forkThread?(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
   /** The frozen settings, by option name, that a thread made elsewhere does not have. */
   mismatches?(id: string, settings: ThreadSettings): Promise<string[]>;
+  /** Rejects with the code `hasForks` if any thread but these needs the history of one of them. */
+  refuseIfForked?(ids: string[]): Promise<void>;
   /** Erases a thread. One that is gone already is no error. */
   deleteThread?(id: string): Promise<void>;
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
@@ -178,7 +180,7 @@ export interface Dialect {
   /** Whether a child that died while starting, with this on its stderr, is worth starting again. */
   isTransient(stderr: string): boolean;
   /** Refuses options, settings or input that this server would reject or silently ignore. */
-  check(settings: Partial<ThreadSettings & ServerOptions> & TurnSettings, input?: Parts): void;
+  check(settings: Partial<ThreadSettings & ServerOptions> & { outputSchema?: unknown }, input?: Parts): void;
   /** The settings that a thread cannot change once it exists, by option name. */
   frozen(settings: ThreadSettings): Record<string, unknown>;
   /** The thread named in a piece of a message that was too long to parse. */

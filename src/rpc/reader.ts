@@ -1,5 +1,7 @@
 import type { Transform } from "node:stream";
+import { stripVTControlCharacters } from "node:util";
 import ndjson from "ndjson";
+import { messageOf } from "../errors.js";
 
 /** Where the reader sends what it finds. */
 export interface ReaderSinks {
@@ -41,10 +43,15 @@ export class Reader {
     parser.matcher = "\n";
     // Messages go straight to the sink, which spares each the stream's queue.
     parser.mapper = (line) => {
-      const text = line.charCodeAt(0) === BRACE ? line : line.trim();
+      const text = line.charCodeAt(0) === BRACE ? line : withoutTerminalCodes(line);
       if (text.charCodeAt(0) !== BRACE) return void (text && sinks.noise(text));
       const message = parse(text);
-      if (message) sinks.message(message);
+      try {
+        if (message) sinks.message(message);
+      } catch (error) {
+        // A throw would take the rest of the chunk with it.
+        sinks.noise(`a message could not be handled: ${messageOf(error)}`);
+      }
     };
   }
 
@@ -86,4 +93,13 @@ export class Reader {
     for (const chunk of line.chunks) this.#gather(chunk);
     this.#sinks.overflowing();
   }
+}
+
+/** A wrapper script or a shell's start-up file may print terminal codes, with no newline after them. */
+function withoutTerminalCodes(line: string): string {
+  const start = line.indexOf("{");
+  const before = start < 0 ? line : line.slice(0, start);
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: Node leaves in a window title that has spaces.
+  const isCodes = stripVTControlCharacters(before.replace(/\x1b\][^\x07\x1b]*(\x07|\x1b\\)/g, "")).trim() === "";
+  return (isCodes ? line.slice(before.length) : line).trim();
 }

@@ -19,7 +19,8 @@ export function unseal<Value>(
     "Store",
     typeof found === "number" && found > format
       ? `${which} is in format ${found}, and this codex-host reads format ${format}. Upgrade codex-host`
-      : `${which} is damaged. Restore a backup, or delete that record from the store`,
+      : `${which} is damaged. Restore a backup, or delete the conversation`,
+    { code: "damagedRecord" },
   );
 }
 

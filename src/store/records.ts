@@ -1,3 +1,4 @@
+import type { Delivery } from "../conversations/deliveries.js";
 import type { Artifact, Summary } from "../conversations/events.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { Usage } from "../conversations/usage.js";
@@ -37,14 +38,6 @@ export type InboxEntry = { id: string; deliver: Deliver } & (
   | { input: Parts; result?: undefined }
   | { result: LateResult }
 );
-
-/** Inbox entries that were sent under one receipt, and that the server may or may not have recorded. */
-export interface Delivery {
-  id: string;
-  threadId: string;
-  entries: string[];
-  sentAt: number;
-}
 
 /** A turn that has not settled. */
 export interface TurnRecord {
@@ -98,6 +91,10 @@ export interface Records {
   journal: JournalEntry;
   /** By idempotency key. It has nothing to do with the receipts that inbox entries are sent under. */
   receipt: Remembered;
+  /** Threads of conversations that were closed, which go when the key is deleted. */
+  closed: { id: string };
+  /** Word for the key's owner that another process has added an entry that wants a turn. */
+  nudge: Record<string, never>;
 }
 
 /** Every kind of record that is kept on a key. A `snapshot` is written by the Temporal workers. */
@@ -110,4 +107,6 @@ export const KINDS: (keyof Records | "snapshot")[] = [
   "launch",
   "journal",
   "receipt",
+  "closed",
+  "nudge",
 ];

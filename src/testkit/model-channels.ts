@@ -10,6 +10,7 @@ export type ResponseEvent = { type: string; [member: string]: unknown };
 
 /** Where one response goes. */
 export interface Channel {
+  readonly isSocket: boolean;
   /** Aborts when the server no longer listens to this response. */
   readonly signal: AbortSignal;
   send(events: ResponseEvent[]): void;
@@ -34,6 +35,7 @@ export async function servePost(
   const gone = new AbortController();
   response.once("close", () => gone.abort());
   await respond(body as ModelRequest["body"], incoming.headers, {
+    isSocket: false,
     signal: gone.signal,
     send(events) {
       if (!response.headersSent) response.writeHead(200, { "content-type": "text/event-stream" });
@@ -93,6 +95,7 @@ function serveSocket(socket: WebSocket, headers: IncomingHttpHeaders, respond: R
     const own = new AbortController();
     current = own;
     void respond({ ...body, input: [...history] }, headers, {
+      isSocket: true,
       signal: own.signal,
       send(events) {
         for (const event of own.signal.aborted ? [] : events) {

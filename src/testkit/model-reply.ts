@@ -57,9 +57,9 @@ export async function playReply(
     channel.send(opened ? events : [{ type: "response.created", response: { id } }, ...events]);
     opened = true;
   };
-  // The server can interrupt only a response that has begun, so one that waits begins first, unless it is to fail.
+  // Over a WebSocket the server can interrupt only a response that has begun, so one that waits begins first, unless it is to fail.
   const pause = (steps: ModelStep[], until: PromiseLike<unknown>): PromiseLike<unknown> => {
-    if (!steps.some((step) => "httpError" in Object(step))) send([]);
+    if (channel.isSocket && !steps.some((step) => "httpError" in Object(step))) send([]);
     return until;
   };
   const summary = wantsCompactionItem(body) ? ([] as string[]) : undefined;

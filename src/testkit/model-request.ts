@@ -51,6 +51,9 @@ export interface OfferedTool {
 /** What the server puts before the output of a cell that ran to its end. */
 const CELL_HEADER = /^Script completed\nWall time .*\nOutput:\n\n?/;
 
+/** How the server opens a list of the tools and namespaces that a thread has lost. */
+const WITHDRAWAL = /^The following (tools|namespaces) are no longer available/;
+
 /** Wraps a request body in views that are computed when read, so a benchmark doesn't pay for them. */
 export function modelRequest(body: ModelRequest["body"], headers: IncomingHttpHeaders): ModelRequest {
   return {
@@ -66,7 +69,10 @@ export function modelRequest(body: ModelRequest["body"], headers: IncomingHttpHe
       return Object.fromEntries(body.input.filter(isToolOutput).map((item) => [item.call_id, outputText(item)]));
     },
     get lastToolOutput() {
-      const last = body.input.findLast((item) => item.type !== "agent_message" || isFromUser(item));
+      // After an output the server may add a note of its own, or a sub-agent's report.
+      const last = body.input.findLast((item) =>
+        item.type === "agent_message" ? isFromUser(item) : item.role !== "developer",
+      );
       return last && isToolOutput(last) ? outputText(last) : undefined;
     },
     get toolNames() {
@@ -86,20 +92,24 @@ export function modelRequest(body: ModelRequest["body"], headers: IncomingHttpHe
   };
 }
 
-/** The tools that the model can call directly. Newer models get them as items of the history. */
+/** The tools that the model can call directly. Newer models get them, and changes to them, as items of the history. */
 export function offeredTools({ tools = [], input }: ModelRequest["body"]): OfferedTool[] {
-  const added = input.flatMap((item) => (item.type === "additional_tools" ? (item.tools as DeclaredTool[]) : []));
-  const describe = ({ type, name = type, description = "" }: DeclaredTool, namespace?: string): OfferedTool => ({
-    type,
-    name,
-    namespace: namespace === "functions" ? undefined : namespace,
-    description: String(description),
-  });
-  return [...tools, ...added].flatMap((tool) =>
-    tool.type === "namespace"
-      ? (tool.tools as DeclaredTool[]).map((inner) => describe(inner, tool.name))
-      : describe(tool),
-  );
+  const offered = new Map<string, OfferedTool>();
+  const add = ({ type, name = type, description = "", tools }: DeclaredTool, namespace = "functions"): void => {
+    if (type === "namespace") for (const inner of tools as DeclaredTool[]) add(inner, name);
+    else {
+      const own = namespace === "functions" ? undefined : namespace;
+      offered.set(`${namespace}.${name} ${type}`, { type, name, namespace: own, description: String(description) });
+    }
+  };
+  for (const tool of tools) add(tool);
+  for (const item of input.filter(({ role }) => role === "developer")) {
+    if (item.type === "additional_tools") for (const tool of item.tools as DeclaredTool[]) add(tool);
+    const said = textOf(item.content);
+    for (const [, gone] of WITHDRAWAL.test(said) ? said.matchAll(/^- (\S+)$/gm) : [])
+      for (const id of offered.keys()) if (id.startsWith(`${gone}.`) || id.startsWith(`${gone} `)) offered.delete(id);
+  }
+  return [...offered.values()];
 }
 
 /** Whether this is the server's own `exec`, which runs a cell of JavaScript. */

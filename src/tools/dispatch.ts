@@ -21,7 +21,7 @@ export interface Invocation {
 }
 
 /** A call that has been journalled as started. */
-export interface Launch {
+export interface JournalledCall {
   /** Resolves once that is durable. It rejects if the journal cannot be written, and then the turn has failed. */
   written: Promise<void>;
   /** Journals the call's end, and rejects likewise. */
@@ -38,7 +38,7 @@ export interface Scope {
   /** Wraps the running of a call, when the host has a tracer. */
   trace: ((invocation: Invocation, work: () => Promise<CallResult>) => Promise<CallResult>) | undefined;
   permit(proposal: Proposal, signal: AbortSignal): Promise<boolean>;
-  journal(invocation: Invocation, background: boolean): Launch;
+  journal(invocation: Invocation, background: boolean): JournalledCall;
   /** Shows the host a `toolCall`, in its place among the events but not before `written`, and awaits the answer. */
   handOver(invocation: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined>;
 }
@@ -62,22 +62,22 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
     if (stop.aborted) return ABORTED;
   }
 
-  const launch = scope.journal(invocation, definition.background === true);
+  const entry = scope.journal(invocation, definition.background === true);
   if (!definition.execute) {
     const result = await traced(scope, invocation, async () => {
-      const answer = await scope.handOver(invocation, launch.written);
+      const answer = await scope.handOver(invocation, entry.written);
       return !answer
         ? ABORTED
         : answer.success
           ? { ok: true, value: answer.output }
           : failure("tool_error", answer.output);
     });
-    await launch.written;
-    await launch.finish(result, []);
+    await entry.written;
+    await entry.finish(result, []);
     return result;
   }
 
-  await launch.written;
+  await entry.written;
   const artifacts: Artifact[] = [];
   const itemOf = (status: Item["status"]): Item & { type: "tool" } => {
     const item = { type: "tool" as const, id: call.callId, status, name: call.name, arguments: call.arguments };
@@ -96,11 +96,11 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
   };
   scope.emit({ type: "item", item: itemOf("running") });
   if (definition.background && !stop.aborted) {
-    launch.detach(run, artifacts, definition.wake === true);
+    entry.detach(run, artifacts, definition.wake === true);
     return { ok: true, value: ASYNC_TOOL_ACKNOWLEDGEMENT };
   }
   const result = await run(stop);
-  await launch.finish(result, artifacts);
+  await entry.finish(result, artifacts);
   return result;
 }
 

@@ -17,17 +17,24 @@ export interface ReadyTool {
 /** A key's tools, by name. */
 export type Toolbox = ReadonlyMap<string, ReadyTool>;
 
+/** The lines that calls wait in, by their tool's name and limit. */
+export type Queues = Map<string, PQueue>;
+
 const prepared = new WeakMap<Tool, Promise<ReadyTool>>();
 
 /** Compiles a key's tools. Each tool object is compiled once, however many keys share it. */
-export async function prepareTools(tools: readonly Tool[]): Promise<Toolbox> {
+export async function prepareTools(tools: readonly Tool[], queues: Queues = new Map()): Promise<Toolbox> {
   const toolbox = new Map<string, ReadyTool>();
   for (const tool of tools) {
     if (toolbox.has(tool.name))
       throw new AdapterError("InvalidArgument", `two tools are named "${tool.name}". Give each its own name`);
     const ready = prepared.get(tool) ?? prepare(tool);
     prepared.set(tool, ready);
-    toolbox.set(tool.name, await ready);
+    const compiled = await ready;
+    // A tool that is made anew for each turn shares the line of the first with its name, or its limit would never bind.
+    const line = `${tool.concurrency} ${tool.name}`;
+    if (compiled.queue && !queues.has(line)) queues.set(line, compiled.queue);
+    toolbox.set(tool.name, compiled.queue ? { ...compiled, queue: queues.get(line) } : compiled);
   }
   return toolbox;
 }

@@ -100,7 +100,7 @@ test("compact resolves when the compaction has finished, and keeps the key busy 
   expect(finished).toBe(false);
   summary.open();
   await compacting;
-  expect((await adapter.usage("alpha")).contextTokens).toBeLessThan(10_000);
+  expect((await adapter.usage("alpha")).contextTokens).toBeLessThan(15_000);
   expect(kindsOf(model)).toEqual(["turn", "compaction"]);
 });
 

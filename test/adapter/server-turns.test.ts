@@ -1,7 +1,6 @@
 import { expect, test, vi } from "vitest";
 import { gate } from "../support/gate.js";
 import { onCodex, onFake } from "../support/open.js";
-import { callIn } from "../support/steps.js";
 import { lookup } from "../support/tools.js";
 
 /** An idle key on whose thread the server has just started a turn. */
@@ -20,9 +19,9 @@ test("a turn that the real server starts for a goal goes to onTurn, and keeps th
   const [handed, finish] = [gate(), gate()];
   const { adapter } = await onCodex(
     [
-      callIn("goals", "create_goal", { objective: "Tidy up" }),
+      { toolCall: "create_goal", arguments: { objective: "Tidy up" } },
       "started",
-      [{ waitFor: finish.opened }, callIn("goals", "update_goal", { status: "complete" })],
+      [{ waitFor: finish.opened }, { toolCall: "update_goal", arguments: { status: "complete" } }],
       "tidied",
       "next",
     ],

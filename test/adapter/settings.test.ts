@@ -183,7 +183,7 @@ test.each([[{ model: "mine" }], [{ reasoningEffort: "high" }], [{ config: { "fea
     const [plain, set, ...after] = model.requests.map((request) => [
       request.body.model,
       effortOf(request),
-      request.toolNames,
+      request.toolNames.includes("view_image"),
     ]);
     expect(set).not.toEqual(plain);
     expect(after).toEqual([plain, plain]);

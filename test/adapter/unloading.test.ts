@@ -1,7 +1,7 @@
 import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { expect, test } from "vitest";
-import { coreOf } from "../../src/adapter/adapter.js";
+import { internals } from "../../src/adapter/adapter.js";
 import { raw } from "../../src/protocol.js";
 import { killChild } from "../support/child.js";
 import { onCodex, onFake, open, startFake } from "../support/open.js";
@@ -64,7 +64,7 @@ test("ten thousand keys come and go, and only maxLoadedThreads of them stay in m
     await Promise.all(Array.from({ length: 100 }, (_, index) => adapter.run(`${batch}/${index}`, "go")));
     expect(loaded.size).toBeLessThanOrEqual(200);
   }
-  expect(coreOf(adapter).keys.all()).toHaveLength(200);
+  expect(internals.partsOf(adapter).keys.all()).toHaveLength(200);
   expect((await adapter.run("0/0", "back")).threadId).toBe("thread-0");
 });
 

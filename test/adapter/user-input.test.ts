@@ -1,6 +1,5 @@
 import { expect, test, vi } from "vitest";
 import { onCodex, onFake } from "../support/open.js";
-import { callIn } from "../support/steps.js";
 
 // An MCP server whose one tool asks for a name and returns what came of it.
 const FORMS = `
@@ -41,7 +40,7 @@ test.each([
   ["decline", "decline"],
 ])("an MCP server's form reaches onUserInput, and %j reaches that server", async (answer, heard) => {
   const onUserInput = vi.fn(() => answer);
-  const { adapter, model } = await onCodex([callIn("mcp__forms", "greet", {}), "ok"], {
+  const { adapter, model } = await onCodex([{ toolCall: "greet", namespace: "mcp__forms" }, "ok"], {
     onUserInput,
     config: { "mcp_servers.forms": { command: process.execPath, args: ["-e", FORMS], required: true } },
   });

@@ -6,11 +6,13 @@ test("a prompt on stdin reads the same with a BOM, CRLF or UTF-16", async () => 
   const { run, list } = await startShell();
   const text = "café\r\n日本\r\n";
   const wide = (string) => Buffer.from(string, "utf16le");
-  const inputs = [Buffer.from(`\ufeff${text}`), wide(`\ufeff${text}`), wide(`\ufeff${text}`).swap16(), wide(text)];
+  const inputs = [Buffer.from(`\ufeff${text}`), wide(`\ufeff${text}`), wide(`\ufeff${text}`).swap16()];
   await Promise.all(inputs.map((input) => run(["spawn", "--resumable", "-"], { input })));
   expect((await list()).map(({ prompt }) => prompt)).toEqual(inputs.map(() => "café\n日本"));
   const legacy = await run(["spawn", "-"], { input: Buffer.from("café", "latin1") });
   expect(legacy).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("Save it as UTF-8") });
+  const unmarked = await run(["spawn", "-"], { input: wide("plain") });
+  expect(unmarked).toMatchObject({ exitCode: 2, stderr: expect.stringContaining("without a byte order mark") });
 });
 
 test("after -- a prompt may look like a flag", async () => {

@@ -2,8 +2,8 @@ import { readdirSync, readFileSync, statSync, truncateSync, writeFileSync } from
 import { dirname, join } from "node:path";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { expect, test, vi } from "vitest";
-import { Ledger } from "../../src/store/ledger.js";
 import { memoryStore } from "../../src/store/memory.js";
+import { RecordStore } from "../../src/store/record-store.js";
 import { openDatabase, readDatabase } from "../../src/store/sqlite/database.js";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { STORE } from "../../src/store/sqlite/session.js";
@@ -166,8 +166,9 @@ test.each([
   ]),
   ["[2,{}]", /format 2.*Upgrade/],
 ])("the record %j is a clear error", async (value, message) => {
-  const ledger = await Ledger.open(memoryStore());
-  await ledger.write([{ op: "put", kind: "conversation", key: "alpha", id: "", value }]);
-  await expect(ledger.get("conversation", "alpha")).rejects.toMatchObject(storeError(message));
-  await expect(ledger.scan("conversation")).rejects.toMatchObject(storeError(message));
+  const logged = [];
+  const records = await RecordStore.open(memoryStore(), (_, { err }) => logged.push(err));
+  await records.write([{ op: "put", kind: "conversation", key: "alpha", id: "", value }]);
+  await expect(records.get("conversation", "alpha")).rejects.toMatchObject(storeError(message));
+  expect([await records.scan("conversation"), logged]).toMatchObject([[], [storeError(message)]]);
 });

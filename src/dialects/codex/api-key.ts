@@ -2,29 +2,29 @@
 // its start to keep credentials in memory it writes nothing, but then it does not see a stored login either.
 // So a child starts as usual, and only one that turns out to have no login is started again in that way.
 
-import type { Connection } from "../../rpc/connection.js";
 import type { Config } from "../dialect.js";
 import { readAccount } from "./queries.js";
+import type { Server } from "./server.js";
 import { configOf } from "./setup.js";
 
 const VARIABLES = ["CODEX_API_KEY", "OPENAI_API_KEY"];
 
 /** Logs in with the environment's key if that is called for, or gives the config that the child needs for it. */
 export async function useApiKey(
-  connection: Connection,
+  server: Server,
   env: NodeJS.ProcessEnv,
   config: Config | undefined,
 ): Promise<Config | undefined> {
   const apiKey = VARIABLES.map((name) => env[name]?.trim()).find(Boolean);
   if (!apiKey) return undefined;
   // A server that cannot say is left as it is. If it has died, the next request tells.
-  const status = await connection.request("account/read", {}, readAccount).catch(() => undefined);
+  const status = await server.request("account/read", {}, readAccount).catch(() => undefined);
   if (status?.account || !status?.requiresOpenaiAuth) return undefined;
   if (config?.cli_auth_credentials_store === "ephemeral") {
-    await connection.request("account/login/start", { type: "apiKey", apiKey });
+    await server.request("account/login/start", { type: "apiKey", apiKey });
     return undefined;
   }
-  const { exclude = [] } = (await configOf(connection)).shell_environment_policy ?? {};
+  const { exclude = [] } = (await configOf(server)).shell_environment_policy ?? {};
   // The server saves its shell's variables in a file for each thread.
   return { cli_auth_credentials_store: "ephemeral", "shell_environment_policy.exclude": [...exclude, ...VARIABLES] };
 }

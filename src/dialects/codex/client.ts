@@ -5,20 +5,20 @@ import type { FileChange } from "../../conversations/requests.js";
 import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
-import type { Connection, RequestId } from "../../rpc/connection.js";
+import type { RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
 import type { Account, Client, Config, Model, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
 import { useApiKey } from "./api-key.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
 import { readNotification } from "./notifications.js";
-import { account, explainThread, history, models, pathOf } from "./queries.js";
+import { account, explainThread, forked, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
-import { linesOf, metaOf, textsOf } from "./rollout.js";
+import type { Params, Server } from "./server.js";
 import { outputLimit, type Setup, setupOf } from "./setup.js";
 import { CodexThread, readMemo, readThread } from "./thread.js";
-import { HOST_PROVIDER, safeguards, threadParams } from "./thread-params.js";
-import { exportThread, importThreads } from "./transfer.js";
+import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
+import { HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
 export const UNUSED_NOTIFICATIONS = [
@@ -56,7 +56,7 @@ const readGreeting = reading(z.object({ userAgent: text, codexHome: text }).catc
 
 /** One `codex app-server`, spoken to in our terms. */
 export class CodexClient implements Client {
-  readonly #connection: Connection;
+  readonly #server: Server;
   readonly #options: ServerOptions;
   readonly #changes = new Map<string, FileChange[]>();
   readonly #imports = new PQueue({ concurrency: 1 });
@@ -65,22 +65,22 @@ export class CodexClient implements Client {
   #version: string | undefined;
   #setup: Promise<Setup> | undefined;
 
-  constructor(connection: Connection, options: ServerOptions, env: NodeJS.ProcessEnv) {
+  constructor(server: Server, options: ServerOptions, env: NodeJS.ProcessEnv) {
     this.#env = env;
-    this.#connection = connection;
+    this.#server = server;
     this.#options = options;
   }
 
   async handshake(): Promise<ServerInfo | { startAgainWith: Config }> {
     const { notifications = [], handshakeMs } = this.#options;
-    const params = {
+    const params: Params<"initialize"> = {
       clientInfo: { name: "codex-host", version: VERSION },
       capabilities: {
         experimentalApi: true,
         optOutNotificationMethods: UNUSED_NOTIFICATIONS.filter((name) => !notifications.includes(name)),
       },
     };
-    const { userAgent, codexHome } = await this.#connection
+    const { userAgent, codexHome } = await this.#server
       .request("initialize", params, readGreeting, { ms: handshakeMs, option: "handshakeMs" })
       .catch((error) => Promise.reject(refused(error, /: Invalid Request$/) ? otherDialect(error) : error));
     if (userAgent?.startsWith("vv-agent")) throw otherDialect();
@@ -91,8 +91,8 @@ export class CodexClient implements Client {
     }
     this.#home = codexHome;
     this.#version = version;
-    await this.#connection.notify("initialized");
-    const startAgainWith = version && (await useApiKey(this.#connection, this.#env, this.#options.config));
+    await this.#server.notify("initialized");
+    const startAgainWith = version && (await useApiKey(this.#server, this.#env, this.#options.config));
     if (startAgainWith) return { startAgainWith };
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
   }
@@ -109,16 +109,12 @@ export class CodexClient implements Client {
     const setup = settings.tools.length > 0 ? await this.#askSetup() : undefined;
     const model = settings.model ?? settings.config?.model?.toString();
     const layout = setup && (setup.knows(model) ? "namespace" : "plain");
-    const params = {
+    const params: Params<"thread/start"> = {
       ...(await this.#threadParams(settings, layout ?? "plain")),
       environments: settings.builtinTools === false ? [] : undefined,
       dynamicTools: declareTools(settings, layout),
     };
-    return this.#toThread(
-      await this.#connection.request("thread/start", params, readThread),
-      settings,
-      layout ?? "plain",
-    );
+    return this.#toThread(await this.#server.request("thread/start", params, readThread), settings, layout ?? "plain");
   }
 
   resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
@@ -129,54 +125,63 @@ export class CodexClient implements Client {
     return this.#load("thread/fork", threadId, settings, memo);
   }
 
+  async refuseIfForked(ids: string[]): Promise<void> {
+    if (this.#home && (await hasForks(this.#home, ids))) throw forked();
+  }
+
   async deleteThread(threadId: string): Promise<void> {
-    await this.#connection.request("thread/delete", { threadId }).catch(explainThread).catch(unlessMissing);
+    await this.#server.request("thread/delete", { threadId }).catch(explainThread).catch(unlessMissing);
   }
 
   async mismatches(threadId: string, settings: ThreadSettings): Promise<string[]> {
     const { tools, baseInstructions, developerInstructions, provider, config } = settings;
-    const path = await pathOf(this.#connection, threadId);
+    const path = await pathOf(this.#server, threadId);
     const { dynamic_tools: declared = [], base_instructions: base, model_provider: providerId } = await metaOf(path);
-    let instructed = developerInstructions === undefined;
-    for await (const { payload } of instructed ? [] : linesOf(path)) {
-      instructed ||= payload?.role === "developer" && textsOf(payload.content).includes(developerInstructions ?? "");
-    }
     const fits = {
       tools: tools.every((tool) => declares(declared, tool)),
       baseInstructions: baseInstructions === undefined || baseInstructions === base?.text,
-      developerInstructions: instructed,
+      developerInstructions:
+        developerInstructions === undefined || (await hasInstructions(path, developerInstructions)),
       provider: providerId === (provider ? HOST_PROVIDER : (config?.model_provider ?? providerId)),
     };
     return Object.entries(fits).flatMap(([name, fit]) => (fit ? [] : name));
   }
 
   history(threadId: string, query: HistoryQuery): Promise<HistoryPage> {
-    return history(this.#connection, threadId, query);
+    return history(this.#server, threadId, query);
   }
 
-  exportThread(threadId: string): Promise<string> {
-    return exportThread(this.#connection, threadId);
+  async exportThread(threadId: string): Promise<string> {
+    return exportThread(await pathOf(this.#server, threadId), threadId);
   }
 
-  importThreads(texts: string[], reserved: ReadonlySet<string>): Promise<string[]> {
+  async importThreads(texts: string[], reserved: ReadonlySet<string>): Promise<string[]> {
+    const home = this.#home;
+    if (!home) throw new AdapterError("Unsupported", "the server does not say where its home is");
+    const isTaken = async (id: string) => reserved.has(id) || !!(await pathOf(this.#server, id).catch(unlessMissing));
     // One at a time, or two copies of a thread would both find its id free.
-    return this.#imports.add(() => importThreads(this.#connection, this.#home, texts, reserved));
+    return this.#imports.add(() => importThreads(home, texts, isTaken));
   }
 
   models(): Promise<Model[]> {
-    return models(this.#connection);
+    return models(this.#server);
   }
 
   account(): Promise<Account> {
-    return account(this.#connection);
+    return account(this.#server);
   }
 
-  async #load(method: string, threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
+  async #load(
+    method: "thread/resume" | "thread/fork",
+    threadId: string,
+    settings: ThreadSettings,
+    memo: string | undefined,
+  ): Promise<Thread> {
     const { providerId, layout = await this.#layoutOf(threadId, settings) } = readMemo(memo);
     const own = await this.#threadParams(settings, layout, providerId);
     // Without a `config`, a thread that the server still holds is resumed as it is, with settings that the key has dropped.
     const params = { threadId, ...own, config: own.config ?? {}, excludeTurns: true };
-    const opened = await this.#connection.request(method, params, readThread).catch(explainThread);
+    const opened = await this.#server.request(method, params, readThread).catch(explainThread);
     const hidden = layout === "plain" ? hiddenByCells(settings) : [];
     if (hidden.length > 0 && (await this.#askSetup())?.knows(opened.model)) {
       this.#options.warn(
@@ -189,12 +194,12 @@ export class CodexClient implements Client {
   /** A thread that was made elsewhere has no memo, so its file must tell. */
   async #layoutOf(threadId: string, { tools }: ThreadSettings): Promise<Layout> {
     if (!this.#version || tools.length === 0) return "plain";
-    const { dynamic_tools: declared = [] } = await metaOf(await pathOf(this.#connection, threadId));
+    const { dynamic_tools: declared = [] } = await metaOf(await pathOf(this.#server, threadId));
     const inside = declared.find(({ type, name }) => type === "namespace" && name === HOST)?.tools;
     return Array.isArray(inside) && inside.length >= tools.length ? "namespace" : "plain";
   }
 
-  async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<Record<string, unknown>> {
+  async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<ThreadParams> {
     const direct = directNamespaces(settings, layout);
     const setup = direct.length > 0 ? await this.#askSetup() : undefined;
     const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
@@ -202,9 +207,10 @@ export class CodexClient implements Client {
   }
 
   #toThread(opened: ReturnType<typeof readThread>, { builtinTools, config }: ThreadSettings, layout: Layout): Thread {
-    return new CodexThread(this.#connection, opened, {
+    return new CodexThread(this.#server, opened, {
       builtinTools,
       layout,
+      warn: this.#options.warn,
       takesContext: this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
       outputLimit: async (model) => {
         const setup = await this.#askSetup();
@@ -215,7 +221,7 @@ export class CodexClient implements Client {
 
   #askSetup(): Promise<Setup> | undefined {
     if (!this.#version) return undefined;
-    this.#setup ??= setupOf(this.#connection).catch((error) => {
+    this.#setup ??= setupOf(this.#server).catch((error) => {
       this.#setup = undefined;
       throw error;
     });

@@ -1,19 +1,31 @@
 import type { LateResult, Parts } from "../../conversations/input.js";
+import type { Params } from "./server.js";
+
+type TurnStart = Params<"turn/start">;
 
 /** Input, as the wire has it. */
-export function toInput(parts: Parts): object[] {
+export function toInput(parts: Parts): TurnStart["input"] {
   return parts.map((part) => (typeof part === "string" ? { type: "text", text: part } : part));
 }
 
 /** A late result as a tool's output. Such items have no id of ours, so the receipt travels in the text. */
-export function toLateOutput({ callId, success, output, images = [] }: LateResult, receipt: string): unknown {
+export function toLateOutput(
+  { callId, success, output, images = [] }: LateResult,
+  receipt: string,
+): NonNullable<TurnStart["toolOutput"]>["output"] {
   const text = `[call ${callId} ${success ? "completed" : "failed"}; receipt ${receipt}]\n${output}`;
   if (images.length === 0) return text;
-  return [{ type: "input_text", text }, ...images.map((url) => ({ type: "input_image", image_url: url }))];
+  return [{ type: "input_text", text }, ...images.map((url) => ({ type: "input_image" as const, image_url: url }))];
 }
 
 /** Late results as a turn's context, which the model reads as tool outputs and in the order of their keys. */
-export function toContext({ results, receipt }: { results: LateResult[]; receipt: string }): object {
+export function toContext({
+  results,
+  receipt,
+}: {
+  results: LateResult[];
+  receipt: string;
+}): TurnStart["additionalContext"] {
   const entries = results.map((result, index) => {
     const name = result.name.toLowerCase().replaceAll("-", "_");
     const entry = {

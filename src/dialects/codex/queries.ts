@@ -5,11 +5,11 @@ import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../
 import type { ImagePart } from "../../conversations/input.js";
 import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
-import type { Connection } from "../../rpc/connection.js";
 import type { Account, Model } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import { itemShape, toWork, type WireItem } from "./items.js";
 import { turnShape } from "./notifications.js";
+import type { Server } from "./server.js";
 
 const NO_SUCH_THREAD =
   /no rollout found|is empty|thread not (found|loaded)|not materialized|invalid (session|thread) id/;
@@ -41,18 +41,20 @@ const readLimits = reading(z.object({ rateLimits: z.object({ primary: allowance,
 
 /** A page of a thread's turns, as the wire has them. */
 export function listTurns(
-  connection: Connection,
+  server: Server,
   threadId: string,
   { cursor, limit, order }: HistoryQuery,
   itemsView: "summary" | "full",
 ): Promise<ReturnType<typeof readTurns>> {
-  const params = { threadId, cursor, limit, sortDirection: order === "oldest" ? "asc" : "desc", itemsView };
-  return connection.request("thread/turns/list", params, readTurns).catch(explainThread);
+  const sortDirection = order === "oldest" ? "asc" : "desc";
+  return server
+    .request("thread/turns/list", { threadId, cursor, limit, sortDirection, itemsView }, readTurns)
+    .catch(explainThread);
 }
 
 /** A page of a thread's history. */
-export async function history(connection: Connection, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
-  const { data, nextCursor } = await listTurns(connection, threadId, query, "full");
+export async function history(server: Server, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
+  const { data, nextCursor } = await listTurns(server, threadId, query, "full");
   const turns = data.map(
     ({ id = "", status, items }): HistoryTurn => ({
       id,
@@ -65,18 +67,15 @@ export async function history(connection: Connection, threadId: string, query: H
 }
 
 /** Where a thread's rollout is. */
-export async function pathOf(connection: Connection, threadId: string): Promise<string> {
-  const { thread } = await connection.request("thread/read", { threadId }, readPath).catch(explainThread);
+export async function pathOf(server: Server, threadId: string): Promise<string> {
+  const { thread } = await server.request("thread/read", { threadId }, readPath).catch(explainThread);
   if (thread.path) return thread.path;
   throw new AdapterError("Unsupported", "the server does not say where it keeps the thread's history");
 }
 
 /** The models on offer, from all pages. */
-export async function models(
-  connection: Connection,
-  query: { includeHidden?: true; cursor?: string } = {},
-): Promise<Model[]> {
-  const { data, nextCursor } = await connection.request("model/list", query, readModels);
+export async function models(server: Server, query: { includeHidden?: true; cursor?: string } = {}): Promise<Model[]> {
+  const { data, nextCursor } = await server.request("model/list", query, readModels);
   const page = data.map((each) =>
     defined({
       id: each.model ?? each.id,
@@ -87,17 +86,17 @@ export async function models(
     }),
   );
   return nextCursor && nextCursor !== query.cursor
-    ? [...page, ...(await models(connection, { ...query, cursor: nextCursor }))]
+    ? [...page, ...(await models(server, { ...query, cursor: nextCursor }))]
     : page;
 }
 
 /** The login and its rate limits. */
-export async function account(connection: Connection): Promise<Account> {
-  const { account, requiresOpenaiAuth = false } = await connection.request("account/read", {}, readAccount);
+export async function account(server: Server): Promise<Account> {
+  const { account, requiresOpenaiAuth = false } = await server.request("account/read", {}, readAccount);
   // Only a ChatGPT login has limits; for any other the request is an error.
   const { primary, secondary } =
     account?.type === "chatgpt"
-      ? (await connection.request("account/rateLimits/read", undefined, readLimits)).rateLimits
+      ? (await server.request("account/rateLimits/read", undefined, readLimits)).rateLimits
       : {};
   return defined({
     login: account && defined({ type: account.type, email: account.email, plan: account.planType }),
@@ -117,14 +116,17 @@ export function explainThread(error: unknown): never {
       "another process has this conversation's thread loaded (it already has an active writer). Close it there, or try again later";
     throw new AdapterError("Busy", message, { cause: error, rpcCode: error.rpcCode });
   }
-  if (refused(error, /forked history still references/)) {
-    const message = "a fork still uses this conversation's history. Delete its forks first";
-    throw new AdapterError("Server", message, { ...detailsOf(error), code: "hasForks" });
-  }
+  if (refused(error, /forked history still references/)) throw forked(error);
   if (refused(error, NO_SUCH_THREAD)) {
     throw new AdapterError("Server", error.message, { ...detailsOf(error), code: "threadMissing" });
   }
   throw error;
+}
+
+/** The error for deleting a thread that a fork needs. */
+export function forked(refusal?: AdapterError): AdapterError {
+  const message = "a fork still uses this conversation's history. Delete its forks first";
+  return new AdapterError("Server", message, { ...(refusal && detailsOf(refusal)), code: "hasForks" });
 }
 
 function toHistoryItem(item: WireItem): HistoryItem | undefined {

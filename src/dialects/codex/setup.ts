@@ -2,10 +2,10 @@
 
 import { z } from "zod";
 import { AdapterError } from "../../errors.js";
-import type { Connection } from "../../rpc/connection.js";
 import type { Config } from "../dialect.js";
 import { maybe, reading, text } from "../wire.js";
 import { models } from "./queries.js";
+import type { Server } from "./server.js";
 
 const strings = z.array(z.string()).catch([]);
 const configShape = z.object({
@@ -28,15 +28,15 @@ export interface Setup {
 }
 
 /** The server's configuration, from its files and its command line. */
-export async function configOf(connection: Connection): Promise<Setup["config"]> {
-  return (await connection.request("config/read", {}, readConfig).catch(unlessRefused))?.config ?? {};
+export async function configOf(server: Server): Promise<Setup["config"]> {
+  return (await server.request("config/read", {}, readConfig).catch(unlessRefused))?.config ?? {};
 }
 
 /** Asks a server how it is set up. One that will not say counts as knowing no model. */
-export async function setupOf(connection: Connection): Promise<Setup> {
+export async function setupOf(server: Server): Promise<Setup> {
   const [config, catalogue = []] = await Promise.all([
-    configOf(connection),
-    models(connection, { includeHidden: true }).catch(unlessRefused),
+    configOf(server),
+    models(server, { includeHidden: true }).catch(unlessRefused),
   ]);
   return {
     config,

@@ -1,5 +1,6 @@
 import { defined } from "../../defined.js";
 import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../dialect.js";
+import type { Params } from "./server.js";
 import type { Setup } from "./setup.js";
 
 /** The id under which the server knows a key's own `provider`. */
@@ -59,13 +60,18 @@ function withFeaturesByPath(config: Config = {}): Config {
   return Object.fromEntries(Object.entries(config).flatMap(spread));
 }
 
+type Shared = keyof Params<"thread/start"> & keyof Params<"thread/resume"> & keyof Params<"thread/fork">;
+
+/** The parameters that starting, resuming and forking have in common. */
+export type ThreadParams = Pick<Params<"thread/start">, Shared>;
+
 /** What starting, resuming and forking a thread all take. The server forgets `config`, so it is sent every time. */
 export function threadParams(
   settings: ThreadSettings,
   options: ServerOptions,
   guards: Config,
   providerId?: string,
-): Record<string, unknown> {
+): ThreadParams {
   const { model, cwd, provider, reasoningEffort, baseInstructions, developerInstructions } = settings;
   const window = options.compaction?.contextWindow;
   const config = defined({

@@ -2,17 +2,17 @@ import { z } from "zod";
 import type { LateResult, Parts } from "../../conversations/input.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
-import type { Connection } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
-import type { Doubt, Thread, TurnSettings } from "../dialect.js";
+import type { Thread, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
-import { resolveDoubts } from "./doubts.js";
 import type { Layout } from "./host-tools.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput } from "./outgoing.js";
 import { explainThread, listTurns, pathOf } from "./queries.js";
-import { memoryOf, metaOf } from "./rollout.js";
+import type { Params, Server } from "./server.js";
+import { memoryOf, metaOf } from "./thread-files/index.js";
 import { HOST_PROVIDER } from "./thread-params.js";
+import { findDeliveries } from "./unconfirmed.js";
 
 /** Reads the answer to starting, resuming or forking a thread. */
 export const readThread = reading(
@@ -43,6 +43,7 @@ export interface ThreadTraits {
   layout: Layout;
   /** Whether the server can be given late results with a turn. */
   takesContext: boolean;
+  warn(message: string): void;
   outputLimit(model: string | undefined): Promise<number | undefined>;
 }
 
@@ -53,18 +54,18 @@ export class CodexThread implements Thread {
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
   readonly outputLimit: ThreadTraits["outputLimit"];
-  readonly #takesContext: boolean;
+  readonly #traits: ThreadTraits;
   readonly #effort: string | undefined;
-  readonly #connection: Connection;
+  readonly #server: Server;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
   readonly #environments: [] | undefined;
   /** What an earlier turn set for itself, which the server would keep. */
   #lingering: TurnSettings | undefined;
 
-  constructor(connection: Connection, opened: ReturnType<typeof readThread>, traits: ThreadTraits) {
+  constructor(server: Server, opened: ReturnType<typeof readThread>, traits: ThreadTraits) {
     this.outputLimit = traits.outputLimit;
-    this.#takesContext = traits.takesContext;
-    this.#connection = connection;
+    this.#traits = traits;
+    this.#server = server;
     this.id = opened.thread.id;
     this.model = opened.model;
     this.memo = traits.layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
@@ -80,7 +81,7 @@ export class CodexThread implements Thread {
     settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void> {
-    const params = {
+    const params: Params<"turn/start"> = {
       threadId: this.id,
       input: toInput(input),
       clientUserMessageId: receipt,
@@ -89,7 +90,7 @@ export class CodexThread implements Thread {
       additionalContext: settings.late && toContext(settings.late),
       ...this.#overrides(settings),
     };
-    await this.#connection
+    await this.#server
       .request("turn/start", params, (result) => {
         const { model, reasoningEffort } = settings;
         this.#lingering = model || reasoningEffort ? { model, reasoningEffort } : undefined;
@@ -99,15 +100,20 @@ export class CodexThread implements Thread {
   }
 
   async steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
-    const params = { threadId: this.id, expectedTurnId: turnId, input: toInput(input), clientUserMessageId: receipt };
-    return this.#connection
+    const params: Params<"turn/steer"> = {
+      threadId: this.id,
+      expectedTurnId: turnId,
+      input: toInput(input),
+      clientUserMessageId: receipt,
+    };
+    return this.#server
       .request("turn/steer", params, () => true)
       .catch((error) => !refused(error, NO_SUCH_TURN) && Promise.reject(error));
   }
 
   async interrupt(turnId: string): Promise<"stopped" | "refused"> {
     try {
-      await this.#connection.request("turn/interrupt", { threadId: this.id, turnId });
+      await this.#server.request("turn/interrupt", { threadId: this.id, turnId });
       return "stopped";
     } catch (error) {
       if (refused(error, -32600)) return "refused";
@@ -116,7 +122,7 @@ export class CodexThread implements Thread {
   }
 
   async inspect(turnId: string): Promise<Ending | undefined> {
-    const { data } = await listTurns(this.#connection, this.id, { limit: 5, order: "newest" }, "summary");
+    const { data } = await listTurns(this.#server, this.id, { limit: 5, order: "newest" }, "summary");
     const turn = data.find(({ id }) => id === turnId);
     if (!turn) throw new AdapterError("Protocol", "the server does not know the turn");
     if (turn.status === "inProgress") return undefined;
@@ -128,39 +134,37 @@ export class CodexThread implements Thread {
   async unload(): Promise<void> {
     // The server keeps the thread for a while yet, and a resume would find the last turn's model and effort on it.
     if (this.#lingering)
-      await this.#connection
-        .request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) })
-        .catch(ignore);
-    await this.#connection.request("thread/unsubscribe", { threadId: this.id });
+      await this.#server.request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) }).catch(ignore);
+    await this.#server.request("thread/unsubscribe", { threadId: this.id });
   }
 
   async compact(): Promise<void> {
-    await this.#connection.request("thread/compact/start", { threadId: this.id });
+    await this.#server.request("thread/compact/start", { threadId: this.id });
   }
 
   async inherit(threadId: string): Promise<void> {
-    const path = await pathOf(this.#connection, threadId);
+    const path = await pathOf(this.#server, threadId);
     const { providerId } = readMemo(this.memo);
     // A key's own provider has one id, whichever endpoint it is.
     const sameProvider = providerId !== HOST_PROVIDER && providerId === (await metaOf(path)).model_provider;
     const items = await memoryOf(path, sameProvider);
-    if (items.length > 0) await this.#connection.request("thread/inject_items", { threadId: this.id, items });
+    if (items.length > 0) await this.#server.request("thread/inject_items", { threadId: this.id, items });
   }
 
   async endCommands(): Promise<void> {
-    await this.#connection.request("thread/backgroundTerminals/clean", { threadId: this.id });
+    await this.#server.request("thread/backgroundTerminals/clean", { threadId: this.id });
   }
 
   async stopSubAgent(threadId: string): Promise<void> {
     // An empty turn id stands for whichever turn is running or about to.
-    await this.#connection
+    await this.#server
       .request("turn/interrupt", { threadId, turnId: "" })
       .catch((error) => refused(error, -32600) || Promise.reject(error));
-    await this.#connection.request("thread/backgroundTerminals/clean", { threadId });
+    await this.#server.request("thread/backgroundTerminals/clean", { threadId });
   }
 
   carries({ images = [] }: LateResult): boolean {
-    return this.#takesContext && images.length === 0;
+    return this.#traits.takesContext && images.length === 0;
   }
 
   async inject(results: LateResult[], receipt: string): Promise<void> {
@@ -169,23 +173,23 @@ export class CodexThread implements Thread {
       name: result.name,
       output: toLateOutput(result, receipt),
     }));
-    await this.#connection.request("thread/inject_items", { threadId: this.id, items });
+    await this.#server.request("thread/inject_items", { threadId: this.id, items });
   }
 
-  resolve(doubts: Doubt[]): Promise<string[]> {
+  resolve(deliveries: UnconfirmedDelivery[]): Promise<string[]> {
     // With a server that cannot say, sending twice is better than losing.
-    return resolveDoubts(this.#connection, this.id, doubts).catch((error) =>
+    return findDeliveries(this.#server, this.id, deliveries, this.#traits.warn).catch((error) =>
       refused(error, -32601) ? [] : Promise.reject(error),
     );
   }
 
   handIn(result: LateResult, receipt: string): Promise<string> {
     const toolOutput = { name: result.name, output: toLateOutput(result, receipt), retain: true };
-    const params = { threadId: this.id, input: [], toolOutput, environments: this.#environments };
-    return this.#connection.request("turn/start", params, (answer) => readStarted(answer).turn.id);
+    const params: Params<"turn/start"> = { threadId: this.id, input: [], toolOutput, environments: this.#environments };
+    return this.#server.request("turn/start", params, (answer) => readStarted(answer).turn.id);
   }
 
-  #overrides(settings: TurnSettings): object {
+  #overrides(settings: TurnSettings): Pick<Params<"turn/start">, "model" | "effort" | "collaborationMode"> {
     const model = settings.model ?? (this.#lingering?.model && this.model);
     const effort = settings.reasoningEffort ?? (this.#lingering?.reasoningEffort && this.#effort);
     if (effort || !this.#lingering?.reasoningEffort || !this.model) return { model, effort };

@@ -1,7 +1,9 @@
 // A key's history lives in one worker's CODEX_HOME. The shared store has what another needs to go on: the snapshot
 // from the end of the last turn, the turn begun since, and the inbox entries that the snapshot may lack.
 
+import { internals } from "../../adapter/adapter.js";
 import type { Adapter, Change, Input, Snapshot, StoreSession } from "../../index.js";
+import type { KeyRecords } from "../../keys/records.js";
 import { seal, unseal } from "../../store/envelope.js";
 import type { Message } from "./messages.js";
 
@@ -25,12 +27,6 @@ const KIND = "snapshot";
 const FORMAT = 1;
 const HEAD = "head";
 const HISTORY = "history";
-const ENTRY = "inbox/";
-
-/** The change that keeps a copy of a new inbox entry, since a turn that is lost takes what it drained with it. */
-export function copyOfEntry(change: Change): Change[] {
-  return change.op === "put" && change.kind === "inbox" ? [put(change.key, ENTRY + change.id, change.value)] : [];
-}
 
 /** Moves histories between one worker and the shared store. The caller of `begin` and `save` owns the key. */
 export class Checkpoints {
@@ -58,7 +54,7 @@ export class Checkpoints {
       // The conversation was closed, and its snapshot must not bring it back.
       await this.#session.write([{ op: "delete", kind: KIND, key, id: HISTORY }]);
     } else if (moved) {
-      await this.#refillInbox(key);
+      await this.#ask(key, (records) => records.restoreInbox());
       const snapshot = await this.#read<Snapshot>(key, HISTORY);
       if (snapshot) await this.#adapter.importConversation(key, snapshot, { replace: true });
       // The first turn was lost, and only its worker had the thread.
@@ -72,8 +68,9 @@ export class Checkpoints {
 
   /** Notes that a turn is about to start here. `lost` is its earlier attempt. */
   async begin(key: string, { id, input }: Message, lost: Unsaved | undefined): Promise<void> {
+    await this.#ask(key, (records) => records.copyInbox());
     const head: Head = { worker: this.#worker, unsaved: lost ?? { id, input, startedAt: Date.now() } };
-    await this.#session.write([put(key, HEAD, head), ...(await this.#copiesOfInbox(key))]);
+    await this.#session.write([put(key, HEAD, head)]);
   }
 
   /** Stores the key's history as it now is. */
@@ -83,31 +80,16 @@ export class Checkpoints {
       { op: "trim", kind: KIND, key, keep: 0 },
       put(key, HEAD, { worker: this.#worker } satisfies Head),
       ...history,
-      ...(await this.#copiesOfInbox(key)),
     ]);
   }
 
-  async #exists(key: string): Promise<boolean> {
-    return (await this.#session.count("conversation", key)) > 0;
+  #exists(key: string): Promise<boolean> {
+    return this.#ask(key, (records) => records.hasConversation());
   }
 
-  /** Other processes add entries too, and make no copy. */
-  async #copiesOfInbox(key: string): Promise<Change[]> {
-    return (await this.#session.list("inbox", key)).map(({ id, value }) => put(key, ENTRY + id, value));
-  }
-
-  async #refillInbox(key: string): Promise<void> {
-    const changes = (await this.#copies(key)).flatMap(({ id, value }): Change[] => [
-      // Deleted first, so that entries which are still there keep their order among the others.
-      { op: "delete", kind: "inbox", key, id },
-      { op: "put", kind: "inbox", key, id, value },
-    ]);
-    await this.#session.write(changes);
-  }
-
-  async #copies(key: string): Promise<{ id: string; value: string }[]> {
-    const rows = (await this.#session.list(KIND, key)).filter(({ id }) => id.startsWith(ENTRY));
-    return rows.map(({ id, value }) => ({ id: id.slice(ENTRY.length), value: decode<string>(key, value) }));
+  /** The key's own records are the adapter's to read and write. */
+  #ask<Result>(key: string, work: (records: KeyRecords) => Promise<Result>): Promise<Result> {
+    return internals.partsOf(this.#adapter).keys.use(key, ({ inbox, records }) => inbox.inOrder(() => work(records)));
   }
 
   async #read<Value>(key: string, id: string): Promise<Value | undefined> {

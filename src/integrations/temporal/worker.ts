@@ -8,8 +8,8 @@ import { asAdapterError } from "../../errors.js";
 import type { Adapter, AdapterOptions, Store } from "../../index.js";
 import { importOptional } from "../../optional.js";
 import { ignore, LONGEST_TIMER, within } from "../../waiting.js";
+import { HEARTBEAT_MS, WorkerActivities } from "./activities.js";
 import type { Activities } from "./messages.js";
-import { HEARTBEAT_MS, Station } from "./station.js";
 
 /** Everything `startWorker` takes. */
 export interface TemporalWorkerOptions extends Pick<WorkerOptions, "connection" | "namespace" | "dataConverter"> {
@@ -61,11 +61,11 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
     Promise.all([import("@temporalio/worker"), import("@temporalio/activity")]),
   );
   const id = `${taskQueue}@${randomUUID()}`;
-  const station = await Station.open(id, options.adapter);
+  const activities = await WorkerActivities.open(id, options.adapter);
   const { place, ...own }: Activities = {
-    place: async (key) => ({ worker: await station.place(key), failoverMs, maxHistoryEvents }),
-    turn: (key, message) => station.turn(key, message, Context.current()),
-    control: (key, control) => station.control(key, control, Context.current()),
+    place: async (key) => ({ worker: await activities.place(key), failoverMs, maxHistoryEvents }),
+    turn: (key, message) => activities.turn(key, message, Context.current()),
+    control: (key, control) => activities.control(key, control, Context.current()),
   };
 
   const { connection, namespace, dataConverter } = options;
@@ -96,7 +96,7 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
       for (const worker of workers) if (worker.getState() === "RUNNING") worker.shutdown();
       const stopped = Promise.allSettled(runs);
       await within(stopped, drainMs);
-      await station.close();
+      await activities.close();
       await stopped;
     })();
     return closing;
@@ -116,7 +116,7 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
   }
 
   // Temporal's runtime also ends the runs by itself, on SIGINT and SIGTERM.
-  const closed = Promise.race([Promise.all(runs), station.broken.promise]).then(
+  const closed = Promise.race([Promise.all(runs), activities.broken.promise]).then(
     () => stop(0),
     async (error) => {
       const asked = closing !== undefined;
@@ -126,5 +126,5 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
   );
   closed.catch(ignore);
   const close: TemporalWorker["close"] = async (given = {}) => stop(checkCloseOptions(given).drainMs);
-  return { id, adapter: station.adapter, closed, close, [Symbol.asyncDispose]: () => close() };
+  return { id, adapter: activities.adapter, closed, close, [Symbol.asyncDispose]: () => close() };
 }

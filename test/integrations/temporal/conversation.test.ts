@@ -59,7 +59,7 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
 
   test("takes steers, interrupts, approval answers and cancellation", async () => {
     const held = gate();
-    const { on, client, model, launches, sql, addWorker } = await startFleet(({ lastUserText, lastToolOutput }) => {
+    const { on, client, model, launches, addWorker } = await startFleet(({ lastUserText, lastToolOutput }) => {
       if (lastUserText === "slow") return [{ waitFor: held.opened }, "slow answer"];
       if (lastUserText === "endless") return { stall: true };
       if (lastUserText === "deploy") return lastToolOutput ?? { toolCall: "deploy" };
@@ -72,11 +72,7 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     const slow = await steered.send("slow");
     await asked("slow");
     await steered.steer("in French");
-    await eventually(async () => (await sql("SELECT FROM codex_host_records WHERE kind = 'delivery'")).length);
-    const { workflowId } = steered;
-    await eventually(
-      async () => (await client.workflow.getHandle(workflowId).describe()).raw.pendingActivities.length < 2,
-    );
+    await asked("in French");
     held.open();
     expect(await steered.result(slow)).toMatchObject({ text: "re: in French" });
     await steered.steer("between turns");

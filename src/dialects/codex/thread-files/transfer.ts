@@ -1,0 +1,70 @@
+// Threads move between homes as rollouts. A chain of files becomes one, so that it depends on no other thread.
+
+import { randomUUID } from "node:crypto";
+import { mkdir, rename, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { z } from "zod";
+import { AdapterError, asAdapterError } from "../../../errors.js";
+import { linesOf, type RolloutLine, readOpening } from "./rollout.js";
+
+const opening = z.object({ type: z.literal("session_meta"), payload: z.object({ id: z.uuid() }) });
+
+/** A thread's whole rollout. */
+export async function exportThread(path: string, threadId: string): Promise<string> {
+  const lines: RolloutLine[] = [];
+  for await (const line of linesOf(path)) lines.push(line);
+  const metas = lines.filter(({ type }) => type === "session_meta");
+  const ids = new Set(metas.map(({ payload }) => String(payload?.id)));
+  const { history_base, forked_from_id, forked_from_ordinal_exclusive, ...own } = metas.at(-1)?.payload ?? {};
+  // The server reads a history backwards as far as an opening line, so only the first may stay.
+  const text = [{ ...metas[0], payload: own }, ...lines.filter(({ type }) => type !== "session_meta")]
+    .map((line, ordinal) => `${JSON.stringify("ordinal" in line ? { ...line, ordinal } : line)}\n`)
+    .join("");
+  return [...ids].reduce((renamed, id) => withId(renamed, id, threadId), text);
+}
+
+/** Writes rollouts into a home. A thread whose id is taken gets another. */
+export async function importThreads(
+  home: string,
+  texts: string[],
+  isTaken: (id: string) => Promise<boolean>,
+): Promise<string[]> {
+  const ids: string[] = [];
+  for (const { id: former, text } of texts.map((text) => ({ id: idIn(text), text }))) {
+    const id = (await isTaken(former)) ? randomUUID() : former;
+    const stamp = new Date().toISOString().slice(0, 19).replaceAll(":", "-");
+    const folder = join(home, "sessions", ...stamp.slice(0, 10).split("-"));
+    const path = join(folder, `rollout-${stamp}-${id}.jsonl`);
+    try {
+      await mkdir(folder, { recursive: true, mode: 0o700 });
+      await writeFile(`${path}.part`, withId(text, former, id), { mode: 0o600 });
+      await rename(`${path}.part`, path);
+    } catch (error) {
+      throw asAdapterError(error, "Store", "the snapshot could not be written to the server's home");
+    }
+    ids.push(id);
+  }
+  return ids;
+}
+
+function idIn(text: string): string {
+  try {
+    const [first] = text
+      .trimEnd()
+      .split("\n")
+      .map((line): RolloutLine => JSON.parse(line));
+    if (first?.payload?.history_base) throw new Error("it continues another thread");
+    opening.parse(first);
+    return readOpening(first, "the snapshot's thread").id;
+  } catch (cause) {
+    if (cause instanceof AdapterError) throw cause;
+    throw new AdapterError("InvalidArgument", "the snapshot holds something that is not a thread. Export it again", {
+      cause,
+    });
+  }
+}
+
+/** Only members that name the thread change. What a message says of it stays. */
+function withId(text: string, from: string, to: string): string {
+  return from === to ? text : text.replace(new RegExp(`("(?:id|session_id|thread_id)":)"${from}"`, "g"), `$1"${to}"`);
+}

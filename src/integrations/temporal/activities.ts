@@ -1,0 +1,150 @@
+import type { Context } from "@temporalio/activity";
+import { internals } from "../../adapter/adapter.js";
+import { AdapterError, asAdapterError } from "../../errors.js";
+import type { Adapter, AdapterOptions, ApprovalRequest, Decision, Store } from "../../index.js";
+import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
+import { Checkpoints } from "./checkpoints.js";
+import type { Control, Message, Outcome, Signals } from "./messages.js";
+import { Run, toFailure } from "./run.js";
+import { SharedSession } from "./shared-session.js";
+
+/** How often a turn says that it is alive. The answer brings any cancellation, so this is also an interrupt's delay. */
+export const HEARTBEAT_MS = 500;
+
+interface Running {
+  run: Run;
+  outcome: Promise<Outcome>;
+  tell<Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void>;
+}
+
+/** One worker's adapter, and the activities that drive it. */
+export class WorkerActivities {
+  /** Rejects once the store's session has ended, after which this worker can do nothing. */
+  readonly broken = deferred<never>();
+  readonly #id: string;
+  readonly #shared: SharedSession;
+  readonly #running = new Map<string, Running>();
+  readonly #decisions = new Map<string, Deferred<Decision>>();
+  #checkpoints!: Checkpoints;
+  #closing = false;
+  adapter!: Adapter;
+
+  private constructor(id: string, shared: SharedSession) {
+    this.#id = id;
+    this.#shared = shared;
+  }
+
+  static async open(id: string, options: AdapterOptions & { store: Store }): Promise<WorkerActivities> {
+    const session = await options.store.open().catch((error) => {
+      throw asAdapterError(error, "Store", "the store could not be opened");
+    });
+    const activities = new WorkerActivities(id, new SharedSession(session));
+    try {
+      activities.adapter = await internals.openCopying({
+        ...options,
+        // The adapter's own default, which the handler below would change.
+        approvalPolicy: options.approvalPolicy ?? (options.onApproval || options.onUserInput ? undefined : "never"),
+        onApproval: options.onApproval ?? ((request, { signal }) => activities.#ask(request, signal)),
+        store: { open: async () => activities.#shared.session },
+      });
+    } catch (error) {
+      await session.close().catch(ignore);
+      throw error;
+    }
+    activities.#checkpoints = new Checkpoints(activities.adapter, session, id);
+    return activities;
+  }
+
+  /** The worker that is to run a key: the live one that has it, or else this one. */
+  place(key: string): Promise<string> {
+    return this.#shared
+      .hold(key, async () => this.#id)
+      .catch(async (error) => {
+        await this.#requireStore(key);
+        if (error.kind !== "Busy") throw error;
+        // If the record cannot be read, the turn says so.
+        return (await this.#checkpoints.lastWorker(key).catch(ignore)) ?? this.#id;
+      });
+  }
+
+  /** Runs a message's turn. A retry that finds it still running waits for the same one. */
+  async turn(key: string, message: Message, context: Context): Promise<Outcome> {
+    const beat = setInterval(() => context.heartbeat(), HEARTBEAT_MS);
+    try {
+      const former = this.#running.get(key);
+      if (former && former.run.id !== message.id) {
+        // Its workflow has given it up.
+        former.run.interrupt();
+        await former.outcome.catch(ignore);
+      }
+      const { run, outcome } = this.#running.get(key) ?? this.#start(key, message, context);
+      // A missed heartbeat also cancels the activity, but then the workflow still wants the turn.
+      context.cancelled.catch(() => context.cancellationDetails?.cancelRequested && run.interrupt());
+      const ended = await outcome;
+      if (ended.failure && this.#closing) throw new AdapterError("Unavailable", "the worker was closed under the turn");
+      return ended;
+    } finally {
+      clearInterval(beat);
+    }
+  }
+
+  /** Hands over a steer or a decision. */
+  async control(key: string, control: Control, { log }: Context): Promise<void> {
+    if ("requestId" in control) return this.#decisions.get(control.requestId)?.resolve(control.decision);
+    try {
+      await this.adapter.inbox(key).add(control.steer, { deliver: "now" });
+    } catch (error) {
+      await this.#requireStore(key);
+      const { kind, message } = toFailure(error);
+      // Sending it again would hold up every later turn of the key.
+      if (kind === "Store" || kind === "Unavailable") throw error;
+      log.warn(`a steer was refused: ${message}`);
+    }
+  }
+
+  /** Closes the adapter. The turns that this cuts off are tried again elsewhere. */
+  close(): Promise<void> {
+    this.#closing = true;
+    return this.adapter.close();
+  }
+
+  #start(key: string, message: Message, { client, info, log }: Context): Running {
+    const run = new Run(this.adapter, key, message, (warning) => log.warn(warning));
+    const workflow = client.workflow.getHandle(info.workflowExecution?.workflowId ?? "");
+    const outcome = this.#shared
+      .hold(key, () => run.perform(this.#checkpoints))
+      .catch(async (error): Promise<Outcome> => {
+        await this.#requireStore(key);
+        return { failure: toFailure(error) };
+      })
+      .finally(() => this.#running.delete(key));
+    const running: Running = { run, outcome, tell: (signal, value) => workflow.signal<[unknown]>(signal, value) };
+    this.#running.set(key, running);
+    return running;
+  }
+
+  async #ask(request: ApprovalRequest, signal: AbortSignal): Promise<Decision> {
+    const running = this.#running.get(request.key);
+    if (!running) return "decline";
+    const decision = deferred<Decision>();
+    this.#decisions.set(request.id, decision);
+    try {
+      await running.tell("asked", { id: running.run.id, request });
+      return await unlessAborted(decision.promise, signal);
+    } finally {
+      this.#decisions.delete(request.id);
+      if (signal.aborted) running.tell("withdrawn", request.id).catch(ignore);
+    }
+  }
+
+  /** Tells a fault of one key, which is reported, from the end of the session, which sends the key elsewhere. */
+  async #requireStore(key: string): Promise<void> {
+    try {
+      await this.#shared.session.count("inbox", key);
+    } catch (cause) {
+      const error = asAdapterError(cause, "Store", "the store could not be read");
+      this.broken.reject(error);
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,118 @@
+import type { Activity } from "../conversations/key-machine.js";
+import { AdapterError } from "../errors.js";
+import type { Supervisor } from "../servers/supervisor.js";
+import { ignore } from "../waiting.js";
+import { type InboxSetup, KeyInbox } from "./inbox.js";
+import { type JobsSetup, KeyJobs } from "./jobs.js";
+import { KeyMeter, type MeterSetup } from "./meter.js";
+import { KeyRecords, type RecordsSetup } from "./records.js";
+import { busy, KeyRunner } from "./runner.js";
+import { type StartSetup, TurnStarter } from "./start.js";
+import { KeyThread, type ThreadSetup } from "./thread.js";
+import { KeyTurns, type TurnsSetup } from "./turns.js";
+
+/** What each part of a key is given. */
+export interface KeySetup {
+  records: RecordsSetup;
+  inbox: InboxSetup;
+  jobs: JobsSetup;
+  meter: MeterSetup;
+  turns: TurnsSetup;
+  start: StartSetup;
+  supervisor: Supervisor;
+  /** False once the adapter takes no new turns. */
+  isOpen(): boolean;
+}
+
+/** One key's parts, wired together. It is dropped when it is at rest and its thread is unloaded. */
+export class Key {
+  readonly name: string;
+  readonly runner: KeyRunner;
+  readonly records: KeyRecords;
+  readonly inbox: KeyInbox;
+  readonly thread: KeyThread;
+  readonly jobs: KeyJobs;
+  readonly meter: KeyMeter;
+  readonly turns: KeyTurns;
+  readonly starter: TurnStarter;
+  readonly #setup: KeySetup;
+
+  constructor(
+    name: string,
+    setup: KeySetup,
+    place: ThreadSetup["place"],
+    activityChanged: (activity: Activity) => void,
+  ) {
+    const { log } = setup.start;
+    const runner = new KeyRunner({
+      activityChanged,
+      wake: () => (setup.isOpen() ? this.starter.wake() : this.#wantNoTurn()),
+      stopWaking: (entries, verdict) => {
+        if (verdict === "failed")
+          log("warn", { key: name }, "inbox entries could not start a turn, and wait for the next");
+        // A closing adapter interrupts too, and the next one should try again.
+        else if (setup.isOpen() && records.owned) inbox.stopWaking(entries).catch(ignore);
+      },
+      retryWrite: () => void (setup.jobs.isClosed() || records.flush()?.then(() => inbox.catchUp(), ignore)),
+    });
+    const records = new KeyRecords(name, runner, setup.records);
+    const inbox = new KeyInbox(runner, records, setup.inbox);
+    const thread = new KeyThread({ runner, records, inbox, supervisor: setup.supervisor, log, place });
+    this.name = name;
+    this.#setup = setup;
+    this.runner = runner;
+    this.records = records;
+    this.inbox = inbox;
+    this.thread = thread;
+    this.jobs = new KeyJobs(this, setup.jobs);
+    this.meter = new KeyMeter(records, setup.meter);
+    this.turns = new KeyTurns(this, setup.turns);
+    this.starter = new TurnStarter(this, setup.start);
+  }
+
+  /** Runs `work` as the key's owner, with no turn running. It is `Busy` if one is, or is waiting. */
+  async whileIdle<Result>(work: () => Promise<Result>, despiteDamage = false): Promise<Result> {
+    if (this.runner.state.open.length > 0) throw busy(this.name);
+    return this.runner.maintain(async () => {
+      await this.records.own(despiteDamage);
+      while (this.runner.active) await this.runner.turnOver();
+      return work();
+    });
+  }
+
+  /** Takes the key if it is free, which ends what its last owner left open. With `wake`, its inbox may start a turn. */
+  async takeOver(wake: boolean): Promise<void> {
+    if (!this.records.owned) await this.runner.maintain(() => this.records.own());
+    if (wake) await this.inbox.refresh();
+  }
+
+  /** Interrupts the running turn, and drops the queued turns, the jobs and the questions. No entry starts a turn. */
+  async interrupt(): Promise<void> {
+    const { runner, records, inbox } = this;
+    const mayHaveWakes = runner.state.waking.length > 0 || !records.owned;
+    this.#wantNoTurn();
+    runner.dropWaiting(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
+    const { active } = runner;
+    active?.running?.stop();
+    await Promise.all([active?.result.catch(ignore), this.endWork()]);
+    const stopWaking = async (): Promise<void> => {
+      if (!(await records.inbox()).some(({ deliver }) => deliver === "wake")) return;
+      await this.takeOver(false);
+      await inbox.stopWaking();
+    };
+    if (mayHaveWakes && this.#setup.isOpen())
+      await stopWaking().catch((err) =>
+        this.#setup.start.log("warn", { key: this.name, err }, "a stopped key may wake"),
+      );
+  }
+
+  /** Ends the work that has outlived its turn. */
+  endWork(): Promise<void> {
+    this.#setup.turns.questions.drop(this.name);
+    return this.jobs.cancel("dropped");
+  }
+
+  #wantNoTurn(): void {
+    this.runner.dispatch({ type: "wantNoTurn", entries: this.runner.state.waking });
+  }
+}

@@ -1,0 +1,132 @@
+// Conversations as wholes: copied, taken over, closed, erased.
+
+import { unsupported } from "../dialects/dialect.js";
+import { AdapterError } from "../errors.js";
+import type { Supervisor } from "../servers/supervisor.js";
+import type { RecordStore } from "../store/record-store.js";
+import { ignore } from "../waiting.js";
+import type { Key } from "./key.js";
+import type { SettingsSource } from "./settings.js";
+import { newRecord, ownThreads, unlessLost } from "./thread.js";
+
+/** What it takes to work on whole conversations. */
+export interface Library {
+  store: RecordStore;
+  supervisor: Supervisor;
+  settings: SettingsSource;
+}
+
+/** Gives `target` a conversation that starts with the history of `source`. */
+export function fork({ store, supervisor, settings }: Library, source: Key, target: Key): Promise<void> {
+  const { dialect, capabilities } = supervisor.info;
+  if (!capabilities.fork) throw unsupported("forks", dialect);
+  return target.whileIdle(async () => {
+    refuseExisting(target);
+    // Checked before the second key is taken, so that two opposite forks cannot wait for each other.
+    if (!(await store.get("conversation", source.name))?.hasHistory) throw noConversation(source.name);
+    const forked = await source.whileIdle(async () => {
+      const record = source.records.conversation;
+      if (!record) throw noConversation(source.name);
+      const [{ client }, own] = await Promise.all([supervisor.session(), settings(source.name)]);
+      const thread = await client
+        .forkThread?.(record.threadId, own.thread, record.memo)
+        .catch((error) => unlessLost(record, error));
+      if (!thread) throw noConversation(source.name);
+      // Its first turn loads it with the new key's own settings.
+      await thread.unload();
+      const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
+      return {
+        ...newRecord(thread, record.fingerprint),
+        hasHistory: true,
+        formerThreads,
+        context: { ...record.context },
+      };
+    });
+    await target.records.setConversation(forked);
+  });
+}
+
+/** Makes a thread that was made elsewhere the conversation of `key`. `inMemory` gives the adapter's keys. */
+export function attach(library: Library, key: Key, threadId: string, inMemory: () => Key[]): Promise<void> {
+  const { records, thread } = key;
+  return key.whileIdle(async () => {
+    refuseExisting(key);
+    const [{ client }, settings] = await Promise.all([library.supervisor.session(), library.settings(key.name)]);
+    const differing = (await client.mismatches?.(threadId, settings.thread)) ?? [];
+    const stored = await library.store.scan("conversation");
+    const held = inMemory().map(({ name, records }) => ({ key: name, record: records.conversation }));
+    // Two keys on one thread would get each other's events, and deleting one would erase the other.
+    const holder = [...stored, ...held].find(({ record }) => record && ownThreads(record).includes(threadId));
+    if (holder) {
+      const message = `that thread is the conversation of the key ${JSON.stringify(holder.key)}. Use that key, or fork it`;
+      throw new AdapterError("InvalidArgument", message);
+    }
+    const fingerprint = { ...settings.fingerprint, ...Object.fromEntries(differing.map((name) => [name, "foreign"])) };
+    const record = { ...newRecord({ id: threadId, memo: undefined }, fingerprint), hasHistory: true };
+    try {
+      await records.tryConversation(record, async () => (await thread.load(settings)).thread.memo);
+    } catch (error) {
+      await thread.unload().catch(ignore);
+      throw error;
+    }
+  });
+}
+
+/** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
+export function close({ supervisor }: Library, key: Key): Promise<void> {
+  const { records, inbox, thread } = key;
+  return key.whileIdle(async () => {
+    await key.endWork();
+    await inbox.inOrder(async () => {
+      const results = (await records.inbox()).flatMap(({ id, result }) => (result ? id : []));
+      const record = records.conversation;
+      // A server that cannot fork keeps no thread that could be deleted later.
+      await records.endConversation(
+        record && supervisor.info.capabilities.fork ? ownThreads(record).reverse() : [],
+        results,
+      );
+    });
+    await thread.unload();
+  });
+}
+
+/** Erases every thread that a key has had and all that the store has on it, or else nothing. */
+export function erase({ store, supervisor }: Library, key: Key): Promise<void> {
+  const { name, records, inbox, thread } = key;
+  return key.whileIdle(async () => {
+    const closed = (await store.scan("closed", name)).map(({ id }) => id).reverse();
+    const others = closed[0] ? (await store.scan("conversation")).filter((other) => other.key !== name) : [];
+    // Another key may have attached a thread that this one closed.
+    const taken = new Set(others.flatMap(({ record }) => ownThreads(record)));
+    const current = records.conversation ? ownThreads(records.conversation) : [];
+    const [first, ...rest] = new Set([...current, ...closed.filter((id) => !taken.has(id))]);
+    const client = first === undefined ? undefined : (await supervisor.session()).client;
+    if (client && first !== undefined) {
+      if (!client.deleteThread) throw unsupported("deleting a thread; use closeConversation", supervisor.info.dialect);
+      if (rest.length > 0) await client.refuseIfForked?.([first, ...rest]);
+      // The server unloads a thread, without a word, even when it refuses to delete it.
+      await thread.unload();
+      await client.deleteThread(first);
+    }
+    await key.endWork();
+    // From here on the key is gone. If the child dies, deleting it again finishes the work.
+    await inbox.inOrder(() => records.erase(rest.toReversed()));
+    for (const id of rest) await client?.deleteThread?.(id);
+    await records.retireThreads(rest, true);
+  }, true);
+}
+
+/** The error for a key that has had no turn. */
+export function noConversation(key: string): AdapterError {
+  return new AdapterError(
+    "InvalidArgument",
+    `the key ${JSON.stringify(key)} has no conversation. Run a turn on it first`,
+  );
+}
+
+/** Throws if the key has a conversation. */
+export function refuseExisting({ name, records }: Key): void {
+  if (!records.conversation) return;
+  const message = `the key ${JSON.stringify(name)} has a conversation already. Close or delete it first, or use another key`;
+  throw new AdapterError("InvalidArgument", message, { code: "conversationExists" });
+}

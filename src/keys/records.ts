@@ -1,0 +1,327 @@
+// The one file that writes a key's records. A write is one of two kinds:
+//
+//   an intent   is stored before its act. If it fails, the act is not done, and nothing is kept.
+//   a fact      has happened. If it fails, the key's state keeps it, and it goes before every later write.
+//               Only the end of a call lets later writes pass, as nothing depends on it.
+
+import { type ClosedDelivery, type Delivery, type OpenDelivery, recordedEntries } from "../conversations/deliveries.js";
+import { AdapterError } from "../errors.js";
+import { copyEntry, entryIn, put, type RecordStore, remove, trim } from "../store/record-store.js";
+import {
+  type ConversationRecord,
+  type InboxEntry,
+  type JournalEntry,
+  KINDS,
+  type Records,
+  type Remembered,
+  type TurnRecord,
+} from "../store/records.js";
+import type { Change } from "../store/store.js";
+import { ignore } from "../waiting.js";
+import type { KeyRunner } from "./runner.js";
+
+/** The kinds of record that move with a conversation. */
+export const CARRIED = ["inbox", "journal", "receipt"] as const;
+
+/** One such record. */
+export type Carried = { kind: (typeof CARRIED)[number]; id: string; record: Records[(typeof CARRIED)[number]] };
+
+/** What every key's records are kept with. */
+export interface RecordsSetup {
+  store: RecordStore;
+  limits: Record<"maxJournalEntries" | "maxIdempotencyKeys", number>;
+  /** Whether each inbox entry gets a copy that outlasts its delivery, for a host whose threads can go back in time. */
+  copiesInbox: boolean;
+  /** Closes what the key's last owner left open. */
+  recover(records: KeyRecords): Promise<void>;
+}
+
+/** One key's records: the store's, and the owner's picture of them. */
+export class KeyRecords {
+  readonly key: string;
+  readonly #setup: RecordsSetup;
+  readonly #runner: Pick<KeyRunner, "state" | "dispatch" | "hold">;
+  #owned = false;
+  #conversation: ConversationRecord | undefined;
+  #deliveries: readonly OpenDelivery[] = [];
+  /** The last write, while there is one under way. Writes go one at a time, so that a fact is never overtaken. */
+  #writing: Promise<void> | undefined;
+
+  constructor(key: string, runner: KeyRunner, setup: RecordsSetup) {
+    this.key = key;
+    this.#runner = runner;
+    this.#setup = setup;
+  }
+
+  /** Whether this adapter owns the key in the store. Only then are `conversation` and `deliveries` known. */
+  get owned(): boolean {
+    return this.#owned;
+  }
+
+  get conversation(): ConversationRecord | undefined {
+    return this.#conversation;
+  }
+
+  get deliveries(): readonly OpenDelivery[] {
+    return this.#deliveries;
+  }
+
+  /** Makes this adapter the key's owner. With `despiteDamage`, records that cannot be read count as absent. */
+  async own(despiteDamage = false): Promise<void> {
+    const { store, recover } = this.#setup;
+    if (this.#runner.state.unwritten.length > 0) await this.flush();
+    if (this.#owned) return;
+    if (!(await store.claim(this.key))) {
+      throw new AdapterError(
+        "Busy",
+        "another process owns this key. It is freed when that one closes, dies or unloads it",
+      );
+    }
+    const unlessDamaged = (error: AdapterError): undefined => {
+      if (!despiteDamage || error.code !== "damagedRecord") throw error;
+    };
+    try {
+      [this.#conversation, this.#deliveries = []] = await Promise.all([
+        store.get("conversation", this.key).catch(unlessDamaged),
+        store.list("delivery", this.key).catch(unlessDamaged),
+        recover(this).catch(unlessDamaged),
+      ]);
+    } catch (error) {
+      await store.release(this.key).catch(ignore);
+      throw error;
+    }
+    this.#owned = true;
+  }
+
+  /** Gives the key up. */
+  release(): void {
+    if (this.#owned) this.#setup.store.release(this.key).catch(ignore);
+    this.#owned = false;
+  }
+
+  async hasConversation(): Promise<boolean> {
+    return (await this.#setup.store.count("conversation", this.key)) > 0;
+  }
+
+  /** The inbox, after all that has happened to it. */
+  async inbox(): Promise<InboxEntry[]> {
+    await this.flush();
+    return this.#setup.store.list("inbox", this.key);
+  }
+
+  async inboxSize(): Promise<number> {
+    await this.flush();
+    return this.#setup.store.count("inbox", this.key);
+  }
+
+  /** Tries every fact so far. It rejects if one that later work depends on is still not in the store. */
+  flush(): Promise<void> | undefined {
+    if (!this.#writing && this.#runner.state.unwritten.length === 0) return undefined;
+    return this.#write("fact", [], true).catch((error) =>
+      this.#runner.state.blocked ? Promise.reject(error) : undefined,
+    );
+  }
+
+  /** Makes `record` the key's conversation, or leaves it none. */
+  async setConversation(record: ConversationRecord | undefined, carried: Carried[] = []): Promise<void> {
+    const { key } = this;
+    await this.#write("intent", [
+      record ? put("conversation", key, "", record) : trim("conversation", key, 0),
+      trim("delivery", key, 0),
+      ...carried.map(({ kind, id, record }) => put(kind, key, id, record)),
+    ]);
+    this.#conversation = record;
+    this.#deliveries = [];
+  }
+
+  /** Stores `record` as the key's conversation if its thread can be loaded, which gives its memo. */
+  async tryConversation(record: ConversationRecord, load: () => Promise<string | undefined>): Promise<void> {
+    this.#conversation = record;
+    try {
+      const memo = await load();
+      await this.setConversation({ ...this.#conversation, memo });
+    } catch (error) {
+      this.#conversation = undefined;
+      throw error;
+    }
+  }
+
+  /** Stores the conversation's record as it now is. */
+  saveConversation(): Promise<void> {
+    return this.#write("fact", this.#asItIs());
+  }
+
+  /** Ends the conversation. Its `threads` are kept on record, so that deleting the key still reaches them. */
+  async endConversation(threads: string[], entries: string[]): Promise<void> {
+    const { key } = this;
+    const ending = [
+      trim("conversation", key, 0),
+      trim("delivery", key, 0),
+      ...entries.map((id) => remove("inbox", key, id)),
+    ];
+    await this.#write("intent", [...ending, ...this.#toDelete(threads)]);
+    this.#conversation = undefined;
+    this.#deliveries = [];
+  }
+
+  /** Deletes every record, but for a note of the `threads` that are still to be deleted. */
+  erase(threads: string[]): Promise<void> {
+    this.#conversation = undefined;
+    this.#deliveries = [];
+    return this.#write("fact", [...KINDS.map((kind) => trim(kind, this.key, 0)), ...this.#toDelete(threads)], true);
+  }
+
+  /** Notes threads that the key no longer uses, and that are `gone` from the server or still to be deleted. */
+  retireThreads(threads: string[], gone: boolean): Promise<void> {
+    return this.#write("fact", gone ? threads.map((id) => remove("closed", this.key, id)) : this.#toDelete(threads));
+  }
+
+  addEntries(entries: InboxEntry[]): Promise<void> {
+    return this.#write("intent", this.#entered(entries));
+  }
+
+  /** Changes entries in their places, and deletes others. */
+  editEntries(changed: InboxEntry[], gone: string[]): Promise<void> {
+    return this.#write("fact", [...this.#entered(changed), ...gone.map((id) => remove("inbox", this.key, id))]);
+  }
+
+  /** Gives every entry its copy, also those that other processes added. */
+  async copyInbox(): Promise<void> {
+    const copies = (await this.inbox()).map((entry) => copyEntry(this.key, entry));
+    await this.#write(
+      "intent",
+      copies.flatMap((copy) => [remove(copy.kind, this.key, copy.id), copy]),
+    );
+  }
+
+  /** Puts the entries that have a copy back in the inbox, in their order. */
+  async restoreInbox(): Promise<void> {
+    const entries = (await this.#setup.store.rows("snapshot", this.key)).flatMap((row) => entryIn(row) ?? []);
+    const { key } = this;
+    await this.#write(
+      "intent",
+      entries.flatMap((entry) => [remove("inbox", key, entry.id), put("inbox", key, entry.id, entry)]),
+    );
+  }
+
+  /** Leaves word for the key's owner that its inbox has something new, or takes that word away. */
+  nudgeOwner(wanted: boolean): Promise<void> {
+    return this.#write("intent", [wanted ? put("nudge", this.key, "", {}) : remove("nudge", this.key, "")]);
+  }
+
+  /** Notes that entries are about to be sent, and with them perhaps a turn. */
+  async openDeliveries(deliveries: Delivery[], turn?: TurnRecord): Promise<void> {
+    const opened = deliveries.map((delivery) => put("delivery", this.key, delivery.id, delivery));
+    await this.#write("intent", turn ? [...opened, put("turn", this.key, turn.id, turn)] : opened);
+    this.#deliveries = [...this.#deliveries, ...deliveries];
+  }
+
+  /** Closes deliveries, and with them perhaps a turn that was never sent. */
+  closeDeliveries(closed: ClosedDelivery[], unsent?: TurnRecord): Promise<void> {
+    const dropped = unsent ? [remove("turn", this.key, unsent.id)] : [];
+    return this.#write("fact", [...this.#closed(closed), ...dropped, ...this.#asItIs()]);
+  }
+
+  saveTurn(turn: TurnRecord): Promise<void> {
+    return this.#write("fact", [put("turn", this.key, turn.id, turn)]);
+  }
+
+  /** Stores a turn's end. With no `turn`, its record stays, and the next owner reports it as cut off. */
+  persistOutcome(
+    turn: TurnRecord | undefined,
+    remembered: Remembered | undefined,
+    closed: ClosedDelivery[],
+  ): Promise<void> {
+    return this.#write("fact", [
+      ...this.#closed(closed),
+      ...(turn ? this.#over(turn, remembered) : []),
+      ...this.#asItIs(),
+    ]);
+  }
+
+  /** Journals a call that is about to start, and with the first such call of a turn, that turn's record. */
+  startCall(call: JournalEntry, turn: TurnRecord | undefined): Promise<void> {
+    const marked = turn ? [put("turn", this.key, turn.id, turn)] : [];
+    return this.#write("intent", [put("launch", this.key, call.id, call), ...marked]);
+  }
+
+  /** Journals the end of calls, with what the model is to be told of them. */
+  endCalls(calls: JournalEntry[], reports: InboxEntry[] = []): Promise<void> {
+    return this.#write("fact", this.#ended(calls, reports));
+  }
+
+  /** Ends what a dead owner left open. If this fails, the next owner finds the same. */
+  endCutOff(turns: TurnRecord[], calls: JournalEntry[], reports: InboxEntry[]): Promise<void> {
+    return this.#write("intent", [
+      ...turns.flatMap((turn) => this.#over(turn, { cutOff: turn })),
+      ...this.#ended(calls, reports),
+    ]);
+  }
+
+  #ended(calls: JournalEntry[], reports: InboxEntry[]): Change[] {
+    const { key } = this;
+    const moved = calls.flatMap((call) => [remove("launch", key, call.id), put("journal", key, call.id, call)]);
+    return [...this.#entered(reports), ...moved, trim("journal", key, this.#setup.limits.maxJournalEntries)];
+  }
+
+  #asItIs(): Change[] {
+    return this.#conversation ? [put("conversation", this.key, "", this.#conversation)] : [];
+  }
+
+  #toDelete(threads: string[]): Change[] {
+    return threads.map((id) => put("closed", this.key, id, { id }));
+  }
+
+  #entered(entries: InboxEntry[]): Change[] {
+    const copies = this.#setup.copiesInbox ? entries.map((entry) => copyEntry(this.key, entry)) : [];
+    return [...entries.map((entry) => put("inbox", this.key, entry.id, entry)), ...copies];
+  }
+
+  #over({ id, idempotencyKey }: TurnRecord, remembered: Remembered | undefined): Change[] {
+    const { key } = this;
+    if (idempotencyKey === undefined || !remembered) return [remove("turn", key, id)];
+    const { maxIdempotencyKeys } = this.#setup.limits;
+    return [
+      remove("turn", key, id),
+      put("receipt", key, idempotencyKey, remembered),
+      trim("receipt", key, maxIdempotencyKeys),
+    ];
+  }
+
+  #closed(closed: ClosedDelivery[]): Change[] {
+    if (closed.length === 0) return [];
+    const entries = recordedEntries(closed);
+    const ids = new Set(closed.map(({ delivery }) => delivery.id));
+    this.#deliveries = this.#deliveries.filter(({ id }) => !ids.has(id));
+    if (this.#conversation && entries.length > 0) this.#conversation.hasHistory = true;
+    this.#runner.dispatch({ type: "wantNoTurn", entries });
+    return [
+      ...Array.from(ids, (id) => remove("delivery", this.key, id)),
+      ...entries.map((id) => remove("inbox", this.key, id)),
+    ];
+  }
+
+  #write(kind: "intent" | "fact", changes: Change[], withAllFacts = false): Promise<void> {
+    const runner = this.#runner;
+    const before = this.#writing;
+    const done = runner.hold(async () => {
+      if (before) await before;
+      const unwritten = withAllFacts || runner.state.blocked ? runner.state.unwritten : [];
+      try {
+        if (unwritten.length + changes.length > 0) await this.#setup.store.write([...unwritten, ...changes]);
+      } catch (error) {
+        const keep = kind === "fact" ? changes : [];
+        const blocks = keep.some((change) => change.kind !== "launch" && change.kind !== "journal");
+        runner.dispatch({ type: "writeFailed", keep, blocks });
+        throw error;
+      }
+      if (unwritten.length > 0) runner.dispatch({ type: "written" });
+    });
+    const over = (): void => {
+      if (this.#writing === writing) this.#writing = undefined;
+    };
+    const writing = done.then(over, over);
+    this.#writing = writing;
+    return done;
+  }
+}

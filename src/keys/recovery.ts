@@ -1,0 +1,66 @@
+// A turn or a call has a record for as long as it runs. One that a key's new owner finds was cut off.
+
+import { defined } from "../defined.js";
+import type { Log } from "../log.js";
+import type { RecordStore } from "../store/record-store.js";
+import type { InboxEntry, JournalEntry, Recovered, TurnRecord } from "../store/records.js";
+import type { KeyRecords } from "./records.js";
+
+const LOST =
+  "the job was lost: its host stopped while it ran, so it may or may not have had its effect. It was not run again";
+
+/** Finds what dead owners left behind, and keeps it for `recovered()`. */
+export class Recovery {
+  readonly #store: RecordStore;
+  readonly #turns = new Map<string, Recovered["turns"][number]>();
+  readonly #calls = new Map<string, Recovered["launches"][number]>();
+
+  constructor(store: RecordStore) {
+    this.#store = store;
+  }
+
+  get found(): Recovered {
+    return { turns: [...this.#turns.values()], launches: [...this.#calls.values()] };
+  }
+
+  /** Looks at every key that has no owner. It changes nothing, so another crash loses no report. */
+  async survey(log: Log): Promise<void> {
+    const store = this.#store;
+    const open = [...(await store.scan("turn")), ...(await store.scan("launch"))];
+    for (const key of new Set(open.map(({ key }) => key))) {
+      if (!(await store.claim(key))) continue;
+      await this.#look(key).catch((err) => {
+        if (err.code !== "damagedRecord") throw err;
+        log("error", { key, err }, "a key's records cannot be read");
+      });
+      await store.release(key);
+    }
+  }
+
+  /** Ends what a key's last owner left open. The model is told of its lost jobs. */
+  async recover(records: KeyRecords): Promise<void> {
+    const [turns, calls] = await this.#look(records.key);
+    if (turns.length + calls.length === 0) return;
+    const reports = calls.flatMap(({ id, name, callId, background }): InboxEntry[] =>
+      background ? [{ id, deliver: "next", result: { name, callId, success: false, output: LOST } }] : [],
+    );
+    await records.endCutOff(
+      turns,
+      calls.map((call) => ({ ...call, status: "unknown" })),
+      reports,
+    );
+  }
+
+  /** A key has been deleted. */
+  forget(key: string): void {
+    for (const reports of [this.#turns, this.#calls])
+      for (const [id, report] of reports) if (report.key === key) reports.delete(id);
+  }
+
+  async #look(key: string): Promise<[TurnRecord[], JournalEntry[]]> {
+    const [turns, calls] = await Promise.all([this.#store.list("turn", key), this.#store.list("launch", key)]);
+    for (const { id, ...turn } of turns) this.#turns.set(id, defined({ key, ...turn }));
+    for (const { id, status, ...call } of calls) this.#calls.set(id, { key, ...call });
+    return [turns, calls];
+  }
+}

@@ -1,0 +1,143 @@
+import PQueue from "p-queue";
+import type { Activity } from "../conversations/key-machine.js";
+import { AdapterError } from "../errors.js";
+import type { TurnRequest } from "../turns/request.js";
+import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
+import { Key, type KeySetup } from "./key.js";
+
+type Bounds = {
+  limits: Record<"maxLoadedThreads" | "maxConcurrentTurns", number>;
+  timeouts: Record<"idleMs", number>;
+};
+
+/** The keys that an adapter has in memory. It bounds their threads, by unloading the idle ones, and their turns. */
+export class KeyRegistry {
+  readonly #all = new Map<string, Key>();
+  readonly #working = new Set<Key>();
+  readonly #loaded = new Set<Key>();
+  /** Loaded and at rest, with the time since when; the longest idle comes first. */
+  readonly #idle = new Map<Key, number>();
+  /** Those whose turn waits for a place, each with the unloading of its thread once that has begun. */
+  readonly #parked = new Map<Key, Promise<void> | undefined>();
+  readonly #places: PQueue | undefined;
+  readonly #bounds: Bounds;
+  readonly #setup: () => KeySetup;
+  #sweep: NodeJS.Timeout | undefined;
+  #quiet: Deferred<void> | undefined;
+
+  constructor(bounds: Bounds, setup: () => KeySetup) {
+    const concurrency = bounds.limits.maxConcurrentTurns;
+    this.#places = Number.isFinite(concurrency) ? new PQueue({ concurrency }) : undefined;
+    this.#bounds = bounds;
+    this.#setup = setup;
+  }
+
+  peek(name: string): Key | undefined {
+    return this.#all.get(name);
+  }
+
+  all(): Key[] {
+    return [...this.#all.values()];
+  }
+
+  /** Runs `work` on a key, which stays in memory and loaded meanwhile. `work` starts at once. */
+  use<Result>(name: string, work: (key: Key) => Promise<Result>): Promise<Result> {
+    const key = this.#all.get(name) ?? this.#create(name);
+    return key.runner.hold(() => work(key));
+  }
+
+  /** Waits for a place among the running turns. Meanwhile the key's thread may be unloaded for a turn that has one. */
+  admit(name: string, request: TurnRequest): Promise<void> | undefined {
+    const key = this.#all.get(name);
+    if (!this.#places || !key) return undefined;
+    const admitted = deferred();
+    // Each key has at most one turn in this line, so first come, first served is fair across keys.
+    void this.#places.add(() => {
+      admitted.resolve();
+      return request.result.catch(ignore);
+    });
+    this.#parked.set(key, undefined);
+    return unlessAborted(admitted.promise, request.signal).finally(() => {
+      const unloading = this.#parked.get(key);
+      this.#parked.delete(key);
+      return unloading;
+    });
+  }
+
+  /** Resolves once no key is working. */
+  async quiet(): Promise<void> {
+    if (this.#working.size === 0) return;
+    this.#quiet ??= deferred();
+    await this.#quiet.promise;
+  }
+
+  /** Stops unloading. */
+  close(): void {
+    clearTimeout(this.#sweep);
+    this.#idle.clear();
+  }
+
+  #create(name: string): Key {
+    const place = { take: () => this.#makeRoom(key), leave: () => void this.#loaded.delete(key) };
+    const key: Key = new Key(name, this.#setup(), place, (activity) => this.#follow(key, activity));
+    this.#all.set(name, key);
+    return key;
+  }
+
+  #follow(key: Key, activity: Activity): void {
+    // A turn's handle can outlive its key's time in memory.
+    if (this.#all.get(key.name) !== key) return;
+    this.#idle.delete(key);
+    if (activity === "working") return void this.#working.add(key);
+    this.#working.delete(key);
+    if (this.#working.size === 0) {
+      this.#quiet?.resolve();
+      this.#quiet = undefined;
+    }
+    if (activity !== "atRest") return;
+    key.inbox.rest();
+    if (key.thread.loaded) {
+      this.#idle.set(key, performance.now());
+      this.#sweep ??= setTimeout(() => this.#evictIdle(), this.#bounds.timeouts.idleMs).unref();
+      return;
+    }
+    this.#all.delete(key.name);
+    this.#loaded.delete(key);
+    key.records.release();
+  }
+
+  /** Takes a place among the loaded threads. If there is none, it unloads the longest idle one, or else a parked one. */
+  async #makeRoom(key: Key): Promise<void> {
+    const { maxLoadedThreads } = this.#bounds.limits;
+    if (this.#loaded.size < maxLoadedThreads || this.#loaded.has(key)) return void this.#loaded.add(key);
+    const [oldest] = this.#idle.keys();
+    const spare = oldest ?? [...this.#parked.keys()].findLast(({ thread, runner }) => thread.loaded && !runner.active);
+    if (!spare) {
+      const message = `all ${maxLoadedThreads} loaded threads are in use (limits.maxLoadedThreads). Raise it, or set limits.maxConcurrentTurns below it`;
+      throw new AdapterError("LimitExceeded", message, { retryable: true });
+    }
+    this.#loaded.delete(spare);
+    this.#loaded.add(key);
+    if (oldest) return evict(oldest);
+    // A parked turn has its key already, so this cannot wait in that key's line.
+    const unloading = spare.thread.unload();
+    this.#parked.set(spare, unloading);
+    await unloading;
+  }
+
+  #evictIdle(): void {
+    this.#sweep = undefined;
+    for (const [key, since] of this.#idle) {
+      const remaining = since + this.#bounds.timeouts.idleMs - performance.now();
+      if (remaining > 0) {
+        this.#sweep = setTimeout(() => this.#evictIdle(), remaining).unref();
+        return;
+      }
+      void evict(key);
+    }
+  }
+}
+
+function evict({ runner, thread }: Key): Promise<void> {
+  return runner.maintain(() => thread.unload());
+}

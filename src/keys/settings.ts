@@ -1,0 +1,130 @@
+import { createHash } from "node:crypto";
+import { resolve } from "node:path";
+import { layered } from "../defined.js";
+import type { Config, Dialect, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
+import { AdapterError, asAdapterError } from "../errors.js";
+import { withExec } from "../tools/code-mode/exec.js";
+import type { Tool } from "../tools/tool.js";
+import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
+import { deferred } from "../waiting.js";
+
+/** Settings that may differ from key to key. They are never stored. */
+export interface ConversationSettings {
+  model?: string;
+  reasoningEffort?: string;
+  /** A Responses API endpoint to use in place of the server's own login. */
+  provider?: { baseUrl: string; apiKey?: string };
+  /** The folder that the agent works in. */
+  cwd?: string;
+  /** Replaces the server's system prompt. */
+  baseInstructions?: string;
+  developerInstructions?: string;
+  tools?: readonly Tool[];
+  /** `"code"` adds an `exec` tool that calls the others from JavaScript. The default is `"direct"`. */
+  toolMode?: "direct" | "code";
+  /** `false` leaves the model only the host's tools: no shell, files or web. */
+  builtinTools?: boolean;
+  /** The default is `"read-only"`. */
+  sandbox?: "read-only" | "workspace-write" | "danger-full-access";
+  /** The default is `"on-request"` with an `onApproval` or `onUserInput`, and `"never"` without. */
+  approvalPolicy?: "untrusted" | "on-request" | "never";
+  config?: Config;
+  /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
+  onSettingsChange?: "error" | "keep" | "migrate";
+  /** vv-agent only: which agent to talk to. */
+  agentKey?: string;
+  /** vv-agent only: kept with the thread. */
+  metadata?: Record<string, unknown>;
+}
+
+type Options = ConversationSettings & {
+  conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
+  compaction?: ServerOptions["compaction"];
+  timeouts: Record<"requestMs", number>;
+};
+
+/** A key's settings for one turn. */
+export interface Settings {
+  thread: ThreadSettings;
+  toolbox: Toolbox;
+  /** A hash of each setting that a thread cannot change. This is all of the settings that is stored. */
+  fingerprint: Record<string, string>;
+  /** A hash of all that the server is told. When it changes, the thread is loaded afresh. */
+  hash: string;
+  onChange: "error" | "keep" | "migrate";
+}
+
+/** Gives a key's settings. */
+export type SettingsSource = (key: string) => Promise<Settings>;
+
+/** Checks the adapter's own settings, and returns the source that lays each key's over them. */
+export async function openSettings(
+  options: Options,
+  dialect: Dialect,
+  checkSettings: (given: ConversationSettings) => void,
+): Promise<SettingsSource> {
+  // The adapter's own `config` is on the command line, so a thread needs only its key's.
+  const base: ConversationSettings = { ...options, cwd: resolve(options.cwd ?? "."), config: undefined };
+  dialect.check({ compaction: options.compaction, config: options.config });
+  const queues: Queues = new Map();
+  const defaults = await compile(base, dialect, queues);
+  return async (key) => {
+    const own = options.conversation && (await ask(options, key));
+    if (own == null) return defaults;
+    checkSettings(own);
+    return compile(layered(base, own), dialect, queues);
+  };
+}
+
+/** The names of the settings that differ between two fingerprints. */
+export function changedSettings(before: Record<string, string>, after: Record<string, string>): string[] {
+  return Object.keys({ ...before, ...after }).filter((name) => before[name] !== after[name]);
+}
+
+/** The key is held while the host answers, so the wait is bounded. */
+async function ask(options: Options, key: string): Promise<ConversationSettings | undefined> {
+  const { requestMs } = options.timeouts;
+  const answer = deferred<ConversationSettings | undefined>();
+  const expire = (): void => {
+    const message = `the \`conversation\` callback did not return within ${requestMs} ms (timeouts.requestMs)`;
+    answer.reject(new AdapterError("Timeout", message));
+  };
+  const deadline = setTimeout(expire, requestMs).unref();
+  (async () => options.conversation?.(key))().then(answer.resolve, (cause) =>
+    answer.reject(asAdapterError(cause, "InvalidArgument", "the `conversation` callback threw")),
+  );
+  return answer.promise.finally(() => clearTimeout(deadline));
+}
+
+async function compile(given: ConversationSettings, dialect: Dialect, queues: Queues): Promise<Settings> {
+  const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
+  const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata } = given;
+  const direct = await prepareTools(given.tools ?? [], queues);
+  const toolbox = given.toolMode === "code" ? await withExec(direct) : direct;
+  const tools = Array.from(toolbox.values(), ({ declared }) => declared);
+  const nested = toolbox.get("exec")?.nested;
+  const thread = {
+    ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },
+    cellTools: nested && Array.from(nested.values(), ({ declared }) => declared.name),
+    ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata },
+  };
+  dialect.check(thread);
+  const frozen = Object.entries(dialect.frozen(thread)).filter(([, value]) => value !== undefined);
+  const fingerprint = Object.fromEntries(frozen.map(([name, value]) => [name, digest(value)]));
+  return {
+    thread,
+    toolbox,
+    fingerprint,
+    hash: digest({ ...thread, tools: undefined, cellTools: undefined }),
+    onChange: given.onSettingsChange ?? "error",
+  };
+}
+
+function digest(value: unknown): string {
+  const canonical = JSON.stringify(value, (_, member) =>
+    member?.constructor === Object
+      ? Object.fromEntries(Object.entries(member).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : member,
+  );
+  return createHash("sha256").update(canonical).digest("base64url").slice(0, 16);
+}

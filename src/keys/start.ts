@@ -1,0 +1,225 @@
+// How a turn comes to run: accepted at once, then in line for its key, then prepared, then sent.
+
+import type { Progress } from "../conversations/events.js";
+import type { Parts } from "../conversations/input.js";
+import { AdapterError, asAdapterError, unretryable } from "../errors.js";
+import type { Log } from "../log.js";
+import type { RecordStore } from "../store/record-store.js";
+import { type AnswerFormat, answerFormat } from "../tools/answer-format.js";
+import type { Conclusion } from "../turns/event-stream.js";
+import { concludeRepeat } from "../turns/outcome.js";
+import { orInterrupted, type TurnRequest } from "../turns/request.js";
+import type { Turn, TurnOptions } from "../turns/turn.js";
+import { ignore, unlessAborted, within } from "../waiting.js";
+import { type CompactionSetup, compactBefore } from "./compaction.js";
+import { recall } from "./idempotency.js";
+import type { Opening } from "./inbox.js";
+import { busy } from "./runner.js";
+import type { SettingsSource } from "./settings.js";
+import type { Loaded } from "./thread.js";
+import type { KeyTurns, TurnParts, TurnWork } from "./turns.js";
+
+/** The parts of a key that start its turns. */
+export type StartParts = Pick<TurnParts, "runner" | "records" | "inbox" | "thread"> & { turns: KeyTurns };
+
+/** What every key's turns are started with. */
+export interface StartSetup extends CompactionSetup {
+  store: RecordStore;
+  settings: SettingsSource;
+  log: Log;
+  limits: Record<"maxQueuedTurns", number>;
+  timeouts: Record<"graceMs", number>;
+  /** Whether a queued turn may be left with the server, where it is not counted under `limits.maxConcurrentTurns`. */
+  takesFollowUps(): boolean;
+  /** Waits for a place under that limit, which the turn keeps until it settles. */
+  admit(key: string, request: TurnRequest): Promise<void> | undefined;
+  /** A turn that is over, made of another's result. It throws that turn's error. */
+  replay(key: string, conclusion: Conclusion): Turn<unknown>;
+}
+
+/** Accepts and prepares one key's turns. */
+export class TurnStarter {
+  readonly #parts: StartParts;
+  readonly #setup: StartSetup;
+
+  constructor(parts: StartParts, setup: StartSetup) {
+    this.#parts = parts;
+    this.#setup = setup;
+  }
+
+  /** Accepts a turn or refuses it, in the caller's own tick, and resolves once the server has named it. */
+  async start(input: Parts, options: TurnOptions): Promise<Turn<unknown>> {
+    const { runner, records, turns } = this.#parts;
+    const { limits, replay, takesFollowUps } = this.#setup;
+    const { requests } = runner;
+    const { idempotencyKey, signal } = options;
+    const first = idempotencyKey && requests.find((each) => each.options.idempotencyKey === idempotencyKey);
+    if (first) return replay(records.key, { result: await orInterrupted(first.result, signal) });
+    if (requests.length > 0 && options.whenBusy !== "queue") return this.#repeatWhileBusy(options);
+    if (requests.length > limits.maxQueuedTurns) {
+      const message = `${limits.maxQueuedTurns} turns are waiting on this key already (limits.maxQueuedTurns)`;
+      throw new AdapterError("LimitExceeded", message, { retryable: true });
+    }
+    const work = turns.create(options);
+    const ahead = requests.at(-1);
+    // In the server's line a turn cannot be taken back, or recognised as a repeat.
+    const mayFollow = ahead && input.length > 0 && !signal && !idempotencyKey && takesFollowUps();
+    const following = mayFollow ? this.#leaveWithServer(work, ahead, input) : undefined;
+    following?.catch(ignore);
+    work.run = async () => (following && (await following)) || this.#prepare(work, input, false);
+    runner.dispatch({ type: "accepted", kind: "turn", work });
+    work.request.watch();
+    return work.request.started;
+  }
+
+  /** Starts a turn for the inbox entries that ask for one. */
+  wake(): void {
+    const { runner, records, inbox, turns } = this.#parts;
+    const work = turns.create({});
+    work.run = async () => {
+      if (!(await inbox.wantsTurn())) throw nothingToSay();
+      await records.own().catch(async (error) => {
+        if (error.kind === "Busy") await records.nudgeOwner(true);
+        throw error;
+      });
+      return this.#prepare(work, [], true);
+    };
+    runner.dispatch({ type: "accepted", kind: "wake", work });
+    work.request.started.then(
+      (turn) => turns.announce(turn),
+      (err) => {
+        // The key's owner has been nudged.
+        this.#setup.log(
+          err.kind === "Busy" ? "debug" : "warn",
+          { key: records.key, err },
+          "an inbox entry could not start its turn",
+        );
+      },
+    );
+  }
+
+  /** A repeat of a turn that has ended needs no place on its key. Anything else is `Busy`. */
+  async #repeatWhileBusy({ idempotencyKey, outputSchema }: TurnOptions): Promise<Turn<unknown>> {
+    const { key } = this.#parts.records;
+    const remembered = idempotencyKey && (await this.#setup.store.get("receipt", key, idempotencyKey));
+    if (!remembered || "cutOff" in remembered) throw busy(key);
+    return this.#setup.replay(
+      key,
+      await concludeRepeat(remembered, outputSchema && (await answerFormat(outputSchema))),
+    );
+  }
+
+  /** Has the server start a queued turn once the one `ahead` completes. False if we must start it ourselves. */
+  async #leaveWithServer(work: TurnWork, ahead: TurnRequest, input: Parts): Promise<boolean> {
+    const { runner, records, thread, turns } = this.#parts;
+    await ahead.started.catch(ignore);
+    // What the server would not do for a follow-up: apply new settings, and drain the inbox.
+    const [settings, waiting] = await Promise.all([this.#setup.settings(records.key), records.inboxSize()]);
+    const { loaded } = thread;
+    const { running } = ahead;
+    if (!running?.steerable || runner.state.queue[0]?.work !== work) return false;
+    if (loaded?.settings.hash !== settings.hash || waiting > 0) return false;
+    runner.dispatch({ type: "leftWithServer", work });
+    try {
+      return await turns.awaitServer(work, loaded, async (adopted) => {
+        if (!(await loaded.thread.followUp?.(running.id, input))) return false;
+        return ahead.result.then(
+          ({ status, completionReason }) => status === "completed" && completionReason !== "wait_user",
+          // A turn that failed on our side may have completed on the server's.
+          async ({ kind }: AdapterError) => {
+            if (kind !== "Server") await within(adopted, this.#setup.timeouts.graceMs);
+            return false;
+          },
+        );
+      });
+    } catch (error) {
+      // A turn that was never started can run on the next child.
+      if (loaded.session.alive) throw error;
+      return false;
+    }
+  }
+
+  async #prepare(work: TurnWork, input: Parts, woken: boolean): Promise<void> {
+    const { runner, records, inbox, thread } = this.#parts;
+    const { key } = records;
+    const { request } = work;
+    const { signal, record } = request;
+    const { outputSchema, idempotencyKey, context } = request.options;
+    signal.throwIfAborted();
+    const format = outputSchema && (await answerFormat(outputSchema));
+    await this.#setup.admit(key, request);
+    const remembered = await (idempotencyKey
+      ? recall(this.#parts, this.#setup, idempotencyKey, signal)
+      : records.own());
+    if (remembered) {
+      const conclusion = await concludeRepeat(remembered, format);
+      request.hand(this.#setup.replay(key, conclusion));
+      return runner.conclude(work, conclusion);
+    }
+    if (input.length === 0 && (await records.inboxSize()) === 0) throw nothingToSay();
+    const settings = await unlessAborted(this.#setup.settings(key), signal);
+    let prelude: Progress[] | undefined = this.#setup.compaction ? undefined : [];
+
+    // The server may start a turn of its own at any await, and then ours waits for it.
+    for (;;) {
+      if (runner.active) await unlessAborted(runner.turnOver(), signal);
+      const loaded = await thread.load(settings);
+      signal.throwIfAborted();
+      if (runner.active) continue;
+      if (!prelude) {
+        prelude = await compactBefore(this.#parts, this.#setup, loaded, input, { signal, context });
+        continue;
+      }
+      record.startedAt = Date.now();
+      const opening = await inbox.drain(loaded.thread, input, record, woken);
+      if (!opening) throw nothingToSay();
+      if (!runner.active && !signal.aborted && loaded.session.alive)
+        return this.#send(work, loaded, opening, prelude, format);
+      await records.closeDeliveries(
+        opening.deliveries.map((delivery) => ({ delivery, recorded: false })),
+        record,
+      );
+      signal.throwIfAborted();
+    }
+  }
+
+  async #send(
+    work: TurnWork,
+    loaded: Loaded,
+    opening: Opening,
+    prelude: Progress[],
+    format: AnswerFormat | undefined,
+  ): Promise<void> {
+    const { records, inbox, thread, turns } = this.#parts;
+    const { record, options } = work.request;
+    const { input, receipt, late } = opening;
+    const turn = turns.send(work, loaded, format);
+    for (const delivery of opening.deliveries) delivery.turn = turn;
+    for (const event of prelude) turn.stream.push(event);
+    for (const part of input) if (typeof part === "string") turn.count(part);
+    for (const result of opening.results) void turn.checkLength(result);
+    const settings = {
+      model: options.model,
+      reasoningEffort: options.reasoningEffort,
+      outputSchema: format?.schema,
+      late,
+    };
+    try {
+      await loaded.thread.startTurn(input, receipt, settings, (id) => {
+        record.turnId = id;
+        if (record.idempotencyKey) records.saveTurn(record).catch((error) => turn.stop(error));
+        turn.confirm(id);
+      });
+      inbox.catchUp();
+    } catch (cause) {
+      const error = asAdapterError(cause, "Protocol", "the turn could not start");
+      if (error.kind === "Timeout") turns.disownNext();
+      turn.conclude({ status: "failed", error: error.kind === "Timeout" ? unretryable(error) : error });
+      if (error.code === "threadMissing") thread.forget();
+    }
+  }
+}
+
+function nothingToSay(): AdapterError {
+  return new AdapterError("InvalidArgument", "the input is empty, and so is the key's inbox");
+}

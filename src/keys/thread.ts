@@ -1,0 +1,192 @@
+import { existsSync } from "node:fs";
+import { type Thread, unsupported } from "../dialects/dialect.js";
+import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
+import type { Log } from "../log.js";
+import type { ServerSession } from "../servers/session.js";
+import type { Supervisor } from "../servers/supervisor.js";
+import type { ConversationRecord } from "../store/records.js";
+import { ignore } from "../waiting.js";
+import type { KeyInbox } from "./inbox.js";
+import type { KeyRecords } from "./records.js";
+import type { KeyRunner } from "./runner.js";
+import { changedSettings, type Settings } from "./settings.js";
+
+/** A key's thread, while the child has it loaded. */
+export interface Loaded {
+  session: ServerSession;
+  thread: Thread;
+  settings: Settings;
+}
+
+/** What a key's thread is loaded with. */
+export interface ThreadSetup {
+  runner: KeyRunner;
+  records: KeyRecords;
+  inbox: Pick<KeyInbox, "resolve">;
+  supervisor: Supervisor;
+  log: Log;
+  /** Takes a place among the loaded threads, and gives it back. */
+  place: { take(): Promise<void>; leave(): void };
+}
+
+/** One key's thread: started, resumed, migrated and unloaded. Its caller owns the key, and has it to itself. */
+export class KeyThread {
+  readonly #setup: ThreadSetup;
+  #loaded: Loaded | undefined;
+
+  constructor(setup: ThreadSetup) {
+    this.#setup = setup;
+  }
+
+  get loaded(): Loaded | undefined {
+    return this.#loaded;
+  }
+
+  /** Has the thread loaded with these settings, and no delivery left open: as it is, resumed, migrated or started. */
+  async load(settings: Settings): Promise<Loaded> {
+    const { records, inbox } = this.#setup;
+    const migrating = mustMigrate(records.conversation, settings);
+    if (records.deliveries.length > 0) await inbox.resolve((await this.#load(settings, false)).thread);
+    return this.#load(settings, migrating);
+  }
+
+  /** Has the thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
+  async reopen(settings: Settings): Promise<Loaded> {
+    // For its refusal of settings that the thread cannot follow.
+    mustMigrate(this.#setup.records.conversation, settings);
+    return this.#load(settings, false);
+  }
+
+  /** Unloads the thread, if it is loaded. It stays on disk. */
+  async unload(): Promise<void> {
+    const { runner, records, place, log } = this.#setup;
+    const loaded = this.#loaded;
+    this.#loaded = undefined;
+    place.leave();
+    // The server may have started a turn since the caller looked. Once detached, it would never be heard to end.
+    if (runner.active) {
+      runner.active.running?.stop();
+      await runner.turnOver();
+    }
+    if (!loaded?.session.alive) return;
+    loaded.session.machine.detach(loaded.thread.id);
+    await loaded.thread
+      .unload()
+      .catch((err) => loaded.session.alive && log("warn", { key: records.key, err }, "a thread could not be unloaded"));
+  }
+
+  /** The server has unloaded the thread by itself. The key's next turn resumes it. */
+  forget(): void {
+    const loaded = this.#loaded;
+    if (!loaded) return;
+    this.#loaded = undefined;
+    void this.#setup.runner.maintain(async () => {
+      if (this.#loaded?.thread.id !== loaded.thread.id) loaded.session.machine.detach(loaded.thread.id);
+    });
+  }
+
+  async #load(settings: Settings, migrating: boolean): Promise<Loaded> {
+    const { records, supervisor, place } = this.#setup;
+    const loaded = this.#loaded;
+    if (!migrating && loaded?.session.alive && loaded.settings.hash === settings.hash)
+      return Object.assign(loaded, { settings });
+    const { cwd } = settings.thread;
+    if (cwd && !existsSync(cwd)) {
+      const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
+      throw new AdapterError("InvalidArgument", message);
+    }
+    // The server keeps a loaded thread's old settings without a word.
+    await this.unload();
+    const session = await supervisor.session();
+    await place.take();
+    const record = records.conversation;
+    const resumed = record && !migrating ? await this.#resume(session, record, settings) : undefined;
+    return resumed ?? this.#start(session, settings, migrating ? record : undefined);
+  }
+
+  async #resume(session: ServerSession, record: ConversationRecord, settings: Settings): Promise<Loaded | undefined> {
+    const { key } = this.#setup.records;
+    // A server that forgets its threads may since have given this id to another key.
+    if ((session.machine.ownerOf(record.threadId) ?? key) !== key) {
+      return unlessLost(
+        record,
+        new AdapterError("Server", "its id now names another thread", { code: "threadMissing" }),
+      );
+    }
+    // Listen first: the thread's usage is replayed right behind the reply.
+    session.machine.attach(record.threadId, key, "resumed");
+    // So may a turn of the server's own begin, which cannot be adopted before the thread counts as loaded.
+    const release = session.holdTurns(record.threadId);
+    try {
+      const thread = await session.client.resumeThread(record.threadId, settings.thread, record.memo);
+      this.#loaded = { session, thread, settings };
+      return this.#loaded;
+    } catch (error) {
+      session.machine.detach(record.threadId);
+      return unlessLost(record, error);
+    } finally {
+      release();
+    }
+  }
+
+  /** Starts the key's thread. With a `former` one, it carries on from that. */
+  async #start(session: ServerSession, settings: Settings, former: ConversationRecord | undefined): Promise<Loaded> {
+    const { records, supervisor } = this.#setup;
+    const thread = await session.client.startThread(settings.thread);
+    const record = newRecord(thread, settings.fingerprint);
+    try {
+      if (former) {
+        if (!thread.inherit) throw unsupported('onSettingsChange: "migrate"', supervisor.info.dialect);
+        await thread.inherit(former.threadId).catch((error) => unlessLost(former, error));
+        const { hasHistory, total, context, formerThreads = [], threadId: id } = former;
+        Object.assign(record, { hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] });
+      }
+      await records.setConversation(record);
+    } catch (error) {
+      await thread.unload().catch(ignore);
+      throw error;
+    }
+    session.machine.attach(thread.id, records.key, "fresh");
+    this.#loaded = { session, thread, settings };
+    return this.#loaded;
+  }
+}
+
+/** The record of a thread that is new to us. */
+export function newRecord(
+  { id, memo }: Pick<Thread, "id" | "memo">,
+  fingerprint: Settings["fingerprint"],
+): ConversationRecord {
+  const context = { estimate: 0, correction: 0 };
+  return { threadId: id, memo, fingerprint, hasHistory: false, context, updatedAt: Date.now() };
+}
+
+/** The threads that go when a conversation does, the newest first. */
+export function ownThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
+  return [threadId, ...formerThreads.flatMap(({ id, own }) => (own ? id : [])).reverse()];
+}
+
+/** The threads that hold a conversation's history, its own or not, oldest first. */
+export function allThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
+  return [...formerThreads.map(({ id }) => id), threadId];
+}
+
+/** Rethrows an error, unless it says that a thread is missing which never recorded anything. */
+export function unlessLost({ hasHistory }: ConversationRecord, error: unknown): undefined {
+  unlessMissing(error);
+  if (!hasHistory) return undefined;
+  const message = `the history of this key is gone from the server (${messageOf(error)}). Restore its home folder, or call closeConversation to start afresh`;
+  throw new AdapterError("Server", message, detailsOf(error as AdapterError));
+}
+
+function mustMigrate(record: ConversationRecord | undefined, settings: Settings): boolean {
+  const changed = record ? changedSettings(record.fingerprint, settings.fingerprint) : [];
+  // Keeping the old provider would spend somebody else's credentials.
+  if (changed.length === 0 || (settings.onChange === "keep" && !changed.includes("provider"))) return false;
+  if (settings.onChange === "migrate") return true;
+  throw new AdapterError(
+    "InvalidArgument",
+    `this key's ${changed.join(", ")} changed, which its thread cannot follow. Set onSettingsChange to "migrate" (a new thread with the same history) or "keep" (the old tools and instructions), or call closeConversation to start afresh`,
+    { code: "settingsChanged" },
+  );
+}

@@ -1,0 +1,234 @@
+// A turn's time on its key's thread: from when it is sent, or the server starts it, until its outcome is stored.
+
+import { closeWithTurn } from "../conversations/deliveries.js";
+import type { Outcome } from "../conversations/effects.js";
+import type { Input, Parts } from "../conversations/input.js";
+import { AdapterError, asAdapterError, unretryable } from "../errors.js";
+import { callHost } from "../log.js";
+import type { AnswerFormat } from "../tools/answer-format.js";
+import type { Conclusion } from "../turns/event-stream.js";
+import { toHandle } from "../turns/handle.js";
+import { conclude, toRemembered } from "../turns/outcome.js";
+import { TurnRequest, type TurnTrace } from "../turns/request.js";
+import { RunningTurn, type TurnRules } from "../turns/running-turn.js";
+import type { Turn, TurnOptions } from "../turns/turn.js";
+import { deferred, ignore, within } from "../waiting.js";
+import type { KeyInbox } from "./inbox.js";
+import type { KeyJobs } from "./jobs.js";
+import type { KeyMeter } from "./meter.js";
+import type { Questions } from "./questions.js";
+import type { KeyRecords } from "./records.js";
+import type { KeyRunner, Work } from "./runner.js";
+import type { KeyThread, Loaded } from "./thread.js";
+
+/** The parts of a key that its turns touch. */
+export interface TurnParts {
+  runner: KeyRunner;
+  records: KeyRecords;
+  inbox: KeyInbox;
+  thread: KeyThread;
+  jobs: KeyJobs;
+  meter: KeyMeter;
+}
+
+/** What every key's turns run with. */
+export interface TurnsSetup {
+  rules: TurnRules;
+  questions: Questions;
+  tracing: ((key: string) => TurnTrace) | undefined;
+  onTurn: ((turn: Turn) => unknown) | undefined;
+  checkInput(input: Input): Parts;
+  addDiagnostics(error: unknown): unknown;
+  /** A turn has completed, so the child works. */
+  noteProgress(): void;
+  isClosed(): boolean;
+}
+
+/** A turn, as the key's machine holds it. `adopted` hears when the server starts a turn that was expected. */
+export type TurnWork = Work & { request: TurnRequest; adopted?(): void };
+
+/** One key's turns on its thread. */
+export class KeyTurns {
+  readonly #parts: TurnParts;
+  readonly #setup: TurnsSetup;
+  /** Set after a start that timed out. If the server starts that turn after all, it is stopped. */
+  #disowned = false;
+
+  constructor(parts: TurnParts, setup: TurnsSetup) {
+    this.#parts = parts;
+    this.#setup = setup;
+  }
+
+  /** A turn that the key's machine has yet to hear of. */
+  create(options: TurnOptions): TurnWork {
+    const { runner, records } = this.#parts;
+    const { tracing, addDiagnostics } = this.#setup;
+    const giveUp = (error: AdapterError): void => runner.conclude(work, { error });
+    const work = { request: new TurnRequest(options, { trace: tracing?.(records.key), giveUp, addDiagnostics }) };
+    return work;
+  }
+
+  /** Makes a prepared turn the running one, just before the server is asked for it. */
+  send(work: TurnWork, loaded: Loaded, format: AnswerFormat | undefined): RunningTurn {
+    this.#disowned = false;
+    this.#parts.runner.dispatch({ type: "sent", work });
+    return this.#run(work, loaded, format);
+  }
+
+  /** The start of a turn has timed out, and its caller is told that it failed. */
+  disownNext(): void {
+    this.#disowned = true;
+  }
+
+  /** Takes on a turn that the server has started: the one that was expected, or else one for `onTurn`. */
+  adopt(turnId: string): void {
+    const { runner, thread } = this.#parts;
+    const { loaded } = thread;
+    if (!loaded) return;
+    const { phase } = runner.state;
+    const expected = phase.name === "awaitingServerTurn";
+    const work = expected ? (phase.work as TurnWork) : this.create({});
+    work.request.record.turnId = turnId;
+    runner.dispatch({ type: "serverTurn", work });
+    this.#run(work, loaded, undefined).confirm(turnId);
+    const { handle } = work.request;
+    if (expected) work.adopted?.();
+    else if (this.#disowned) void handle?.[Symbol.asyncDispose]();
+    else if (handle) this.announce(handle);
+    this.#disowned = false;
+  }
+
+  /** Waits for the server to start an expected turn, if `asked` says that it will. False if it did not. */
+  async awaitServer(
+    work: TurnWork,
+    { session }: Loaded,
+    asked: (adopted: Promise<void>) => Promise<boolean>,
+  ): Promise<boolean> {
+    const { requestMs } = this.#setup.rules.timeouts;
+    const adopted = deferred();
+    work.adopted = adopted.resolve;
+    if (work.request.running) return true;
+    const forget = session.whenClosed(adopted.reject);
+    try {
+      if ((await asked(adopted.promise)) && !(await within(adopted.promise, requestMs))) {
+        const message = `the server did not start the turn that it had accepted within ${requestMs} ms (timeouts.requestMs)`;
+        throw new AdapterError("Timeout", message, { retryable: false });
+      }
+      if (!session.alive) await adopted.promise;
+    } catch (error) {
+      if (!work.request.running) throw error;
+    } finally {
+      forget();
+      this.#parts.runner.dispatch({ type: "notComing", work });
+    }
+    return work.request.running !== undefined;
+  }
+
+  /** Hands a turn that no caller waits for to `onTurn`, or else lets it run unattended. */
+  announce(turn: Turn<unknown>): void {
+    const { onTurn, rules } = this.#setup;
+    if (!onTurn)
+      return void turn
+        .result()
+        .catch((err) => rules.log("warn", { key: turn.key, err }, "a turn that nobody awaited failed"));
+    void callHost(rules.log, "onTurn", async () => {
+      try {
+        await onTurn(turn as Turn);
+      } catch (error) {
+        turn.result().catch(ignore);
+        throw error;
+      }
+    });
+  }
+
+  #run(work: TurnWork, { session, thread, settings }: Loaded, format: AnswerFormat | undefined): RunningTurn {
+    const { runner, records, inbox, jobs, meter } = this.#parts;
+    const { rules, questions, checkInput, addDiagnostics, isClosed } = this.#setup;
+    const { request } = work;
+    const { record } = request;
+    const fail = (error: AdapterError): void => turn.stop(error);
+    const turn: RunningTurn = new RunningTurn(rules, {
+      ...{ key: records.key, record, session, thread, toolbox: settings.toolbox, trace: request.trace?.call },
+      context: request.options.context,
+      model: request.options.model ?? thread.model ?? settings.thread.model,
+      journal: {
+        startCall: (call, marked) => records.startCall(call, marked),
+        endCalls: (calls) => records.endCalls(calls),
+        startJob: (call, job) => jobs.start(call, job),
+        isClosed,
+      },
+      recorded: (receipt) => void inbox.confirm(receipt).catch(fail),
+      asked: (inquiry) => void questions.relay(turn, inquiry),
+      count: (text) => meter.count(text),
+      observe(event) {
+        meter.observe(event);
+        // Any item but a search shows the agent acting on the world.
+        if (record.toolStarted || event.type !== "item" || event.item.type === "webSearch") return;
+        record.toolStarted = true;
+        records.saveTurn(record).catch(fail);
+      },
+      settled: async () => {
+        runner.dispatch({ type: "ended", work });
+        // A key has one turn at a time, so the server's next must wait until this one is stored.
+        const release = session.holdTurns(thread.id);
+        const conclusion = await this.#persistOutcome(turn, await turn.ended(), format, session.alive);
+        void runner.hold(async () => {
+          runner.conclude(work, conclusion, "finished");
+          turn.stream.conclude(conclusion);
+          release();
+        });
+      },
+    });
+    const steer = async (input: Input): Promise<void> => inbox.steer(turn, checkInput(input));
+    session.machine.begin(thread.id, turn);
+    request.attach(turn, toHandle(turn, { result: request.result, steer, addDiagnostics }));
+    return turn;
+  }
+
+  /** Stores what came of a turn, and returns what its caller is told. It never rejects. */
+  async #persistOutcome(
+    turn: RunningTurn,
+    outcome: Outcome,
+    format: AnswerFormat | undefined,
+    childLives: boolean,
+  ): Promise<Conclusion> {
+    const { records, inbox, meter } = this.#parts;
+    const { record, thread } = turn;
+    const { conversation } = records;
+    const completed = outcome.status === "completed";
+    meter.endTurn(turn.id, !completed || outcome.summary.usage !== undefined);
+    if (completed) this.#setup.noteProgress();
+    if (conversation)
+      Object.assign(conversation, { hasHistory: conversation.hasHistory || completed, updatedAt: Date.now() });
+    let conclusion = await conclude(outcome, format);
+    const lost = !completed && (!childLives || conclusion.error?.kind === "Timeout");
+    // A server that is stopped while it records input keeps it without saying so.
+    const unsaid = !completed && turn.id !== "" && thread.keepsUnsaid === true;
+    const input = completed ? "recorded" : lost || unsaid ? "unknown" : "dropped";
+    // A turn that failed before any tool started is not remembered, so that its retry runs.
+    const remembered = conclusion.error && !record.toolStarted ? undefined : toRemembered(outcome);
+    const cutOff = lost && this.#setup.isClosed();
+    try {
+      await inbox.inOrder(() =>
+        records.persistOutcome(
+          cutOff ? undefined : record,
+          remembered,
+          closeWithTurn(records.deliveries, [turn, turn.id], input),
+        ),
+      );
+      // If this fails, the next turn asks again.
+      if (unsaid && !lost && !turn.hasSuccessor && records.deliveries.length > 0)
+        await inbox.resolve(thread).catch(ignore);
+    } catch (cause) {
+      const err = asAdapterError(cause, "Store", "the turn could not be stored");
+      if (outcome.status === "failed")
+        turn.rules.log("error", { key: turn.key, err }, "a failed turn could not be stored");
+      else
+        conclusion = {
+          error: new AdapterError("Store", `the turn ended, but ${err.message}`, { cause, text: outcome.summary.text }),
+        };
+    }
+    // One error can fail many turns, and whether to retry differs between them.
+    return conclusion.error?.retryable && record.toolStarted ? { error: unretryable(conclusion.error) } : conclusion;
+  }
+}

@@ -1,0 +1,181 @@
+import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
+import { Machine } from "../conversations/machine.js";
+import type { Ask, Signal } from "../conversations/signals.js";
+import type { Client, Dialect, ServerOptions } from "../dialects/dialect.js";
+import { type AdapterError, asAdapterError } from "../errors.js";
+import type { Log } from "../log.js";
+import type { Child } from "../process/child.js";
+import type { Diagnostics } from "../process/diagnostics.js";
+import { Connection, RPC_CODES } from "../rpc/connection.js";
+import type { Transcript } from "../rpc/transcript.js";
+
+/** A turn, as the session sees it. */
+export interface TurnHandle {
+  apply(effect: TurnEffect<TurnHandle>): void;
+}
+
+/** What a session reports beyond a single turn. */
+export interface SessionListener {
+  adopt(key: string, turnId: string): void;
+  halt(key: string, turnId: string): void;
+  usage(key: string, metered: Metered): void;
+  unloaded(key: string): void;
+  notification(method: string, params: unknown): void;
+}
+
+/** What every session of an adapter is made with. */
+export interface SessionSetup {
+  dialect: Dialect;
+  options: {
+    cwd?: string;
+    env?: NodeJS.ProcessEnv;
+    inheritEnv?: boolean;
+    limits: Record<"maxLineBytes" | "maxHeldEvents" | "maxOpenCalls" | "maxRestarts", number>;
+    timeouts: Record<"requestMs" | "graceMs" | "closeMs" | "crashLoopMs", number>;
+  };
+  server: ServerOptions;
+  log: Log;
+  listener: SessionListener;
+  diagnostics: Diagnostics;
+  transcript: Transcript | undefined;
+}
+
+const REFUSED_CALL = { success: false, output: "the call was not run to its end: its turn is not running" };
+
+/**
+ * One child and all state that dies with it. Messages go from its connection through the dialect to the state
+ * machine, whose effects are carried out here.
+ */
+export class ServerSession {
+  readonly child: Child;
+  readonly connection: Connection;
+  readonly client: Client;
+  readonly machine: Machine<string, TurnHandle>;
+  readonly #setup: SessionSetup;
+  readonly #watchers = new Set<(error: AdapterError) => void>();
+  readonly #held = new Map<string | undefined, Signal[]>();
+  #closed: AdapterError | undefined;
+
+  constructor(child: Child, setup: SessionSetup, env: NodeJS.ProcessEnv) {
+    const { dialect, options, listener } = setup;
+    const { limits, timeouts } = options;
+    const receive = (signal: Signal): void => this.receive(signal);
+    this.child = child;
+    this.#setup = setup;
+    this.machine = new Machine(limits);
+    this.connection = new Connection(
+      child,
+      { envelope: dialect.envelope, transcript: setup.transcript, maxLineBytes: limits.maxLineBytes, ...timeouts },
+      {
+        notification: (method, params) => {
+          this.client.notice(method, params, receive);
+          listener.notification(method, params);
+        },
+        request: (id, method, params) => receive(this.client.request(id, method, params)),
+        noise: (line) => setup.diagnostics.append(`[stdout] ${line}\n`),
+        lost: (excerpt, error) =>
+          this.perform(this.machine.fail(error, dialect.threadNamedIn(excerpt), (id) => excerpt.includes(`"${id}"`))),
+        broken: (error) => void this.close(error),
+      },
+    );
+    this.client = dialect.connect(this.connection, setup.server, env);
+    // With either pipe gone the child is of no use. Its exit then says why.
+    child.stdin.on("error", () => void child.stop(timeouts.closeMs));
+    child.stdout.on("end", () => void child.stop(timeouts.closeMs));
+    void child.gone.then((error) => {
+      if (this.alive) setup.transcript?.add({ dir: "exit" });
+      this.#fail(error);
+    });
+  }
+
+  get alive(): boolean {
+    return !this.#closed;
+  }
+
+  /** Calls `watcher`, with the reason, once the session can no longer be used. It returns the way to stop watching. */
+  whenClosed(watcher: (error: AdapterError) => void): () => void {
+    if (this.#closed) watcher(this.#closed);
+    else this.#watchers.add(watcher);
+    return () => this.#watchers.delete(watcher);
+  }
+
+  /** Takes what the server said, or what stands for it. */
+  receive(signal: Signal): void {
+    const held = this.#held.size > 0 ? this.#held.get(signal.threadId) : undefined;
+    if (held && (held.length > 0 || signal.type === "started")) held.push(signal);
+    else this.perform(this.machine.receive(signal));
+  }
+
+  /** Keeps back any turn that the server starts on a thread, until the function that this returns is called. */
+  holdTurns(threadId: string): () => void {
+    const held: Signal[] = [];
+    this.#held.set(threadId, held);
+    return () => {
+      if (this.#held.get(threadId) === held) this.#held.delete(threadId);
+      for (const signal of held) this.receive(signal);
+    };
+  }
+
+  /** Carries out what the state machine asked for. A fault in one effect fails its own turn, and no other. */
+  perform(effects: Effect<string, TurnHandle>[]): void {
+    for (const effect of effects) {
+      try {
+        this.#perform(effect);
+      } catch (err) {
+        this.#setup.log("error", { err }, "a message of the server's could not be handled");
+        const error = asAdapterError(err, "Protocol", "a message of the server's could not be handled");
+        if ("turn" in effect) this.perform(this.machine.stop(effect.turn, error));
+      }
+    }
+  }
+
+  #perform(effect: Effect<string, TurnHandle>): void {
+    const { listener, log } = this.#setup;
+    switch (effect.type) {
+      case "refuse": {
+        const { ask, routed } = effect;
+        if (!routed)
+          log("warn", { requestId: ask.id, kind: ask.kind }, "refused a request that belongs to no running turn");
+        const result = ask.kind === "call" ? ask.encode(REFUSED_CALL) : ask.encode("decline");
+        return void this.connection.reply(ask.id, { result });
+      }
+      case "reject":
+        log("warn", { requestId: effect.id }, `rejected a request: ${effect.message}`);
+        return void this.connection.reply(effect.id, {
+          error: { code: RPC_CODES[effect.flaw], message: effect.message },
+        });
+      case "adopt": {
+        const { owner, threadId, turnId } = effect;
+        const held = this.#held.get(threadId);
+        return void (held ? held.push({ type: "started", threadId, turnId }) : listener.adopt(owner, turnId));
+      }
+      case "halt":
+        return void listener.halt(effect.owner, effect.turnId);
+      case "usage":
+        return void listener.usage(effect.owner, effect.metered);
+      case "unloaded":
+        return void listener.unloaded(effect.owner);
+      default:
+        effect.turn.apply(effect);
+    }
+  }
+
+  /** Answers a request if it is still open, and resolves on the write. A late answer is dropped. */
+  answer(ask: Ask, result: unknown): Promise<void> {
+    return this.machine.claim(ask) ? this.connection.reply(ask.id, { result }) : Promise.resolve();
+  }
+
+  /** Fails everything in progress with `error`, and stops the child. */
+  close(error: AdapterError): Promise<void> {
+    this.#fail(error);
+    return this.child.stop(this.#setup.options.timeouts.closeMs);
+  }
+
+  #fail(error: AdapterError): void {
+    if (this.#closed) return;
+    this.#closed = error;
+    for (const watcher of this.#watchers) watcher(error);
+    this.connection.close(error);
+    this.perform(this.machine.abandon(error));
+  }
+}

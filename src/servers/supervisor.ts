@@ -1,0 +1,122 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Config, ServerInfo } from "../dialects/dialect.js";
+import { AdapterError, detailsOf } from "../errors.js";
+import { spawnChild } from "../process/child.js";
+import { childEnvironment } from "../process/environment.js";
+import { backoff, ignore } from "../waiting.js";
+import { ServerSession, type SessionSetup } from "./session.js";
+
+const START_ATTEMPTS = 6;
+
+/** Keeps one child available: starts it on demand, and again, with backoff, after it dies. */
+export class Supervisor {
+  readonly #setup: SessionSetup;
+  readonly #closing = new AbortController();
+  #starting: Promise<ServerSession> | undefined;
+  #latest: ServerSession | undefined;
+  #info: ServerInfo | undefined;
+  #crashes = { inARow: 0, lastAt: 0, total: 0 };
+
+  constructor(setup: SessionSetup) {
+    this.#setup = setup;
+  }
+
+  /** What the latest child said of itself. */
+  get info(): ServerInfo {
+    if (!this.#info) throw new AdapterError("Unavailable", "the app-server has not started");
+    return this.#info;
+  }
+
+  /** The running child's process id, and how often a child has died. */
+  get vitals(): { pid: number | undefined; crashes: number } {
+    return { pid: this.#latest?.alive ? this.#latest.child.pid : undefined, crashes: this.#crashes.total };
+  }
+
+  /** The session with a child that has shaken hands. */
+  async session(): Promise<ServerSession> {
+    this.#closing.signal.throwIfAborted();
+    if (!this.#starting && this.#latest?.alive) return this.#latest;
+    this.#starting ??= this.#restart().finally(() => {
+      this.#starting = undefined;
+    });
+    return this.#starting;
+  }
+
+  /** A turn has completed, so the child is not in a crash loop. */
+  noteProgress(): void {
+    this.#crashes.inARow = 0;
+  }
+
+  /** Fails what is in progress with `error`, and stops the child for good. */
+  async close(error: AdapterError): Promise<void> {
+    this.#closing.abort(error);
+    await Promise.all([this.#latest?.close(error), this.#starting?.catch(ignore)]);
+  }
+
+  async #restart(): Promise<ServerSession> {
+    const { limits, timeouts } = this.#setup.options;
+    // The old child holds its threads' files until it is gone.
+    const cause = await this.#latest?.child.gone;
+    if (Date.now() - this.#crashes.lastAt > timeouts.crashLoopMs) this.#crashes.inARow = 0;
+    const { inARow } = this.#crashes;
+    if (inARow > limits.maxRestarts) {
+      const message = `the app-server is in a crash loop: it died ${inARow} times in a row (limits.maxRestarts), and is left down for ${timeouts.crashLoopMs} ms. The error's \`diagnostics\` hold its stderr`;
+      throw new AdapterError("Unavailable", message, { cause });
+    }
+    if (inARow > 1) await this.#pause(Math.min(backoff(inARow - 2, 100), 5000));
+    for (let attempt = 1; ; attempt++) {
+      const stderr = { tail: "" };
+      try {
+        return await this.#start(stderr);
+      } catch (error) {
+        if (attempt < START_ATTEMPTS && this.#setup.dialect.isTransient(stderr.tail))
+          await this.#pause(backoff(attempt, 50));
+        else throw this.#noteCrash(error);
+      }
+    }
+  }
+
+  async #start(stderr: { tail: string }, extra?: Config): Promise<ServerSession> {
+    const { dialect, options } = this.#setup;
+    const server = { ...this.#setup.server, config: { ...this.#setup.server.config, ...extra } };
+    this.#closing.signal.throwIfAborted();
+    const env = childEnvironment(options.env ?? {}, options.inheritEnv === true);
+    const command = dialect.command(server, env);
+    let ready = false;
+    const child = spawnChild({ ...command, cwd: options.cwd, env }, (chunk) => {
+      this.#setup.diagnostics.append(chunk);
+      if (!ready) stderr.tail = (stderr.tail + chunk).slice(-8192);
+    });
+    const session = new ServerSession(child, { ...this.#setup, server }, env);
+    this.#latest = session;
+    const greeting = await session.client.handshake().catch(async (error) => {
+      await session.close(new AdapterError("Unavailable", "the handshake failed"));
+      throw explainHandshake(error, command.executable);
+    });
+    if ("startAgainWith" in greeting) {
+      await session.close(new AdapterError("Unavailable", "the app-server is started again"));
+      return this.#start(stderr, greeting.startAgainWith);
+    }
+    this.#info = greeting;
+    ready = true;
+    session.whenClosed((error) => this.#noteCrash(error));
+    return session;
+  }
+
+  #noteCrash(error: unknown): unknown {
+    if (this.#closing.signal.aborted) return error;
+    this.#crashes = { inARow: this.#crashes.inARow + 1, lastAt: Date.now(), total: this.#crashes.total + 1 };
+    this.#setup.log("error", { err: error }, "the app-server is down");
+    return error;
+  }
+
+  #pause(ms: number): Promise<void> {
+    return sleep(ms, undefined, { signal: this.#closing.signal }).catch(ignore);
+  }
+}
+
+function explainHandshake(error: unknown, executable: string): unknown {
+  if (!(error instanceof AdapterError) || !error.retryable) return error;
+  const remedy = `Check that ${JSON.stringify(executable)} is an app-server (the \`executable\` and \`args\` options), and read the error's \`diagnostics\``;
+  return new AdapterError(error.kind, `the handshake failed: ${error.message}. ${remedy}`, detailsOf(error));
+}

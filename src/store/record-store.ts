@@ -1,0 +1,145 @@
+import { z } from "zod";
+import { asAdapterError } from "../errors.js";
+import type { Log } from "../log.js";
+import { seal, unseal } from "./envelope.js";
+import type { InboxEntry, KINDS, Records } from "./records.js";
+import type { Change, Row, Store, StoreSession } from "./store.js";
+
+type Kind = keyof Records;
+
+/** The version of the records' format, which every stored value carries. */
+const FORMAT = 1;
+
+const anyObject = z.object({});
+const withId = z.object({ id: z.string() });
+const call = withId.extend({ callId: z.string(), name: z.string() });
+
+/** The members that the adapter cannot do without. A record that lacks one is damaged. */
+const SHAPES: Record<Kind, z.ZodType> = {
+  conversation: z.object({ threadId: z.string(), fingerprint: anyObject, context: anyObject }),
+  inbox: z.union([withId.extend({ input: z.array(z.unknown()) }), withId.extend({ result: anyObject })]),
+  delivery: withId.extend({ threadId: z.string(), entries: z.array(z.string()) }),
+  turn: withId.extend({ toolStarted: z.boolean() }),
+  closed: withId,
+  nudge: anyObject,
+  launch: call,
+  journal: call,
+  receipt: z.union([
+    z.object({ outcome: anyObject }),
+    z.object({ failure: anyObject }),
+    z.object({ cutOff: anyObject }),
+  ]),
+};
+
+/** A store session in terms of our records. Whatever goes wrong comes out as a `Store` error. */
+export class RecordStore {
+  readonly #session: StoreSession;
+  readonly #log: Log;
+
+  private constructor(session: StoreSession, log: Log) {
+    this.#log = log;
+    this.#session = session;
+  }
+
+  static async open(store: Store, log: Log): Promise<RecordStore> {
+    return new RecordStore(await attempt("opened", () => store.open()), log);
+  }
+
+  claim(key: string): Promise<boolean> {
+    return attempt("written", () => this.#session.claim(key));
+  }
+
+  release(key: string): Promise<void> {
+    return attempt("written", () => this.#session.release(key));
+  }
+
+  get<K extends Kind>(kind: K, key: string, id = ""): Promise<Records[K] | undefined> {
+    return attempt("read", async () => {
+      const value = await this.#session.get(kind, key, id);
+      return value === undefined ? undefined : decode(kind, key, value);
+    });
+  }
+
+  /** One key's records, oldest first. */
+  list<K extends Kind>(kind: K, key: string): Promise<Records[K][]> {
+    return attempt("read", async () =>
+      (await this.#session.list(kind, key)).map(({ value }) => decode(kind, key, value)),
+    );
+  }
+
+  /** The records of one key or of all, with where they are stored. One that cannot be read is logged and left out. */
+  async scan<K extends Kind>(kind: K, only?: string): Promise<{ key: string; id: string; record: Records[K] }[]> {
+    return (await this.rows(kind, only)).flatMap(({ key, id, value }) => {
+      try {
+        return { key, id, record: decode(kind, key, value) };
+      } catch (err) {
+        this.#log("error", { key, err }, "a record cannot be read");
+        return [];
+      }
+    });
+  }
+
+  /** Rows as they are stored. */
+  rows(kind: (typeof KINDS)[number], key?: string): Promise<Row[]> {
+    return attempt("read", () => this.#session.list(kind, key));
+  }
+
+  count(kind: Kind, key: string): Promise<number> {
+    return attempt("read", () => this.#session.count(kind, key));
+  }
+
+  write(changes: readonly Change[]): Promise<void> {
+    return attempt("written", () => this.#session.write(changes));
+  }
+
+  close(): Promise<void> {
+    return attempt("closed", () => this.#session.close());
+  }
+}
+
+/** The change that stores a record. */
+export function put<K extends Kind>(kind: K, key: string, id: string, record: Records[K]): Change {
+  return { op: "put", kind, key, id, value: seal(FORMAT, record) };
+}
+
+/** The change that deletes a record. */
+export function remove(kind: (typeof KINDS)[number], key: string, id: string): Change {
+  return { op: "delete", kind, key, id };
+}
+
+/** The change that keeps only the newest records of a kind. */
+export function trim(kind: (typeof KINDS)[number], key: string, keep: number): Change {
+  return { op: "trim", kind, key, keep };
+}
+
+const COPY = "inbox/";
+
+/** The change that keeps a copy of an inbox entry beside the key's last snapshot. */
+export function copyEntry(key: string, entry: InboxEntry): Change & { kind: "snapshot"; id: string } {
+  return { op: "put", kind: "snapshot", key, id: COPY + entry.id, value: seal(FORMAT, seal(FORMAT, entry)) };
+}
+
+/** The inbox entry that a row is the copy of, if it is one. */
+export function entryIn({ key, id, value }: Row): InboxEntry | undefined {
+  if (!id.startsWith(COPY)) return undefined;
+  const stored = unseal<string>(value, FORMAT, { kind: "snapshot", key }, (inner) => typeof inner === "string");
+  return decode("inbox", key, stored);
+}
+
+/** The record in a stored text. */
+export function decode<K extends Kind>(kind: K, key: string, value: string): Records[K] {
+  return unseal(value, FORMAT, { kind, key }, (record) => isRecord(kind, record));
+}
+
+/** Whether a value has what a record of this kind needs. */
+export function isRecord(kind: Kind, value: unknown): boolean {
+  return SHAPES[kind].safeParse(value).success;
+}
+
+async function attempt<Value>(verb: string, work: () => Promise<Value>): Promise<Value> {
+  try {
+    return await work();
+  } catch (error) {
+    throw asAdapterError(error, "Store", `the store could not be ${verb}`);
+  }
+}

@@ -1,0 +1,67 @@
+import { randomUUID } from "node:crypto";
+import type { Artifact } from "../conversations/events.js";
+import type { AdapterError } from "../errors.js";
+import type { JournalEntry, TurnRecord } from "../store/records.js";
+import type { Invocation, JournalledCall } from "../tools/dispatch.js";
+import { type CallResult, toJson } from "../tools/results.js";
+import type { Stop } from "../tools/stop.js";
+
+/** A call that goes on as a job. */
+export interface Detached {
+  run(stop: Stop): Promise<CallResult>;
+  artifacts: Artifact[];
+  wake: boolean;
+  fromCell: boolean;
+}
+
+/** Where a turn's calls are journalled. */
+export interface Journal {
+  startCall(call: JournalEntry, turn: TurnRecord | undefined): Promise<void>;
+  endCalls(calls: JournalEntry[]): Promise<void>;
+  startJob(call: JournalEntry, job: Detached): void;
+  isClosed(): boolean;
+}
+
+/** Journals a call as started. If that or its end cannot be written, the turn fails. */
+export function journalCall(
+  journal: Journal,
+  turn: { id: string; record: TurnRecord; stop(error: AdapterError): void },
+  { call, parent, inCell }: Invocation,
+  background: boolean,
+): JournalledCall {
+  const { record } = turn;
+  const entry: JournalEntry = {
+    id: randomUUID(),
+    turnId: turn.id,
+    ...call,
+    parentId: parent?.callId,
+    background: background || undefined,
+    status: "started",
+    startedAt: Date.now(),
+  };
+  const fail = (error: AdapterError): never => {
+    turn.stop(error);
+    throw error;
+  };
+  return {
+    written: journal.startCall(entry, record.toolStarted ? undefined : { ...record, toolStarted: true }).then(() => {
+      record.toolStarted = true;
+    }, fail),
+    async finish(result, artifacts) {
+      if (!(journal.isClosed() && isCutOff(result)))
+        await journal.endCalls([ended(entry, result, artifacts)]).catch(fail);
+    },
+    detach: (run, artifacts, wake) => journal.startJob(entry, { run, artifacts, wake, fromCell: !!(parent || inCell) }),
+  };
+}
+
+/** A call's entry once it has ended. */
+export function ended(entry: JournalEntry, result: CallResult, artifacts: Artifact[]): JournalEntry {
+  const status = result.ok ? "completed" : isCutOff(result) || result.code === "timeout" ? "unknown" : "failed";
+  return { ...entry, status, artifacts: artifacts.length > 0 ? JSON.parse(toJson(artifacts) ?? "[]") : undefined };
+}
+
+/** Whether a call was stopped. If the adapter's closing did that, it stays open, to be reported after the restart. */
+export function isCutOff(result: CallResult): boolean {
+  return !result.ok && result.code === "aborted";
+}

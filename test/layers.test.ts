@@ -1,0 +1,47 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { join, posix } from "node:path";
+import { expect, test } from "vitest";
+import { root } from "./docs/pages.js";
+
+/** A folder may import those after it. Files at the top of `src/` are shared, and import none. */
+const ORDER =
+  "testkit cli integrations shim adapter keys turns servers dialects rpc process tools store conversations".split(" ");
+const ENTRY_POINTS = ["index.ts", "protocol.ts"];
+
+const files = readdirSync(join(root, "src"), { recursive: true })
+  .filter((name) => name.endsWith(".ts"))
+  .map((name) => {
+    const path = name.replaceAll("\\", "/");
+    const text = readFileSync(join(root, "src", name), "utf8");
+    const targets = Array.from(text.matchAll(/(?:from |import\()"(\.[^"]*)\.js"/g), ([, target]) => target);
+    return { path, text, imports: targets.map((target) => `${posix.join(posix.dirname(path), target)}.ts`) };
+  });
+
+function rankOf(path) {
+  if (ENTRY_POINTS.includes(path)) return ORDER.indexOf("shim") - 0.5;
+  return path.includes("/") ? ORDER.indexOf(path.split("/")[0]) : ORDER.length;
+}
+
+test("imports point from the front towards the wire, and never back", () => {
+  const back = files.flatMap(({ path, imports }) =>
+    imports.filter((to) => rankOf(to) < rankOf(path)).map((to) => `${path} → ${to}`),
+  );
+  expect(back).toEqual([]);
+  expect(files.filter(({ path }) => rankOf(path) < 0)).toEqual([]);
+});
+
+test("the state machines and their vocabulary do no I/O and read no clock", () => {
+  const pure = files.filter(({ path }) => path.startsWith("conversations/"));
+  expect(
+    pure.filter(({ text }) => /from "[^.]|Date\.now|setTimeout|performance\./.test(text)).map(({ path }) => path),
+  ).toEqual([]);
+});
+
+test("one file writes a key's records, and one module touches the server's thread files", () => {
+  const writers = files.filter(({ text }) =>
+    /import \{[^}]*\b(put|remove|trim)\b[^}]*\} from "[./]*store\/record-store/.test(text),
+  );
+  expect(writers.map(({ path }) => path)).toEqual(["keys/records.ts"]);
+  const readers = files.filter(({ path, text }) => path.startsWith("dialects/") && text.includes('from "node:fs'));
+  expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(new Set(["dialects/codex/thread-files"]));
+});
