@@ -32,3 +32,9 @@ export function checkKey(key: string): string {
   if (typeof key === "string" && key !== "") return key;
   throw new AdapterError("InvalidArgument", `a key must be a non-empty string, not ${inspect(key)}`);
 }
+
+/** Whether a value has objects or arrays more than `levels` deep. It looks no further than that. */
+export function isDeeperThan(value: unknown, levels: number): boolean {
+  if (typeof value !== "object" || value === null) return levels < 0;
+  return levels <= 0 || Object.values(value).some((member) => isDeeperThan(member, levels - 1));
+}

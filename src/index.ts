@@ -1,5 +1,5 @@
 export { Adapter } from "./adapter/adapter.js";
-export type { Inbox } from "./adapter/inbox-handle.js";
+export type { Inbox, WaitingEntry } from "./adapter/inbox-handle.js";
 export type { Limits, Timeouts } from "./adapter/limits.js";
 export type { AdapterOptions } from "./adapter/options.js";
 export type { ContextUsage, ConversationInfo, Stats } from "./adapter/reports.js";

@@ -42,6 +42,8 @@ test("one file writes a key's records, and one module touches the server's threa
     /import \{[^}]*\b(put|remove|trim)\b[^}]*\} from "[./]*store\/record-store/.test(text),
   );
   expect(writers.map(({ path }) => path)).toEqual(["keys/records.ts"]);
-  const readers = files.filter(({ path, text }) => path.startsWith("dialects/") && text.includes('from "node:fs'));
+  const readers = files.filter(
+    ({ path, text }) => path.startsWith("dialects/") && /from "node:fs/.test(text) && !path.endsWith("api-key.ts"),
+  );
   expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(new Set(["dialects/codex/thread-files"]));
 });

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter, AdapterError, Shim } from "codex-host";
 import { sqliteStore } from "codex-host/sqlite";
 import PQueue from "p-queue";
-import { chance, marksIn, modeOf } from "./plan.mjs";
+import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
 
 const HANG_MS = 120_000;
 const { seed, keys, steps, log, store, env } = JSON.parse(process.argv[2]);
@@ -18,14 +18,40 @@ async function work({ mark }, { key }) {
   return mark.replace("call", "result");
 }
 const tool = (name, more) => ({ name, description: name, inputSchema: { type: "object" }, ...more });
+/** Set by the run: how the next write goes wrong. */
+let mishap;
+function unreliable(inner) {
+  const open = async () => {
+    const session = await inner.open();
+    async function write(changes) {
+      const now = mishap;
+      mishap = undefined;
+      if (now === "fail") throw new Error("the disk hiccuped");
+      // It lands after the adapter has given up on it, and after later writes.
+      if (now === "stall") await sleep(2500);
+      await session.write(changes);
+    }
+    return { ...session, write };
+  };
+  return { open };
+}
 const adapter = await Adapter.open({
   env,
-  store: sqliteStore(store),
-  builtinTools: false,
+  store: unreliable(sqliteStore(store)),
+  conversation: (key) => ({ builtinTools: hasShell(key) }),
+  sandbox: "danger-full-access",
+  // A login shell for every thread would be most of the run's work.
+  config: { "features.shell_snapshot": false },
+  timeouts: { livenessMs: 3000, storeMs: 2000 },
   tools: [tool("shim"), tool("inline", { execute: work }), tool("background", { execute: work, background: true })],
   limits: { maxRestarts: Number.POSITIVE_INFINITY },
 });
 for (const { key, callId } of adapter.recovered().launches) note("recovered", key, callId);
+
+process.on("message", (order) => {
+  if (order === "restart") adapter.restart({ drainMs: 100 }).catch(() => {});
+  else mishap = order;
+});
 
 const conversations = Array.from({ length: keys }, (_, index) => () => converse(`k${index}`));
 await new PQueue({ concurrency: 20 }).addAll(conversations);
@@ -41,29 +67,30 @@ async function converse(key) {
     if (noted.has(`settled ${key} ${step}`)) continue;
     if (!noted.has(`offered ${key} ${step}`)) {
       note("offered", key, step);
-      await shim.recordBoxes([`<box ${key} ${step}>`]);
-      note("box", key, step);
+      await shim.recordBoxes([`<box ${key} ${step}>`]).then(() => note("box", key, step), unlessStore);
     }
     await settle(key, step, () => turn(shim, key, step));
   }
   // The last turn shows the model all of the history. Jobs outlive turns, so it is repeated until none is left.
   while (!noted.has(`audited ${key}`)) {
     await sleep(250);
-    await settle(key, "audit", () => adapter.run(key, `<turn ${key} audit>`));
-    if ((await shim.pendingBoxCount()) > 0) continue;
+    if (!(await settle(key, "audit", () => adapter.run(key, `<turn ${key} audit>`)))) continue;
+    if ((await shim.pendingBoxCount().catch(() => 1)) > 0) continue;
     note("audited", key);
     break;
   }
 }
 
-/** Retries a turn, as a job runner would, until it has an outcome that may not be retried. */
+/** Retries a turn, as a job runner would, until it has an outcome that may not be retried. True if that is no error. */
 async function settle(key, step, attempt) {
   for (;;) {
     const watchdog = setTimeout(() => process.exit(3, note("unsettled", key, step)), HANG_MS);
     const outcome = await attempt().catch((error) => (error instanceof AdapterError ? error : Promise.reject(error)));
     clearTimeout(watchdog);
     if (outcome instanceof AdapterError) note("failed", key, step, outcome.kind, JSON.stringify(outcome.message));
-    if (!outcome?.retryable) return note("settled", key, step);
+    if (outcome?.retryable) continue;
+    note("settled", key, step);
+    return !(outcome instanceof AdapterError);
   }
 }
 
@@ -91,6 +118,10 @@ async function turn(shim, key, step) {
       );
     }
   }
+}
+
+function unlessStore(error) {
+  if (error.kind !== "Store") throw error;
 }
 
 function launched(key, mark) {

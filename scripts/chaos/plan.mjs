@@ -19,6 +19,11 @@ export function modeOf(seed, key, step) {
   return MODES[Math.floor(chance(seed, key, step) * MODES.length)];
 }
 
+/** One key in five has the built-in tools, and leaves commands and sub-agents running. */
+export function hasShell(key) {
+  return Number(key.slice(1)) % 5 === 0;
+}
+
 /** The marks in a text, such as `<box k7 3>`, each as its words. */
 export function marksIn(text) {
   return Array.from(text.matchAll(/<(\w+) (k\d+) (\w+)>/g), ([, kind, key, step]) => ({ kind, key, step }));

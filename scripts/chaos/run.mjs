@@ -1,4 +1,4 @@
-// `npm run chaos`: many keys on the real binary, while the child and the host are killed at seeded moments.
+// `npm run chaos`: many keys on the real binary, while the child, the host and the store fail at seeded moments.
 // The verdict comes from what the scripted model was sent, and from the host's log of what it was promised.
 import { execFileSync, fork } from "node:child_process";
 import { once } from "node:events";
@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { offlineCodex } from "codex-host/testkit";
-import { chance, marksIn, modeOf } from "./plan.mjs";
+import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
 
 const defaults = { seed: "1", keys: "200", turns: "2000", "kill-every": "40" };
 const options = Object.entries(defaults).map(([name, value]) => [name, { type: "string", default: value }]);
@@ -18,7 +18,11 @@ const [keys, turns, killEvery] = [values.keys, values.turns, values["kill-every"
 const steps = Math.ceil(turns / keys);
 
 const faults = { unsettled: new Set(), crossed: new Set(), repeated: new Set(), lost: new Set(), doubled: new Set() };
-const kills = { child: 0, host: 0 };
+const MISHAPS = { child: 0.35, host: 0.3, freeze: 0.05, restart: 0.1, stall: 0.1, fail: 0.1 };
+const done = Object.fromEntries(Object.keys(MISHAPS).map((name) => [name, 0]));
+const started = { commands: 0, subAgents: 0 };
+/** A command that is left running, under a name that only this run uses. */
+const SLEEPER = `sleep 900.${process.pid}`;
 /** The marks in each key's last audit. */
 const audits = new Map();
 const servers = new Set();
@@ -42,6 +46,7 @@ try {
 
 function reply(request, index) {
   if (chance(seed, "kill", index) < 1 / killEvery) void kill(index);
+  if (request.lastUserText === "linger") return request.lastToolOutput === undefined ? linger() : { stall: true };
   const said = request.body.input.filter((item) => item.role === "user" || item.type === "function_call_output");
   const marks = marksIn(JSON.stringify(said));
   const { key, step } = marks.findLast(({ kind }) => kind === "turn");
@@ -59,28 +64,53 @@ function reply(request, index) {
   if (["shim", "inline", "background"].includes(mode) && !sinceTurn.some((item) => item.type === "function_call")) {
     return { toolCall: mode, callId: `${key}_${step}_${index}`, arguments: { mark: `<call ${key} ${step}>` } };
   }
+  if (step !== "audit" && mode === "plain" && hasShell(key) && !sinceTurn.some((item) => item.call_id)) {
+    started.subAgents++;
+    return [linger(), { toolCall: "spawn_agent", arguments: { message: "linger", task_name: `t${index}` } }];
+  }
   const text = Array(4).fill(`<text ${key} ${step}>`);
   return [{ text }, { delayMs: 100 * chance(seed, index) }, { text }];
+}
+
+function linger() {
+  started.commands++;
+  const cmd = `setsid ${SLEEPER} & exec ${SLEEPER}`;
+  return { toolCall: "exec_command", arguments: { cmd, login: false, yield_time_ms: 250 } };
 }
 
 async function kill(index) {
   await sleep(150 * chance(seed, "when", index));
   const children = processes().filter(({ parent }) => parent === host.pid);
   for (const { pid } of children) servers.add(pid);
-  const victim = chance(seed, "whom", index) < 0.6 ? "child" : "host";
+  let luck = chance(seed, "whom", index);
+  const [mishap] = Object.entries(MISHAPS).find(([, share]) => {
+    luck -= share;
+    return luck < 0;
+  });
   try {
-    if (victim === "host" ? host.kill("SIGKILL") : process.kill(children[0].pid, "SIGKILL")) kills[victim]++;
+    if (mishap === "host") host.kill("SIGKILL");
+    else if (mishap === "child") process.kill(children[0].pid, "SIGKILL");
+    else if (mishap === "freeze") process.kill(children[0].pid, "SIGSTOP");
+    else host.send(mishap, () => {});
+    done[mishap]++;
   } catch {
     // It was between two lives.
   }
 }
 
 function processes() {
-  const rows = execFileSync("ps", ["-A", "-o", "pid=,ppid=,pgid=,stat="], { encoding: "utf8" }).trim().split("\n");
+  const rows = execFileSync("ps", ["-A", "-o", "pid=,ppid=,pgid=,stat=,args="], { encoding: "utf8" })
+    .trim()
+    .split("\n");
   return rows
     .map((row) => row.trim().split(/ +/))
     .filter((columns) => !columns[3].startsWith("Z"))
-    .map(([pid, parent, group]) => ({ pid: Number(pid), parent: Number(parent), group: Number(group) }));
+    .map(([pid, parent, group, , ...words]) => ({
+      pid: Number(pid),
+      parent: Number(parent),
+      group: Number(group),
+      command: words.join(" "),
+    }));
 }
 
 async function report() {
@@ -106,18 +136,22 @@ async function report() {
     if (reports !== 1) faults[reports > 1 ? "doubled" : "lost"].add(`job ${key} ${step}`);
   }
   // Each server leads a process group, which its own children are in.
-  const left = () => processes().filter(({ group }) => servers.has(group));
+  const left = () => processes().filter(({ group, command }) => servers.has(group) || command === SLEEPER);
   for (let waits = 0; waits < 50 && left().length > 0; waits++) await sleep(100);
 
   const failures = {};
   for (const [, , kind] of facts("failed")) failures[kind] = (failures[kind] ?? 0) + 1;
-  const unexpected = lines.filter((line) => /^failed \S+ \S+ (?!Unavailable|Interrupted|Busy)/.test(line));
+  const unexpected = lines.filter((line) => /^failed \S+ \S+ (?!Unavailable|Interrupted|Busy|Store)/.test(line));
   console.log(
     `seed ${seed}: ${keys} keys, ${keys * steps} turns, ${facts("box").length} boxes, ${launches.size} launches`,
   );
   console.log(
-    `killed the child ${kills.child} times and the host ${kills.host}; ${facts("recovered").length} launches cut off`,
+    `killed the child ${done.child} times and the host ${done.host}; ${facts("recovered").length} launches cut off`,
   );
+  console.log(
+    `froze the child ${done.freeze} times and restarted it ${done.restart}; stalled the store ${done.stall} times and failed it ${done.fail}`,
+  );
+  console.log(`left ${started.commands} commands and ${started.subAgents} sub-agents running`);
   console.log(`attempts that failed: ${JSON.stringify(failures)}`);
   const verdict = {
     "turns unsettled": [...faults.unsettled],
@@ -125,7 +159,7 @@ async function report() {
     "launches repeated": [...faults.repeated],
     "boxes, steers or job results lost": [...faults.lost],
     "boxes, steers or job results doubled": [...faults.doubled],
-    "errors that no kill explains": unexpected,
+    "errors that no mishap explains": unexpected,
     "processes left": left().map(({ pid }) => pid),
   };
   for (const [what, found] of Object.entries(verdict))

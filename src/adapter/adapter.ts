@@ -109,7 +109,7 @@ export class Adapter implements AsyncDisposable {
     return this.#parts.keys.peek(key)?.runner.active?.handle;
   }
 
-  /** A stop button: interrupts the key's turn, and drops its queued turns and background jobs. */
+  /** A stop button: interrupts the key's turn, and ends its queued turns, jobs, commands and sub-agents. */
   async interrupt(key: string): Promise<void> {
     await this.#parts.keys.use(checkKey(key), (it) => it.interrupt());
   }
@@ -134,7 +134,15 @@ export class Adapter implements AsyncDisposable {
 
   /** A key's inbox. */
   inbox(key: string): Inbox {
-    return inboxOf((work) => this.#on(key, ({ inbox }) => work(inbox)), this.#parts.checkInput);
+    const { checkInput, dialect } = this.#parts;
+    return inboxOf(
+      (work) => this.#on(key, ({ inbox }) => work(inbox)),
+      (input) => {
+        const parts = checkInput(input);
+        dialect.checkEntry?.(parts);
+        return parts;
+      },
+    );
   }
 
   /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */
@@ -235,6 +243,14 @@ export class Adapter implements AsyncDisposable {
   /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
   diagnostics(): string {
     return this.#diagnostics.read();
+  }
+
+  /** Replaces the child. Running turns get up to `drainMs` and then fail with `Unavailable`; new ones wait. */
+  restart(options: { drainMs?: number } = {}): Promise<void> {
+    return this.#guard(({ supervisor, keys }) => {
+      const { drainMs } = checkCloseOptions(options, "restart");
+      return supervisor.replace(() => keys.drained(drainMs));
+    });
   }
 
   /** Stops the child, after letting running turns finish for up to `drainMs`. Stored conversations stay. */

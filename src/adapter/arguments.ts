@@ -1,8 +1,8 @@
 // Everything a host passes in is checked here, once, at the edge.
 
 import { z } from "zod";
-import { check, duration } from "../checking.js";
-import type { Input, Parts } from "../conversations/input.js";
+import { check, duration, isDeeperThan } from "../checking.js";
+import { type Input, overLine, type Parts } from "../conversations/input.js";
 import { layered } from "../defined.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
@@ -17,6 +17,8 @@ export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "c
   timeouts: Timeouts;
   compaction?: { contextWindow?: number; threshold: number };
 }
+
+const MAX_CONFIG_DEPTH = 64;
 
 const name = z.string().min(1);
 const argument = z.string().refine((value) => !value.includes("\0"), "must not contain a NUL character");
@@ -125,6 +127,7 @@ const parts = z.array(
 
 /** Checks the options of `Adapter.open`, and fills in the defaults. */
 export function checkOptions(given: AdapterOptions): Options {
+  checkConfigDepth(Object(given));
   check(options, given, "option");
   return {
     ...given,
@@ -136,6 +139,7 @@ export function checkOptions(given: AdapterOptions): Options {
 
 /** Checks what `conversation(key)` returned. */
 export function checkSettings(given: ConversationSettings): void {
+  checkConfigDepth(given);
   check(settings, given, "conversation setting");
 }
 
@@ -145,23 +149,34 @@ export function checkTurnOptions(given: TurnOptions): TurnOptions {
   return given;
 }
 
-/** Checks the options of `close`, and fills in the default. */
-export function checkCloseOptions(given: { drainMs?: number }): { drainMs: number } {
-  return check(closeOptions, given, "close option");
+/** Checks the options of `close` or `restart`, and fills in the default. */
+export function checkCloseOptions(given: { drainMs?: number }, method = "close"): { drainMs: number } {
+  return check(closeOptions, given, `${method} option`);
 }
 
 /** Checks input, and returns a copy of it as a list. */
-export function checkInput(input: Input, { maxInputBytes }: Limits): Parts {
+export function checkInput(input: Input, { maxInputBytes, maxLineBytes }: Limits): Parts {
   const list = typeof input === "string" ? [input] : check(parts, input, "input");
   const bytes = list.reduce(
     (sum, part) => sum + Buffer.byteLength(typeof part === "string" ? part : "url" in part ? part.url : part.path),
     0,
   );
-  if (bytes <= maxInputBytes) return list;
-  throw new AdapterError(
-    "LimitExceeded",
-    `the input is ${bytes} bytes, over the limit of ${maxInputBytes} (limits.maxInputBytes)`,
-  );
+  const fault =
+    bytes > maxInputBytes
+      ? `the input is ${bytes} bytes, over the limit of ${maxInputBytes} (limits.maxInputBytes)`
+      : overLine("the input", list, bytes, maxLineBytes);
+  if (fault) throw new AdapterError("LimitExceeded", fault);
+  return list;
+}
+
+/** Before anything walks a config, which may be too deep for that or hold itself. */
+function checkConfigDepth({ config }: ConversationSettings): void {
+  for (const [path, value] of Object.entries(config ?? {})) {
+    if (isDeeperThan(value, MAX_CONFIG_DEPTH - path.split(".").length)) {
+      const message = `\`config\` nests more than ${MAX_CONFIG_DEPTH} levels deep at ${JSON.stringify(path.slice(0, 100))}, which the server cannot read. Flatten it`;
+      throw new AdapterError("LimitExceeded", message);
+    }
+  }
 }
 
 function isConfigValue(value: unknown): boolean {

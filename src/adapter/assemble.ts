@@ -18,7 +18,7 @@ import { Transcript } from "../rpc/transcript.js";
 import type { SessionListener } from "../servers/session.js";
 import { Supervisor } from "../servers/supervisor.js";
 import { memoryStore } from "../store/memory.js";
-import { RecordStore } from "../store/record-store.js";
+import { isStoreTimeout, RecordStore } from "../store/record-store.js";
 import { Sandbox } from "../tools/code-mode/sandbox.js";
 import { replay } from "../turns/handle.js";
 import { ignore, within } from "../waiting.js";
@@ -52,7 +52,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   const transcript = options.transcript
     ? new Transcript(options.transcript, { ...process.env, ...options.env }, onFailure)
     : undefined;
-  const store = await RecordStore.open(options.store ?? memoryStore(), log);
+  const store = await RecordStore.open(options.store ?? memoryStore(), log, options.store && timeouts.storeMs);
   const recovery = new Recovery(store);
   const sandbox = new Sandbox(limits);
   const keys = new KeyRegistry(options, () => setup);
@@ -80,6 +80,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   const listener: SessionListener = {
     adopt: (key, turnId) => keys.peek(key)?.turns.adopt(turnId),
     halt: (key, turnId) => void keys.peek(key)?.thread.loaded?.thread.interrupt(turnId).catch(ignore),
+    leftovers: (key, running) => keys.peek(key)?.runner.dispatch({ type: "leftovers", running }),
     unloaded: (key) => keys.peek(key)?.thread.forget(),
     usage(name, metered) {
       const key = keys.peek(name);
@@ -102,17 +103,28 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     supervisor,
     isOpen,
     records: { store, limits, copiesInbox, recover: (records) => recovery.recover(records) },
-    inbox: { log, limits, maxMessageLength: dialect.maxMessageLength },
+    inbox: {
+      log,
+      limits,
+      maxMessageLength: dialect.maxMessageLength,
+      checkEntry: (input) => dialect.checkEntry?.(input),
+    },
     jobs: { log, limits, timeouts, isClosed },
     meter: { log, onUsage },
     turns: {
       ...{ questions, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
       rules: { log, limits, timeouts, sandbox, onApproval, onUserInput },
-      noteProgress: () => supervisor.noteProgress(),
+      supervisor,
     },
     start: {
       ...{ store, settings, log, limits, timeouts, compaction },
       takesFollowUps: () => supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns),
+      replacing(begin) {
+        const isIdle = (): boolean => keys.all().every(({ runner }) => !runner.active && !runner.state.leftovers);
+        if (begin && supervisor.needsNewLogin(isIdle))
+          supervisor.replace(() => keys.drained(timeouts.requestMs)).catch(ignore);
+        return supervisor.replacing;
+      },
       admit: (key, request) => keys.admit(key, request),
       replay: (key, conclusion) => replay(key, conclusion, limits, addDiagnostics),
     },
@@ -146,7 +158,9 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     await Promise.all([stopped, within(keys.quiet(), timeouts.toolStopMs + timeouts.closeMs)]);
     keys.close();
     await sandbox.close();
-    await store.close();
+    await store
+      .close()
+      .catch((err) => (isStoreTimeout(err) ? log("error", { err }, "the store did not close") : Promise.reject(err)));
   };
   return {
     options,

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { check } from "../checking.js";
-import type { Input, Parts } from "../conversations/input.js";
+import type { ImagePart, Input, Parts } from "../conversations/input.js";
 import { AdapterError } from "../errors.js";
 import type { KeyInbox } from "../keys/inbox.js";
 import type { Deliver } from "../store/records.js";
@@ -14,6 +14,21 @@ export interface Inbox {
   addAll(inputs: readonly Input[], options?: { deliver?: Deliver }): Promise<void>;
   /** How many entries the server has not recorded yet. */
   size(): Promise<number>;
+  /** Those entries in order, and then any that the server refused. */
+  list(): Promise<WaitingEntry[]>;
+  /** Deletes an entry. False if it has left, or is on its way to the server. */
+  remove(id: string): Promise<boolean>;
+}
+
+/** An entry of an inbox. */
+export interface WaitingEntry {
+  id: string;
+  /** Empty for a background job's result. */
+  input: (string | ImagePart)[];
+  deliver: Deliver;
+  result?: { name: string; callId: string; success: boolean; output: string };
+  /** The server's reason, if it refused the entry. No turn takes it. */
+  refused?: string;
 }
 
 const inboxOptions = z.strictObject({ deliver: z.enum(["next", "now", "wake"]).default("next") });
@@ -31,5 +46,11 @@ export function inboxOf(
         throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
       return inbox.add(entries);
     });
-  return { add: (input, options) => addAll([input], options), addAll, size: () => enter((inbox) => inbox.size()) };
+  return {
+    add: (input, options) => addAll([input], options),
+    addAll,
+    size: () => enter((inbox) => inbox.size()),
+    list: async () => (await enter((inbox) => inbox.list())).map((entry) => ({ input: [], ...entry })),
+    remove: (id) => enter((inbox) => inbox.remove(check(z.string(), id, "entry id"))),
+  };
 }

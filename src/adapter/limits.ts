@@ -26,13 +26,15 @@ export const LIMITS = {
   maxJobs: 256,
   /** Ended calls that the journal keeps, per key. */
   maxJournalEntries: 200,
+  /** The arguments that the journal keeps of an ended call, as JSON. */
+  maxJournalArgumentBytes: 16 * 1024,
   /** Idempotency keys that are remembered, per key. */
   maxIdempotencyKeys: 1000,
   /** Crashes in a row, with no turn completed between them, before the child is left down for a while. */
   maxRestarts: 5,
   /** Code-mode cells running at once, across all keys. Each has a thread of its own. */
   maxCells: 64,
-  /** Milliseconds that one cell computes. Waiting for its tools does not count. */
+  /** Milliseconds that one cell computes. Waiting for its tools or for a core does not count. */
   maxCellCpuMs: 5000,
   /** One cell's memory, with the engine's own. The least is 16 MiB. */
   maxCellMemoryBytes: 128 * MIB,
@@ -40,6 +42,8 @@ export const LIMITS = {
   maxCellStackBytes: MIB,
   /** Tool calls from one cell. */
   maxCellCalls: 1000,
+  /** The arguments of all of one cell's calls, as JSON. */
+  maxCellArgumentBytes: 32 * MIB,
   /** Live output from all of one cell's tools. */
   maxCellOutputBytes: MIB,
 };
@@ -50,6 +54,10 @@ export const TIMEOUTS = {
   handshakeMs: 30_000,
   /** For the answer to any other request, for the `conversation` callback, and for the child to read what we write. */
   requestMs: 60_000,
+  /** For a child with work to say anything before it is asked whether it lives, and then for its answer. */
+  livenessMs: 20_000,
+  /** For one call to the store. */
+  storeMs: 30_000,
   /** For the server to end a turn after an interrupt. */
   interruptMs: 5000,
   /** For aborted tools to return. */

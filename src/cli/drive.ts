@@ -14,6 +14,8 @@ export async function drive(tasks: Tasks, handle: string, output: Output): Promi
   const resumable = { task: handle, state: "resumable" };
   if (!existsSync(folder))
     throw new Failure(`the workspace ${folder} is gone. Restore it, or cancel the task`, `cancel ${handle}`, resumable);
+  // A driver has nobody waiting at a prompt, and a task should not stop for a passing lock.
+  tasks.waitForLocks(30_000);
   const stopper = new AbortController();
   const stop = (reason: Outcome | Failure): void => stopper.abort(reason);
   for (const [name, code] of Object.entries(SIGNALS)) {
@@ -30,9 +32,9 @@ export async function drive(tasks: Tasks, handle: string, output: Output): Promi
   if (deadlineMs) setTimeout(stop, deadlineMs, late).unref();
 
   const judge = (error: unknown): Outcome => {
-    const reason: Outcome | Failure | undefined = stopper.signal.reason;
+    const reason: Outcome | Error | undefined = stopper.signal.reason;
     if (reason instanceof Failure) throw reason;
-    if (reason) return reason;
+    if (reason && !(reason instanceof Error)) return reason;
     if (
       error instanceof AdapterError &&
       ["Server", "Protocol", "InvalidOutput", "LimitExceeded"].includes(error.kind)
@@ -42,7 +44,7 @@ export async function drive(tasks: Tasks, handle: string, output: Output): Promi
     // The fault is this machine's rather than the task's, and can be mended.
     const next =
       error instanceof AdapterError && !error.retryable && tasks.get(handle).runs === 0 ? "doctor" : `wait ${handle}`;
-    throw new Failure(`${messageOf(error)}. Task ${handle} is resumable`, next, resumable);
+    throw new Failure(`${messageOf(reason ?? error)}. Task ${handle} is resumable`, next, resumable);
   };
 
   const progress = await Progress.open(output);

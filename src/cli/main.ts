@@ -77,6 +77,12 @@ program
   .addOption(workspaceOption)
   .action(async ({ C }) => (await import("./list.js")).list(C, output));
 program
+  .command("prune")
+  .description("delete finished tasks, and the conversations that no other task is in")
+  .requiredOption("--older-than <duration>", "how long ago they were last active, such as 12h or 30d")
+  .option("-C <dir>", "only this workspace's (default: those of all)")
+  .action(async (flags) => (await import("./prune.js")).prune(flags, output));
+program
   .command("doctor")
   .description("check the binary, its version, the login, the handshake and the store")
   .action(async () => (await import("./doctor.js")).doctor(output));

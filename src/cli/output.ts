@@ -26,10 +26,13 @@ export class Output {
 
   constructor(json: boolean) {
     this.json = json;
-    // Whoever read stdout has seen enough.
-    process.stdout.on("error", (error: NodeJS.ErrnoException) =>
-      process.exit(error.code === "EPIPE" ? process.exitCode : 1),
-    );
+    process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+      // Whoever read stdout has seen enough.
+      if (error.code === "EPIPE") process.exit();
+      const message = `error: stdout could not be written (${error.message}). A task's answer is kept, and \`wait\` prints it again\n`;
+      process.stderr.write(message, () => process.exit(1));
+      process.exitCode = 1;
+    });
     process.stderr.on("error", () => {});
   }
 
@@ -80,6 +83,8 @@ export class Output {
   /** Resolves once all that was printed has been written. */
   async flush(): Promise<void> {
     await Promise.all([process.stdout, process.stderr].map((stream) => new Promise((done) => stream.write("", done))));
+    // A write's error is emitted a tick after its callback.
+    await new Promise(setImmediate);
   }
 }
 

@@ -1,9 +1,11 @@
 // What people type and save, read into values.
 
 import { readFile } from "node:fs/promises";
-import { buffer } from "node:stream/consumers";
 import { messageOf } from "../errors.js";
 import { type Output, usageError } from "./output.js";
+
+/** The most characters that the server takes in one message. */
+export const MAX_TEXT = 2 ** 20;
 
 const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const DURATION_PART = /(\d+(?:\.\d+)?)(ms|[smhd])/g;
@@ -11,7 +13,21 @@ const DURATION_PART = /(\d+(?:\.\d+)?)(ms|[smhd])/g;
 /** A prompt or message: the argument itself, or stdin if that is `-`. */
 export async function readText(argument: string, what: string, help: string, output: Output): Promise<string> {
   if (argument === "-" && process.stdin.isTTY) output.note(`type the ${what}, then Ctrl-D on a line of its own`);
-  const text = argument === "-" ? decode(await buffer(process.stdin), "stdin", help).trimEnd() : argument;
+  const tooLong = (): Error =>
+    usageError(
+      `the ${what} is over ${MAX_TEXT} characters, the most that the server takes. Put it in a file, and name that`,
+      help,
+    );
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of argument === "-" ? process.stdin : []) {
+    bytes += chunk.length;
+    // No character takes more, with CRLF in UTF-16, and the rest allows for a BOM and a last newline.
+    if (bytes > 4 * MAX_TEXT + 8) throw tooLong();
+    chunks.push(chunk);
+  }
+  const text = argument === "-" ? decode(Buffer.concat(chunks), "stdin", help).trimEnd() : argument;
+  if (text.length > MAX_TEXT) throw tooLong();
   if (text.trim() === "") throw usageError(`the ${what} is empty`, help);
   return text;
 }
@@ -33,14 +49,16 @@ export async function readSchema(path: string): Promise<Record<string, unknown>>
 }
 
 /** A duration such as `1h30m`, in milliseconds. */
-export function readDuration(text: string): number {
+export function readDuration(text: string, flag = "--deadline", longest = 2 ** 31, help?: string): number {
   const ms = Array.from(text.matchAll(DURATION_PART)).reduce(
     (sum, [, count, unit = ""]) => sum + Number(count) * (UNITS[unit] ?? 0),
     0,
   );
-  if (text.replace(DURATION_PART, "").trim() === "" && ms >= 1 && ms < 2 ** 31) return Math.round(ms);
+  if (text.replace(DURATION_PART, "").trim() === "" && ms >= 1 && ms < longest) return Math.round(ms);
+  const range = Number.isFinite(longest) ? "above 0 and up to 24 days" : "above 0";
   throw usageError(
-    `--deadline ${JSON.stringify(text)} is not a duration above 0 and up to 24 days. Write it as 90s, 5m or 1h30m`,
+    `${flag} ${JSON.stringify(text)} is not a duration ${range}. Write it as 90s, 5m, 1h30m or 7d`,
+    help,
   );
 }
 

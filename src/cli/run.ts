@@ -1,10 +1,12 @@
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter, AdapterError, type Turn } from "../index.js";
-import { sqliteStore } from "../store/sqlite/index.js";
+import { merge } from "../turns/event-stream.js";
 import { approverFor } from "./approver.js";
 import type { Progress } from "./progress.js";
+import { MAX_TEXT } from "./reading.js";
 import { storePath } from "./store-path.js";
+import { taskStore } from "./task-store.js";
 import { type Outcome, POLL_MS, type Task, type TaskEvent, type Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 
@@ -12,6 +14,8 @@ const RESUMING =
   "Your earlier run of this task was cut off. Finish it, without repeating what is already done. The task:";
 /** How long a killed driver's server may take to let go of the thread. */
 const HANDOVER_MS = 10_000;
+/** How long streamed text is gathered into one stored event. */
+const DELTAS_MS = 500;
 
 /** One adapter's work on a task: its turns, until the model has answered and no job is left. */
 export class Run {
@@ -20,6 +24,7 @@ export class Run {
   readonly #progress: Progress;
   readonly #stopper: AbortController;
   #unsaved: TaskEvent[] = [];
+  #savedAt = 0;
   /** Turns that the server has started, as it does for a job that ends just as a turn does. */
   readonly #unasked: Turn[] = [];
   /** Whether a message may be in the inbox. Results alone wait there for the last job. */
@@ -39,9 +44,7 @@ export class Run {
     const { signal } = this.#stopper;
     const adapter = await this.#open();
     const done = new AbortController();
-    const attending = this.#attend(adapter, done.signal).catch((error) =>
-      this.#stopper.abort({ state: "failed", error: String(error) }),
-    );
+    const attending = this.#attend(adapter, done.signal).catch((error) => this.#stopper.abort(error));
     try {
       let outcome = await this.#ask(adapter, this.#opening(answered));
       while (outcome.state === "succeeded") {
@@ -73,7 +76,7 @@ export class Run {
       provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
       tools: flags.tools ? await loadTools(flags.tools) : undefined,
       inheritEnv: true,
-      store: sqliteStore(storePath()),
+      store: taskStore(),
       onSettingsChange: "migrate",
       onApproval: approverFor(this.#progress),
       onTurn: (turn) => this.#unasked.push(turn),
@@ -91,7 +94,13 @@ export class Run {
       const earlier = answered
         ? []
         : [...(runs > 0 ? [RESUMING] : []), prompt, ...tasks.messages(handle, "prompted").map(({ text }) => text)];
-      const fresh = tasks.messages(handle, "new");
+      if (earlier.join("\n\n").length > MAX_TEXT) earlier.shift();
+      // What does not fit in one message follows through the inbox.
+      let room = MAX_TEXT - earlier.join("\n\n").length + (earlier[0] ? 0 : 2);
+      const fresh = tasks.messages(handle, "new").filter(({ text }) => {
+        room -= text.length + 2;
+        return room >= 0;
+      });
       if (runs === 0) this.#unsaved.push({ type: "prompt", text: prompt });
       for (const { position, text } of fresh) {
         tasks.moveMessage(position, "prompted");
@@ -135,7 +144,8 @@ export class Run {
   async #attend(adapter: Adapter, done: AbortSignal): Promise<void> {
     const { handle } = this.#task;
     while (await sleep(POLL_MS, true, { signal: done }).catch(() => false)) {
-      this.#save();
+      const isStreaming = this.#unsaved.every((event) => "delta" in event);
+      if (!isStreaming || Date.now() - this.#savedAt >= DELTAS_MS) this.#save();
       if (this.#tasks.isCancelling(handle)) this.#stopper.abort({ state: "cancelled" });
       await this.#forward(adapter);
     }
@@ -162,11 +172,13 @@ export class Run {
   }
 
   #note(event: TaskEvent): void {
-    this.#unsaved.push(event);
+    if (!merge(this.#unsaved.at(-1), event)) this.#unsaved.push({ ...event });
     this.#progress.show(event);
   }
 
   #save(): void {
-    this.#tasks.addEvents(this.#task.handle, this.#unsaved.splice(0));
+    this.#tasks.addEvents(this.#task.handle, this.#unsaved);
+    this.#unsaved = [];
+    this.#savedAt = Date.now();
   }
 }

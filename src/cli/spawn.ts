@@ -3,6 +3,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { resolve } from "node:path";
 import { messageOf } from "../errors.js";
+import { MARK } from "../process/descendants.js";
 import { answerFormat } from "../tools/answer-format.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, usageError } from "./output.js";
@@ -110,7 +111,8 @@ function earlierTask(tasks: Tasks, { key, folder }: Workspace, given: Given): Ta
 
 /** Has a process of its own session drive the task, and resolves once that has taken it or is in line for it. */
 async function detach(handle: string): Promise<void> {
-  const env = { ...process.env, CODEX_HOST_TASK_ID: undefined };
+  // With the mark of a calling task's server, it would be ended along with that.
+  const env = { ...process.env, CODEX_HOST_TASK_ID: undefined, [MARK]: undefined };
   const driver = fork(new URL("main.js", import.meta.url), ["wait", handle], {
     detached: true,
     stdio: ["ignore", "ignore", "ignore", "ipc"],

@@ -40,6 +40,9 @@ export type TaskEvent = Exclude<TurnEvent, { type: "done" }> | { type: "prompt" 
 /** How often one process looks for what another has written. */
 export const POLL_MS = 50;
 
+/** A larger store is scanned for damage only by `doctor`, or every command would slow down as it grows. */
+const SCAN_BYTES = 2 * 1024 * 1024;
+
 /** The tasks of all workspaces. */
 export class Tasks {
   readonly #database: Database;
@@ -52,7 +55,7 @@ export class Tasks {
   /** Runs `work` with the store open. With a `handle`, a store that is not there is not created. */
   static async use(handle: string | undefined, work: (tasks: Tasks) => Promise<void>): Promise<void> {
     if (handle !== undefined && workspaceKeyOf(handle) && !existsSync(storePath())) throw noSuchTask(handle);
-    const tasks = new Tasks(await openDatabase(storePath(), [TASKS]));
+    const tasks = new Tasks(await openDatabase(storePath(), [TASKS], SCAN_BYTES));
     try {
       await work(tasks);
     } finally {
@@ -181,6 +184,45 @@ export class Tasks {
       position: Number(position),
       event: JSON.parse(String(event)),
     }));
+  }
+
+  /** Has every write wait this long for another process's. */
+  waitForLocks(ms: number): void {
+    this.#database.db.exec(`PRAGMA busy_timeout = ${ms}`);
+  }
+
+  /** The tasks that ended before a time, in one workspace or all, by conversation. */
+  finishedBefore(time: number, workspace: string | undefined): { conversation: string; handles: string[] }[] {
+    const sql = `SELECT conversation, json_group_array(handle) AS handles FROM tasks
+      WHERE standing IN ('succeeded', 'failed', 'cancelled') AND activity < ?1 AND (?2 = '' OR workspace = ?2)
+      GROUP BY conversation`;
+    return this.#all(sql, time, workspace ?? "").map(({ conversation, handles }) => ({
+      conversation: String(conversation),
+      handles: JSON.parse(String(handles)),
+    }));
+  }
+
+  /** Whether these are all the tasks of a conversation, and one of them has run. */
+  areAllOf(conversation: string, handles: string[]): boolean {
+    const workspace = workspaceKeyOf(handles[0] ?? "");
+    const all = this.#all("SELECT runs FROM tasks WHERE workspace = ? AND conversation = ?", workspace, conversation);
+    return all.length === handles.length && all.some(({ runs }) => Number(runs) > 0);
+  }
+
+  delete(handles: string[]): void {
+    this.atomically(() => {
+      for (const table of ["task_events", "task_messages", "tasks"])
+        this.#run(`DELETE FROM ${table} WHERE handle IN (SELECT value FROM json_each(?))`, JSON.stringify(handles));
+    });
+  }
+
+  /** Gives the room of deleted rows back to the disk. */
+  shrink(): void {
+    try {
+      this.#database.db.exec("VACUUM store; PRAGMA store.wal_checkpoint(TRUNCATE)");
+    } catch {
+      // The store is in use or its disk is full. Later tasks reuse the room.
+    }
   }
 
   #touch(handle: string, assignments: string, ...values: (string | number)[]): void {

@@ -9,8 +9,13 @@ export interface Delivery {
   sentAt: number;
 }
 
-/** A delivery that is not over. `turn` is set once the server has accepted it into a turn, and is not stored. */
-export type OpenDelivery = Delivery & { turn?: unknown };
+/** A delivery that is not over. What it has beside a `Delivery` is not stored. */
+export interface OpenDelivery extends Delivery {
+  /** The turn that the server has accepted it into. */
+  turn?: unknown;
+  /** The loaded thread that has it in memory, and could not write it to disk. */
+  unsavedIn?: unknown;
+}
 
 /** A delivery that is over. The entries of one that was not `recorded` stay, to be sent again. */
 export interface ClosedDelivery {

@@ -47,4 +47,6 @@ export type Effect<Owner, Turn> =
   /** A turn that we gave up on has started after all. */
   | { type: "halt"; owner: Owner; turnId: string }
   | { type: "usage"; owner: Owner; metered: Metered }
+  /** Whether the thread has commands or sub-agents at work, with or without a turn. */
+  | { type: "leftovers"; owner: Owner; running: boolean }
   | { type: "unloaded"; owner: Owner };

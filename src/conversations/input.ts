@@ -24,6 +24,22 @@ export function lengthOf(parts: Parts): number {
   return parts.reduce((sum, part) => sum + (typeof part === "string" ? part.length : 0), 0);
 }
 
+/** What the server adds around a value when it repeats it in a line of its own. */
+export const LINE_MARGIN = 1024;
+
+/** How many bytes a value takes on the wire, where a control character takes six. */
+export function wireBytes(value: unknown): number {
+  return Buffer.byteLength(JSON.stringify(value));
+}
+
+/** Says so if a value of about `bytes` could not be read back from the server. */
+export function overLine(what: string, value: unknown, bytes: number, maxLineBytes: number): string | undefined {
+  const size = 6 * bytes + LINE_MARGIN <= maxLineBytes ? 0 : wireBytes(value) + LINE_MARGIN;
+  return size > maxLineBytes
+    ? `${what} takes ${size} bytes as JSON, so it could not be read back within ${maxLineBytes} (limits.maxLineBytes)`
+    : undefined;
+}
+
 /** What a tool gave back, as the model will read it. */
 export interface ToolAnswer {
   success: boolean;

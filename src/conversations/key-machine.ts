@@ -34,6 +34,8 @@ export interface KeyState<Work, Write> {
   readonly open: readonly Work[];
   /** How many jobs, writes and calls of the host's are using the key. */
   readonly holds: number;
+  /** Whether commands or sub-agents are running on its thread. They may outlive their turn. */
+  readonly leftovers: boolean;
   /** What has happened and the store has not taken. It is tried again until it is. */
   readonly unwritten: readonly Write[];
   /** Whether later work depends on some of that, and so must wait for it. */
@@ -52,6 +54,7 @@ export type KeyEvent<Work, Write> =
   /** `settled` gives the caller its outcome and leaves the key as it is. `finished` also frees it. */
   | { type: "settled" | "finished"; work: Work; verdict: Verdict }
   | { type: "hold" | "letGo" | "written" | "wakeDue" }
+  | { type: "leftovers"; running: boolean }
   | { type: "writeFailed"; keep: readonly Write[]; blocks: boolean }
   | { type: "wantTurn" | "wantNoTurn"; entries: readonly string[] };
 
@@ -77,6 +80,7 @@ export const NEW_KEY: KeyState<never, never> = {
   queue: [],
   open: [],
   holds: 0,
+  leftovers: false,
   unwritten: [],
   blocked: false,
   writeFailures: 0,
@@ -85,10 +89,10 @@ export const NEW_KEY: KeyState<never, never> = {
   wakeFailures: 0,
 };
 
-/** `waiting` is for a retry. Only a key that is `atRest` may be unloaded, forgotten or given up in the store. */
-export function activityOf({ phase, holds, unwritten, waking }: KeyState<unknown, unknown>): Activity {
+/** `waiting` is for a retry or for leftovers. Only a key that is `atRest` may be unloaded, forgotten or given up in the store. */
+export function activityOf({ phase, holds, leftovers, unwritten, waking }: KeyState<unknown, unknown>): Activity {
   if (phase.name !== "idle" || holds > 0) return "working";
-  return unwritten.length > 0 || waking.length > 0 ? "waiting" : "atRest";
+  return leftovers || unwritten.length > 0 || waking.length > 0 ? "waiting" : "atRest";
 }
 
 /** Whether a key is in use. */
@@ -161,6 +165,8 @@ function apply<Work, Write>(
       return { holds: state.holds + 1 };
     case "letGo":
       return { holds: state.holds - 1 };
+    case "leftovers":
+      return { leftovers: event.running };
     case "writeFailed": {
       const unwritten = [...state.unwritten, ...event.keep];
       if (unwritten.length === 0) return {};

@@ -45,6 +45,8 @@ interface Thread<Owner, Turn> {
   total?: Usage;
   subAgent?: { root: Thread<Owner, Turn>; model: string | undefined };
   children?: string[];
+  /** Its running commands and sub-agents, and theirs, each with the thread that it runs in. */
+  atWork?: Map<string, string>;
 }
 
 /** The threads of one child, the turn on each, and the server's open requests. */
@@ -78,6 +80,23 @@ export class Machine<Owner, Turn> {
   /** The threads of a thread's sub-agents, and of theirs. */
   subAgentsOf(id: string): readonly string[] {
     return this.#threads.get(id)?.children ?? [];
+  }
+
+  /** Whether any thread has a turn. */
+  get hasTurns(): boolean {
+    return this.#running.size > 0;
+  }
+
+  /** Whether a thread has a command of its own running. */
+  hasCommands(id: string): boolean {
+    return [...(this.#threads.get(id)?.atWork?.values() ?? [])].includes(id);
+  }
+
+  /** A thread's commands and sub-agents have been ended, whether or not the server says so. */
+  forgetWork(id: string): Effect<Owner, Turn>[] {
+    const thread = this.#threads.get(id);
+    if (thread) this.#track(thread, (atWork) => atWork.clear());
+    return this.#drain();
   }
 
   /** A turn is about to be asked for. False if the thread is unknown or has one. */
@@ -167,6 +186,7 @@ export class Machine<Owner, Turn> {
   /** The child is gone: every turn fails, and nothing more is heard. */
   abandon(error: AdapterError): Effect<Owner, Turn>[] {
     for (const thread of this.#running.values()) this.#settle(thread, { status: "failed", error }, false);
+    for (const thread of this.#threads.values()) this.#track(thread, (atWork) => atWork.clear());
     this.#threads.clear();
     return this.#drain();
   }
@@ -202,6 +222,7 @@ export class Machine<Owner, Turn> {
 
   #notice(thread: Thread<Owner, Turn>, notice: Notice): void {
     const root = rootOf(thread);
+    this.#noteWork(thread, notice);
     if (notice.type === "withdrawn") {
       const opened = this.#open.get(notice.id);
       if (!opened || opened.run !== root.run) return;
@@ -219,6 +240,26 @@ export class Machine<Owner, Turn> {
     } else {
       this.#holdOrRoute(thread, notice);
     }
+  }
+
+  #noteWork(thread: Thread<Owner, Turn>, notice: Notice): void {
+    const { id, subAgent } = thread;
+    const note = (name: string, running: boolean): void =>
+      this.#track(rootOf(thread), (atWork) => (running ? atWork.set(name, id) : atWork.delete(name)));
+    if (notice.type === "progress" && notice.event.type === "item" && notice.event.item.type === "command")
+      note(`${id} ${notice.event.item.id}`, notice.event.item.status === "running");
+    else if (subAgent && (notice.type === "started" || notice.type === "ended")) note(id, notice.type === "started");
+    else if (notice.type === "unloaded")
+      for (const [name, where] of rootOf(thread).atWork ?? []) if (where === id) note(name, false);
+  }
+
+  #track(root: Thread<Owner, Turn>, change: (atWork: Map<string, string>) => unknown): void {
+    const before = root.atWork;
+    const atWork = before ?? new Map();
+    change(atWork);
+    const running = atWork.size > 0;
+    root.atWork = running ? atWork : undefined;
+    if (running !== (before !== undefined)) this.#effects.push({ type: "leftovers", owner: root.owner, running });
   }
 
   #holdOrRoute(thread: Thread<Owner, Turn>, signal: Signal): void {

@@ -162,6 +162,8 @@ export interface Client {
   exportThread?(id: string): Promise<string>;
   /** Checks such texts, and only then makes each a thread of this server. It gives their ids, none `reserved`. */
   importThreads?(texts: string[], reserved: ReadonlySet<string>): Promise<string[]>;
+  /** Whether the stored login is another than the one that the child read. Undefined where that cannot be seen. */
+  loginChanged?(): boolean | undefined;
   models?(): Promise<Model[]>;
   account?(): Promise<Account>;
 }
@@ -183,6 +185,14 @@ export interface Dialect {
   check(settings: Partial<ThreadSettings & ServerOptions> & { outputSchema?: unknown }, input?: Parts): void;
   /** The settings that a thread cannot change once it exists, by option name. */
   frozen(settings: ThreadSettings): Record<string, unknown>;
+  /** Refuses input that must not wait in an inbox, as it would fail every turn that it went with. */
+  checkEntry?(input: Parts): void;
+  /** The error for a child that died while starting with this on its stderr, if that names the cause. */
+  explainExit?(stderr: string): AdapterError | undefined;
+  /** A request that is cheap to answer, or to refuse. */
+  readonly ping: { method: string; params: object };
+  /** Whether the server's threads may end with its process. */
+  readonly forgetsThreads?: boolean;
   /** The thread named in a piece of a message that was too long to parse. */
   threadNamedIn(excerpt: string): string | undefined;
   connect(connection: Connection, options: ServerOptions, env: NodeJS.ProcessEnv): Client;

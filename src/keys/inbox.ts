@@ -2,10 +2,11 @@
 
 import { randomUUID } from "node:crypto";
 import PQueue from "p-queue";
-import { closeAsFound, closeByReceipt, type Delivery, type OpenDelivery } from "../conversations/deliveries.js";
-import { joinInputs, type LateResult, lengthOf, type Parts } from "../conversations/input.js";
+import { closeAsFound, closeByReceipt, type OpenDelivery } from "../conversations/deliveries.js";
+import type { Progress } from "../conversations/events.js";
+import { joinInputs, type LateResult, LINE_MARGIN, lengthOf, type Parts, wireBytes } from "../conversations/input.js";
 import type { Thread, TurnSettings } from "../dialects/dialect.js";
-import { AdapterError, unlessMissing } from "../errors.js";
+import { AdapterError, messageOf, unlessMissing } from "../errors.js";
 import type { Log } from "../log.js";
 import type { InboxEntry, TurnRecord } from "../store/records.js";
 import { turnEnded } from "../turns/handle.js";
@@ -14,13 +15,21 @@ import { ignore } from "../waiting.js";
 import type { KeyRecords } from "./records.js";
 import type { KeyRunner } from "./runner.js";
 
+/** What the server adds to each part of a message when it repeats it. */
+const PART_BYTES = 48;
+
 /** What every inbox is made with. */
 export interface InboxSetup {
   log: Log;
-  limits: Record<"maxInboxEntries", number>;
+  limits: Record<"maxInboxEntries" | "maxInputBytes" | "maxLineBytes", number>;
   /** The most text that the server takes in one message. */
   maxMessageLength: number | undefined;
+  /** Throws for input that the server is known to refuse. */
+  checkEntry(input: Parts): void;
 }
+
+/** An entry that the host added. */
+export type Message = InboxEntry & { input: Parts; result?: undefined };
 
 /** What a new turn is sent: the waiting entries, and then its own input. */
 export interface Opening {
@@ -29,6 +38,8 @@ export interface Opening {
   receipt: string | undefined;
   late: TurnSettings["late"];
   results: LateResult[];
+  messages: Message[];
+  warnings: Progress[];
   deliveries: OpenDelivery[];
 }
 
@@ -40,6 +51,8 @@ export class KeyInbox {
   #line: PQueue | undefined;
   /** Whether the store may have entries for the running turn that it has not been sent. */
   #behind = false;
+  /** What was sent since the turn began. It is needed again if the server says that it could not save it. */
+  #sent: { delivery: OpenDelivery; entries: InboxEntry[] }[] | undefined;
 
   constructor(runner: KeyRunner, records: KeyRecords, setup: InboxSetup) {
     this.#runner = runner;
@@ -57,10 +70,63 @@ export class KeyInbox {
   /** Lets go of what only a key in use needs. */
   rest(): void {
     this.#line = undefined;
+    this.#sent = undefined;
   }
 
   size(): Promise<number> {
     return this.inOrder(() => this.#records.inboxSize());
+  }
+
+  /** The entries that wait, and then those that were set aside. */
+  list(): Promise<(InboxEntry & { refused?: string })[]> {
+    return this.inOrder(async () => [...(await this.#records.inbox()), ...(await this.#records.aside())]);
+  }
+
+  /** Deletes an entry. False if it is gone, or has been sent. */
+  remove(id: string): Promise<boolean> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      // In this order, as a delivery can close at any time and none can open.
+      if ((await records.sentEntries()).has(id)) return false;
+      if (![...(await records.inbox()), ...(await records.aside())].some((entry) => entry.id === id)) return false;
+      await records.removeEntry(id);
+      this.#runner.dispatch({ type: "wantNoTurn", entries: [id] });
+      return true;
+    });
+  }
+
+  /** Takes an entry that the server refuses out of every turn's way, and gives the warning that says so. */
+  setAside(entry: InboxEntry, refusal: unknown): Progress {
+    const message = `the inbox entry ${entry.id} was set aside, as the server refuses it: ${messageOf(refusal)}. It stays in inbox.list() until you remove it`;
+    this.#setup.log("warn", { key: this.#records.key, id: entry.id, code: "entrySetAside" }, message);
+    this.#runner.dispatch({ type: "wantNoTurn", entries: [entry.id] });
+    // If this fails, it is written later.
+    this.#records.setAside(entry, messageOf(refusal)).catch(ignore);
+    return { type: "warning", code: "entrySetAside", message };
+  }
+
+  /** Ends a turn's deliveries by `persist`. If its thread was `unsavedIn` the server, they stay open with their entries. */
+  endTurn(unsavedIn: Thread | undefined, persist: () => Promise<void>): Promise<void> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      const sent = this.#sent ?? [];
+      this.#sent = undefined;
+      if (unsavedIn) {
+        const waiting = await records.inbox();
+        const left = new Set(waiting.map(({ id }) => id));
+        const gone = sent.filter(({ delivery }) => !delivery.entries.some((id) => left.has(id)));
+        const reopened = records.reopenDeliveries(
+          gone.map(({ delivery }) => delivery),
+          gone.flatMap(({ entries }) => entries),
+          waiting,
+        );
+        reopened.catch(ignore);
+        for (const { delivery } of sent)
+          if (delivery.turn || gone.some((it) => it.delivery === delivery))
+            Object.assign(delivery, { turn: undefined, unsavedIn });
+      }
+      await persist();
+    });
   }
 
   /** Stores the host's entries, and sends on those that cannot wait. */
@@ -134,14 +200,23 @@ export class KeyInbox {
   drain(thread: Thread, own: Parts, turn: TurnRecord, woken: boolean): Promise<Opening | undefined> {
     const records = this.#records;
     return this.inOrder(async () => {
-      const entries = await this.#waiting();
+      const warnings: Progress[] = [];
+      const sent = await records.sentEntries();
+      const entries = (await this.#waiting()).filter((entry) => {
+        try {
+          if (!entry.result) this.#setup.checkEntry(entry.input);
+          return !sent.has(entry.id);
+        } catch (refusal) {
+          return !warnings.push(this.setAside(entry, refusal));
+        }
+      });
       this.#behind = false;
       if (woken ? this.#runner.state.waking.length === 0 : entries.length + own.length === 0) return undefined;
       const ended = entries.filter((entry) => entry.result !== undefined);
       const carried = ended.filter(({ result }) => thread.carries?.(result));
       const injected = ended.filter(({ result }) => !thread.carries?.(result));
       if (injected.length > 0) {
-        const delivery = newDelivery(thread, injected);
+        const delivery = this.#newDelivery(thread, injected);
         await records.openDeliveries([delivery]);
         await thread.inject?.(
           injected.map(({ result }) => result),
@@ -153,7 +228,7 @@ export class KeyInbox {
         entries.filter((entry) => entry.result === undefined),
         own,
       );
-      const [said, late] = [messages, carried].map((some) => some[0] && newDelivery(thread, some));
+      const [said, late] = [messages, carried].map((some) => some[0] && this.#newDelivery(thread, some));
       const deliveries = [late, said].filter((delivery) => delivery !== undefined);
       await records.openDeliveries(deliveries, turn);
       return {
@@ -161,8 +236,20 @@ export class KeyInbox {
         receipt: said?.id,
         late: late && { results: carried.map(({ result }) => result), receipt: late.id },
         results: ended.map(({ result }) => result),
-        deliveries,
+        ...{ messages, warnings, deliveries },
       };
+    });
+  }
+
+  /** Has a turn that was refused under `receipt` go with these messages in place of those. It gives their receipt. */
+  exchange(turn: RunningTurn, receipt: string | undefined, messages: Message[]): Promise<string | undefined> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      await records.closeDeliveries(closeByReceipt(records.deliveries, [receipt], false));
+      if (messages.length === 0) return undefined;
+      const delivery = Object.assign(this.#newDelivery(turn.thread, messages), { turn });
+      await records.openDeliveries([delivery]);
+      return delivery.id;
     });
   }
 
@@ -193,7 +280,9 @@ export class KeyInbox {
         return { receipt: id, sentAt, opening: typeof first === "object" ? "" : first?.toWellFormed() };
       });
       const found = (await thread.resolve?.(unconfirmed).catch(unlessMissing)) ?? [];
-      await records.closeDeliveries(closeAsFound(records.deliveries, asked, found));
+      // What the thread could not save is not sent again while it is loaded, as the model has it.
+      const decided = asked.filter(({ id, unsavedIn }) => unsavedIn !== thread || found.includes(id));
+      await records.closeDeliveries(closeAsFound(records.deliveries, decided, found));
     });
   }
 
@@ -208,10 +297,15 @@ export class KeyInbox {
 
   /** As many entries as fit in one message with the turn's own input. The rest wait for the next turn. */
   #fitting<Entry extends { input: Parts }>(messages: Entry[], own: Parts): Entry[] {
-    let room = (this.#setup.maxMessageLength ?? Number.POSITIVE_INFINITY) - lengthOf(own) + (own.length > 0 ? 0 : 1);
-    const overflow = messages.findIndex(({ input }) => {
-      room -= lengthOf(input) + 1;
-      return room < 0;
+    const { maxMessageLength = Number.POSITIVE_INFINITY, limits } = this.#setup;
+    if (messages.length === 0) return messages;
+    let characters = maxMessageLength - lengthOf(own) + (own.length > 0 ? 0 : 1);
+    let bytes = Math.min(limits.maxInputBytes, limits.maxLineBytes - LINE_MARGIN) - wireBytes(own);
+    const overflow = messages.findIndex(({ input }, index) => {
+      characters -= lengthOf(input) + 1;
+      bytes -= wireBytes(input) + PART_BYTES * input.length;
+      // Each entry was within the limits when it was added, so one alone can always go.
+      return characters < 0 || (bytes < 0 && index + own.length > 0);
     });
     return overflow < 0 ? messages : messages.slice(0, overflow);
   }
@@ -248,7 +342,7 @@ export class KeyInbox {
 
   async #sendInto(turn: RunningTurn, entry: InboxEntry): Promise<boolean> {
     const { thread } = turn;
-    const delivery: OpenDelivery = newDelivery(thread, [entry]);
+    const delivery = this.#newDelivery(thread, [entry]);
     if (entry.result) await turn.checkLength(entry.result);
     await this.#records.openDeliveries([delivery]);
     let refused = true;
@@ -271,8 +365,16 @@ export class KeyInbox {
       if (refused) await this.#records.closeDeliveries([{ delivery, recorded: false }]).catch(ignore);
     }
   }
-}
 
-function newDelivery(thread: Thread, entries: InboxEntry[]): Delivery {
-  return { id: randomUUID(), threadId: thread.id, entries: entries.map(({ id }) => id), sentAt: Date.now() };
+  #newDelivery(thread: Thread, entries: InboxEntry[]): OpenDelivery {
+    const delivery = {
+      id: randomUUID(),
+      threadId: thread.id,
+      entries: entries.map(({ id }) => id),
+      sentAt: Date.now(),
+    };
+    this.#sent ??= [];
+    this.#sent.push({ delivery, entries });
+    return delivery;
+  }
 }

@@ -1,7 +1,7 @@
 import { AdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import type { InboxEntry, JournalEntry } from "../store/records.js";
-import { CallFailure, type CallResult, failure, toAnswer, toJson } from "../tools/results.js";
+import { CallFailure, type CallResult, failure, type OutputLimits, toAnswer, toJson } from "../tools/results.js";
 import { Stop } from "../tools/stop.js";
 import { type Detached, ended, isCutOff } from "../turns/journal.js";
 import { deferred, within } from "../waiting.js";
@@ -24,7 +24,7 @@ type Reason = "cancelled" | "dropped" | "closing";
 /** What every key's jobs run with. */
 export interface JobsSetup {
   log: Log;
-  limits: Record<"maxJobs" | "maxToolOutputBytes", number>;
+  limits: OutputLimits & Record<"maxJobs", number>;
   timeouts: Record<"toolStopMs", number>;
   isClosed(): boolean;
 }
@@ -68,7 +68,7 @@ export class KeyJobs {
       const ran = await Promise.race([run(stop), abandoned.promise]);
       if (isClosed() && isCutOff(ran)) return;
       const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
-      const answer = await toAnswer(result, limits.maxToolOutputBytes);
+      const answer = await toAnswer(result, limits);
       // The model never saw the id of a call that a cell made, but it knows the arguments.
       if (fromCell) answer.output += `\n[a cell made this call as ${name}(${toJson(entry.arguments)?.slice(0, 500)})]`;
       const calls = [ended(entry, result, artifacts)];

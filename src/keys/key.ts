@@ -57,7 +57,15 @@ export class Key {
     });
     const records = new KeyRecords(name, runner, setup.records);
     const inbox = new KeyInbox(runner, records, setup.inbox);
-    const thread = new KeyThread({ runner, records, inbox, supervisor: setup.supervisor, log, place });
+    const thread = new KeyThread({
+      runner,
+      records,
+      inbox,
+      supervisor: setup.supervisor,
+      log,
+      timeouts: setup.turns.rules.timeouts,
+      place,
+    });
     this.name = name;
     this.#setup = setup;
     this.runner = runner;
@@ -94,7 +102,12 @@ export class Key {
     runner.dropWaiting(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
     const { active } = runner;
     active?.running?.stop();
-    await Promise.all([active?.result.catch(ignore), this.endWork()]);
+    // The turn first, or it could start more while the rest is being ended.
+    const stopped = active?.result
+      .catch(ignore)
+      .then(() => (runner.state.leftovers ? this.thread.endWork() : undefined));
+    this.#setup.turns.questions.drop(this.name);
+    await Promise.all([stopped ?? this.thread.endWork(), this.jobs.cancel("dropped")]);
     const stopWaking = async (): Promise<void> => {
       if (!(await records.inbox()).some(({ deliver }) => deliver === "wake")) return;
       await this.takeOver(false);
@@ -107,9 +120,9 @@ export class Key {
   }
 
   /** Ends the work that has outlived its turn. */
-  endWork(): Promise<void> {
+  async endWork(): Promise<void> {
     this.#setup.turns.questions.drop(this.name);
-    return this.jobs.cancel("dropped");
+    await Promise.all([this.jobs.cancel("dropped"), this.thread.endWork()]);
   }
 
   #wantNoTurn(): void {

@@ -78,7 +78,7 @@ export function close({ supervisor }: Library, key: Key): Promise<void> {
   return key.whileIdle(async () => {
     await key.endWork();
     await inbox.inOrder(async () => {
-      const results = (await records.inbox()).flatMap(({ id, result }) => (result ? id : []));
+      const results = (await records.inbox()).filter(({ result }) => result);
       const record = records.conversation;
       // A server that cannot fork keeps no thread that could be deleted later.
       await records.endConversation(

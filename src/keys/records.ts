@@ -1,12 +1,22 @@
 // The one file that writes a key's records. A write is one of two kinds:
 //
 //   an intent   is stored before its act. If it fails, the act is not done, and nothing is kept.
+//               If it times out it may still land, so its undoing becomes a fact.
 //   a fact      has happened. If it fails, the key's state keeps it, and it goes before every later write.
 //               Only the end of a call lets later writes pass, as nothing depends on it.
 
 import { type ClosedDelivery, type Delivery, type OpenDelivery, recordedEntries } from "../conversations/deliveries.js";
 import { AdapterError } from "../errors.js";
-import { copyEntry, entryIn, put, type RecordStore, remove, trim } from "../store/record-store.js";
+import {
+  copyEntry,
+  entryIn,
+  isStoreTimeout,
+  put,
+  type RecordStore,
+  remove,
+  removeCopy,
+  trim,
+} from "../store/record-store.js";
 import {
   type ConversationRecord,
   type InboxEntry,
@@ -17,11 +27,12 @@ import {
   type TurnRecord,
 } from "../store/records.js";
 import type { Change } from "../store/store.js";
+import { clipped } from "../turns/journal.js";
 import { ignore } from "../waiting.js";
 import type { KeyRunner } from "./runner.js";
 
 /** The kinds of record that move with a conversation. */
-export const CARRIED = ["inbox", "journal", "receipt"] as const;
+export const CARRIED = ["inbox", "journal", "receipt", "aside"] as const;
 
 /** One such record. */
 export type Carried = { kind: (typeof CARRIED)[number]; id: string; record: Records[(typeof CARRIED)[number]] };
@@ -29,7 +40,7 @@ export type Carried = { kind: (typeof CARRIED)[number]; id: string; record: Reco
 /** What every key's records are kept with. */
 export interface RecordsSetup {
   store: RecordStore;
-  limits: Record<"maxJournalEntries" | "maxIdempotencyKeys", number>;
+  limits: Record<"maxJournalEntries" | "maxJournalArgumentBytes" | "maxIdempotencyKeys" | "maxInboxEntries", number>;
   /** Whether each inbox entry gets a copy that outlasts its delivery, for a host whose threads can go back in time. */
   copiesInbox: boolean;
   /** Closes what the key's last owner left open. */
@@ -45,7 +56,7 @@ export class KeyRecords {
   #conversation: ConversationRecord | undefined;
   #deliveries: readonly OpenDelivery[] = [];
   /** The last write, while there is one under way. Writes go one at a time, so that a fact is never overtaken. */
-  #writing: Promise<void> | undefined;
+  #writing: Promise<unknown> | undefined;
 
   constructor(key: string, runner: KeyRunner, setup: RecordsSetup) {
     this.key = key;
@@ -71,23 +82,24 @@ export class KeyRecords {
     const { store, recover } = this.#setup;
     if (this.#runner.state.unwritten.length > 0) await this.flush();
     if (this.#owned) return;
-    if (!(await store.claim(this.key))) {
-      throw new AdapterError(
-        "Busy",
-        "another process owns this key. It is freed when that one closes, dies or unloads it",
-      );
-    }
     const unlessDamaged = (error: AdapterError): undefined => {
       if (!despiteDamage || error.code !== "damagedRecord") throw error;
     };
     try {
+      if (!(await store.claim(this.key))) {
+        throw new AdapterError(
+          "Busy",
+          "another process owns this key. It is freed when that one closes, dies or unloads it",
+        );
+      }
       [this.#conversation, this.#deliveries = []] = await Promise.all([
         store.get("conversation", this.key).catch(unlessDamaged),
         store.list("delivery", this.key).catch(unlessDamaged),
         recover(this).catch(unlessDamaged),
       ]);
     } catch (error) {
-      await store.release(this.key).catch(ignore);
+      // A claim that timed out may still land.
+      if (Object(error).kind !== "Busy") store.release(this.key).catch(ignore);
       throw error;
     }
     this.#owned = true;
@@ -125,11 +137,11 @@ export class KeyRecords {
   /** Makes `record` the key's conversation, or leaves it none. */
   async setConversation(record: ConversationRecord | undefined, carried: Carried[] = []): Promise<void> {
     const { key } = this;
-    await this.#write("intent", [
-      record ? put("conversation", key, "", record) : trim("conversation", key, 0),
-      trim("delivery", key, 0),
-      ...carried.map(({ kind, id, record }) => put(kind, key, id, record)),
-    ]);
+    const rows = carried.map(({ kind, id, record }) => put(kind, key, id, record));
+    await this.#intend(
+      [record ? put("conversation", key, "", record) : trim("conversation", key, 0), trim("delivery", key, 0), ...rows],
+      () => [...undone(rows), ...this.#restored()],
+    );
     this.#conversation = record;
     this.#deliveries = [];
   }
@@ -139,11 +151,11 @@ export class KeyRecords {
     this.#conversation = record;
     try {
       const memo = await load();
-      await this.setConversation({ ...this.#conversation, memo });
-    } catch (error) {
+      record.memo = memo;
+    } finally {
       this.#conversation = undefined;
-      throw error;
     }
+    await this.setConversation(record);
   }
 
   /** Stores the conversation's record as it now is. */
@@ -152,14 +164,19 @@ export class KeyRecords {
   }
 
   /** Ends the conversation. Its `threads` are kept on record, so that deleting the key still reaches them. */
-  async endConversation(threads: string[], entries: string[]): Promise<void> {
+  async endConversation(threads: string[], entries: InboxEntry[]): Promise<void> {
     const { key } = this;
     const ending = [
       trim("conversation", key, 0),
       trim("delivery", key, 0),
-      ...entries.map((id) => remove("inbox", key, id)),
+      ...entries.map(({ id }) => remove("inbox", key, id)),
     ];
-    await this.#write("intent", [...ending, ...this.#toDelete(threads)]);
+    const closed = this.#toDelete(threads);
+    await this.#intend([...ending, ...closed], () => [
+      ...undone(closed),
+      ...this.#restored(),
+      ...this.#entered(entries),
+    ]);
     this.#conversation = undefined;
     this.#deliveries = [];
   }
@@ -177,12 +194,47 @@ export class KeyRecords {
   }
 
   addEntries(entries: InboxEntry[]): Promise<void> {
-    return this.#write("intent", this.#entered(entries));
+    const added = this.#entered(entries);
+    return this.#intend(added, () => undone(added));
   }
 
   /** Changes entries in their places, and deletes others. */
   editEntries(changed: InboxEntry[], gone: string[]): Promise<void> {
-    return this.#write("fact", [...this.#entered(changed), ...gone.map((id) => remove("inbox", this.key, id))]);
+    return this.#write("fact", [...this.#entered(changed), ...gone.flatMap((id) => this.#left(id))]);
+  }
+
+  /** Takes an entry out of the way of every turn. */
+  setAside(entry: InboxEntry, refused: string): Promise<void> {
+    const { key } = this;
+    const kept = [
+      put("aside", key, entry.id, { ...entry, refused }),
+      trim("aside", key, this.#setup.limits.maxInboxEntries),
+    ];
+    return this.#write("fact", [...this.#left(entry.id), ...kept]);
+  }
+
+  /** The entries that were set aside. */
+  aside(): Promise<Records["aside"][]> {
+    return this.#setup.store.list("aside", this.key);
+  }
+
+  /** The ids of the entries that have been sent, by us or by the key's owner. */
+  async sentEntries(): Promise<Set<string>> {
+    const open = this.#owned ? this.#deliveries : await this.#setup.store.list("delivery", this.key);
+    return new Set(open.flatMap(({ entries }) => entries));
+  }
+
+  /** Deletes an entry, whether it waits or was set aside. */
+  removeEntry(id: string): Promise<void> {
+    return this.#write("intent", [...this.#left(id), remove("aside", this.key, id)]);
+  }
+
+  /** Brings back deliveries that were closed as recorded, with their entries before those that wait. */
+  reopenDeliveries(deliveries: OpenDelivery[], entries: InboxEntry[], waiting: InboxEntry[]): Promise<void> {
+    const { key } = this;
+    this.#deliveries = [...deliveries, ...this.#deliveries];
+    const moved = waiting.map(({ id }) => remove("inbox", key, id));
+    return this.#write("fact", [...moved, ...this.#entered([...entries, ...waiting]), ...this.#opened(deliveries)]);
   }
 
   /** Gives every entry its copy, also those that other processes added. */
@@ -211,8 +263,8 @@ export class KeyRecords {
 
   /** Notes that entries are about to be sent, and with them perhaps a turn. */
   async openDeliveries(deliveries: Delivery[], turn?: TurnRecord): Promise<void> {
-    const opened = deliveries.map((delivery) => put("delivery", this.key, delivery.id, delivery));
-    await this.#write("intent", turn ? [...opened, put("turn", this.key, turn.id, turn)] : opened);
+    const opened = [...this.#opened(deliveries), ...(turn ? [put("turn", this.key, turn.id, turn)] : [])];
+    await this.#intend(opened, () => undone(opened));
     this.#deliveries = [...this.#deliveries, ...deliveries];
   }
 
@@ -242,7 +294,8 @@ export class KeyRecords {
   /** Journals a call that is about to start, and with the first such call of a turn, that turn's record. */
   startCall(call: JournalEntry, turn: TurnRecord | undefined): Promise<void> {
     const marked = turn ? [put("turn", this.key, turn.id, turn)] : [];
-    return this.#write("intent", [put("launch", this.key, call.id, call), ...marked]);
+    const started = put("launch", this.key, call.id, call);
+    return this.#intend([started, ...marked], () => undone([started]));
   }
 
   /** Journals the end of calls, with what the model is to be told of them. */
@@ -260,12 +313,29 @@ export class KeyRecords {
 
   #ended(calls: JournalEntry[], reports: InboxEntry[]): Change[] {
     const { key } = this;
-    const moved = calls.flatMap((call) => [remove("launch", key, call.id), put("journal", key, call.id, call)]);
+    const moved = calls.flatMap((call) => [
+      remove("launch", key, call.id),
+      put("journal", key, call.id, clipped(call, this.#setup.limits.maxJournalArgumentBytes)),
+    ]);
     return [...this.#entered(reports), ...moved, trim("journal", key, this.#setup.limits.maxJournalEntries)];
   }
 
   #asItIs(): Change[] {
     return this.#conversation ? [put("conversation", this.key, "", this.#conversation)] : [];
+  }
+
+  #restored(): Change[] {
+    return [trim("conversation", this.key, 0), ...this.#asItIs(), ...this.#opened(this.#deliveries)];
+  }
+
+  #opened(deliveries: readonly Delivery[]): Change[] {
+    return deliveries.map(({ id, threadId, entries, sentAt }) =>
+      put("delivery", this.key, id, { id, threadId, entries, sentAt }),
+    );
+  }
+
+  #left(id: string): Change[] {
+    return [remove("inbox", this.key, id), ...(this.#setup.copiesInbox ? [removeCopy(this.key, id)] : [])];
   }
 
   #toDelete(threads: string[]): Change[] {
@@ -301,27 +371,41 @@ export class KeyRecords {
     ];
   }
 
-  #write(kind: "intent" | "fact", changes: Change[], withAllFacts = false): Promise<void> {
+  #intend(changes: Change[], undo: () => Change[]): Promise<void> {
+    return this.#write("intent", changes, false, undo);
+  }
+
+  #write(kind: "intent" | "fact", changes: Change[], withAllFacts = false, undo?: () => Change[]): Promise<void> {
     const runner = this.#runner;
     const before = this.#writing;
     const done = runner.hold(async () => {
-      if (before) await before;
+      const failure = before && (await before);
       const unwritten = withAllFacts || runner.state.blocked ? runner.state.unwritten : [];
       try {
+        // Behind a write that timed out, each would wait as long again.
+        if (isStoreTimeout(failure)) throw failure;
         if (unwritten.length + changes.length > 0) await this.#setup.store.write([...unwritten, ...changes]);
       } catch (error) {
-        const keep = kind === "fact" ? changes : [];
+        const keep = kind === "fact" ? changes : (isStoreTimeout(error) && undo?.()) || [];
         const blocks = keep.some((change) => change.kind !== "launch" && change.kind !== "journal");
         runner.dispatch({ type: "writeFailed", keep, blocks });
         throw error;
       }
       if (unwritten.length > 0) runner.dispatch({ type: "written" });
     });
-    const over = (): void => {
+    const over = (failure?: unknown): unknown => {
       if (this.#writing === writing) this.#writing = undefined;
+      return failure;
     };
     const writing = done.then(over, over);
     this.#writing = writing;
     return done;
   }
+}
+
+/** The changes that delete the rows which these added. */
+function undone(changes: Change[]): Change[] {
+  return changes.flatMap((change) =>
+    change.op === "put" ? { op: "delete", kind: change.kind, key: change.key, id: change.id } : [],
+  );
 }

@@ -1,9 +1,12 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import PQueue from "p-queue";
 import type { Activity } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
 import type { TurnRequest } from "../turns/request.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
 import { Key, type KeySetup } from "./key.js";
+
+const DRAIN_POLL_MS = 10;
 
 type Bounds = {
   limits: Record<"maxLoadedThreads" | "maxConcurrentTurns", number>;
@@ -71,6 +74,13 @@ export class KeyRegistry {
     await this.#quiet.promise;
   }
 
+  /** Resolves once no key has a turn on the server or a task under way, or after `ms`. */
+  async drained(ms: number): Promise<void> {
+    const isUsingChild = ({ runner }: Key): boolean => !["idle", "preparing"].includes(runner.state.phase.name);
+    const deadline = performance.now() + ms;
+    while ([...this.#working].some(isUsingChild) && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
+  }
+
   /** Stops unloading. */
   close(): void {
     clearTimeout(this.#sweep);
@@ -111,7 +121,11 @@ export class KeyRegistry {
     const { maxLoadedThreads } = this.#bounds.limits;
     if (this.#loaded.size < maxLoadedThreads || this.#loaded.has(key)) return void this.#loaded.add(key);
     const [oldest] = this.#idle.keys();
-    const spare = oldest ?? [...this.#parked.keys()].findLast(({ thread, runner }) => thread.loaded && !runner.active);
+    const spare =
+      oldest ??
+      [...this.#parked.keys()].findLast(
+        ({ thread, runner }) => thread.loaded && !runner.active && !runner.state.leftovers,
+      );
     if (!spare) {
       const message = `all ${maxLoadedThreads} loaded threads are in use (limits.maxLoadedThreads). Raise it, or set limits.maxConcurrentTurns below it`;
       throw new AdapterError("LimitExceeded", message, { retryable: true });

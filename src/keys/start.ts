@@ -1,7 +1,7 @@
 // How a turn comes to run: accepted at once, then in line for its key, then prepared, then sent.
 
 import type { Progress } from "../conversations/events.js";
-import type { Parts } from "../conversations/input.js";
+import { joinInputs, type Parts } from "../conversations/input.js";
 import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import type { Log } from "../log.js";
 import type { RecordStore } from "../store/record-store.js";
@@ -9,11 +9,13 @@ import { type AnswerFormat, answerFormat } from "../tools/answer-format.js";
 import type { Conclusion } from "../turns/event-stream.js";
 import { concludeRepeat } from "../turns/outcome.js";
 import { orInterrupted, type TurnRequest } from "../turns/request.js";
+import type { RunningTurn } from "../turns/running-turn.js";
 import type { Turn, TurnOptions } from "../turns/turn.js";
 import { ignore, unlessAborted, within } from "../waiting.js";
 import { type CompactionSetup, compactBefore } from "./compaction.js";
 import { recall } from "./idempotency.js";
 import type { Opening } from "./inbox.js";
+import { trials } from "./refusals.js";
 import { busy } from "./runner.js";
 import type { SettingsSource } from "./settings.js";
 import type { Loaded } from "./thread.js";
@@ -33,6 +35,8 @@ export interface StartSetup extends CompactionSetup {
   takesFollowUps(): boolean;
   /** Waits for a place under that limit, which the turn keeps until it settles. */
   admit(key: string, request: TurnRequest): Promise<void> | undefined;
+  /** The replacement of the child that a new turn must wait for, if there is one. With `begin`, one may start now. */
+  replacing(begin: boolean): Promise<void> | undefined;
   /** A turn that is over, made of another's result. It throws that turn's error. */
   replay(key: string, conclusion: Conclusion): Turn<unknown>;
 }
@@ -41,6 +45,8 @@ export interface StartSetup extends CompactionSetup {
 export class TurnStarter {
   readonly #parts: StartParts;
   readonly #setup: StartSetup;
+  /** How often in a row the server has refused a turn that had this entry first. */
+  #refused: { id: string; times: number } | undefined;
 
   constructor(parts: StartParts, setup: StartSetup) {
     this.#parts = parts;
@@ -160,56 +166,62 @@ export class TurnStarter {
     const settings = await unlessAborted(this.#setup.settings(key), signal);
     let prelude: Progress[] | undefined = this.#setup.compaction ? undefined : [];
 
-    // The server may start a turn of its own at any await, and then ours waits for it.
-    for (;;) {
+    // The server may start a turn of its own at any await, and then ours waits for it. So it does for a new child.
+    for (let first = true; ; first = false) {
+      const replacing = this.#setup.replacing(first);
+      if (replacing) await unlessAborted(replacing, signal);
       if (runner.active) await unlessAborted(runner.turnOver(), signal);
-      const loaded = await thread.load(settings);
-      signal.throwIfAborted();
-      if (runner.active) continue;
-      if (!prelude) {
-        prelude = await compactBefore(this.#parts, this.#setup, loaded, input, { signal, context });
-        continue;
+      try {
+        const loaded = await thread.load(settings);
+        const isClear = (): boolean => !runner.active && loaded.session.alive && !this.#setup.replacing(false);
+        signal.throwIfAborted();
+        if (!isClear()) continue;
+        if (!prelude) {
+          prelude = await compactBefore(this.#parts, this.#setup, loaded, input, { signal, context });
+          continue;
+        }
+        record.startedAt = Date.now();
+        const opening = await inbox.drain(loaded.thread, input, record, woken);
+        if (!opening) throw nothingToSay();
+        prelude.push(...opening.warnings);
+        if (isClear() && !signal.aborted)
+          return this.#send(work, loaded, { ...opening, own: input, prelude, format, woken });
+        await records.closeDeliveries(
+          opening.deliveries.map((delivery) => ({ delivery, recorded: false })),
+          record,
+        );
+      } catch (error) {
+        if (Object(error).code !== "restarted") throw error;
       }
-      record.startedAt = Date.now();
-      const opening = await inbox.drain(loaded.thread, input, record, woken);
-      if (!opening) throw nothingToSay();
-      if (!runner.active && !signal.aborted && loaded.session.alive)
-        return this.#send(work, loaded, opening, prelude, format);
-      await records.closeDeliveries(
-        opening.deliveries.map((delivery) => ({ delivery, recorded: false })),
-        record,
-      );
       signal.throwIfAborted();
     }
   }
 
-  async #send(
-    work: TurnWork,
-    loaded: Loaded,
-    opening: Opening,
-    prelude: Progress[],
-    format: AnswerFormat | undefined,
-  ): Promise<void> {
+  async #send(work: TurnWork, loaded: Loaded, prepared: Prepared): Promise<void> {
     const { records, inbox, thread, turns } = this.#parts;
     const { record, options } = work.request;
-    const { input, receipt, late } = opening;
+    const { late, format } = prepared;
     const turn = turns.send(work, loaded, format);
-    for (const delivery of opening.deliveries) delivery.turn = turn;
-    for (const event of prelude) turn.stream.push(event);
-    for (const part of input) if (typeof part === "string") turn.count(part);
-    for (const result of opening.results) void turn.checkLength(result);
+    for (const delivery of prepared.deliveries) delivery.turn = turn;
+    for (const event of prepared.prelude) turn.stream.push(event);
+    for (const part of prepared.input) if (typeof part === "string") turn.count(part);
+    for (const result of prepared.results) void turn.checkLength(result);
     const settings = {
       model: options.model,
       reasoningEffort: options.reasoningEffort,
       outputSchema: format?.schema,
       late,
     };
-    try {
-      await loaded.thread.startTurn(input, receipt, settings, (id) => {
+    const ask: Ask = (input, receipt, accepted) =>
+      loaded.thread.startTurn(input, receipt, settings, (id) => {
+        accepted?.();
         record.turnId = id;
         if (record.idempotencyKey) records.saveTurn(record).catch((error) => turn.stop(error));
         turn.confirm(id);
       });
+    try {
+      await ask(prepared.input, prepared.receipt).catch((refusal) => this.#sendFewer(turn, prepared, refusal, ask));
+      this.#refused = undefined;
       inbox.catchUp();
     } catch (cause) {
       const error = asAdapterError(cause, "Protocol", "the turn could not start");
@@ -218,6 +230,48 @@ export class TurnStarter {
       if (error.code === "threadMissing") thread.forget();
     }
   }
+
+  /** Sends a refused turn again without the entry that is at fault, and sets that aside. */
+  async #sendFewer(
+    turn: RunningTurn,
+    { messages, own, receipt, woken }: Prepared,
+    refusal: unknown,
+    ask: Ask,
+  ): Promise<void> {
+    const { inbox } = this.#parts;
+    const [first] = messages;
+    if (!first || !mayBeAboutInput(refusal)) throw refusal;
+    const times = this.#refused?.id === first.id ? this.#refused.times + 1 : 1;
+    this.#refused = { id: first.id, times };
+    // A refusal that does not say why may be a passing one, and a wake tries again by itself.
+    if (refusal.code !== "inputRefused" && times < (woken ? 4 : 2)) throw refusal;
+    let sent = receipt;
+    for (const { entries, culprit } of trials(messages)) {
+      sent = await inbox.exchange(turn, sent, entries);
+      const blame = (): void => culprit && turn.emit(inbox.setAside(culprit, refusal));
+      if (entries.length + own.length === 0) blame();
+      else {
+        const input = joinInputs([...entries.map((entry) => entry.input), own]);
+        const accepted = await ask(input, sent, blame).then(
+          () => true,
+          (error) => !mayBeAboutInput(error) && Promise.reject(error),
+        );
+        if (accepted) return;
+      }
+    }
+    throw refusal;
+  }
+}
+
+type Prepared = Opening & { own: Parts; prelude: Progress[]; format: AnswerFormat | undefined; woken: boolean };
+type Ask = (input: Parts, receipt: string | undefined, accepted?: () => void) => Promise<void>;
+
+function mayBeAboutInput(error: unknown): error is AdapterError {
+  if (!(error instanceof AdapterError) || error.kind !== "Server" || error.retryable) return false;
+  return (
+    error.code === "inputRefused" ||
+    (error.code === undefined && (error.rpcCode === -32600 || error.rpcCode === -32602))
+  );
 }
 
 function nothingToSay(): AdapterError {

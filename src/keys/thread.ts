@@ -5,7 +5,7 @@ import type { Log } from "../log.js";
 import type { ServerSession } from "../servers/session.js";
 import type { Supervisor } from "../servers/supervisor.js";
 import type { ConversationRecord } from "../store/records.js";
-import { ignore } from "../waiting.js";
+import { ignore, within } from "../waiting.js";
 import type { KeyInbox } from "./inbox.js";
 import type { KeyRecords } from "./records.js";
 import type { KeyRunner } from "./runner.js";
@@ -25,6 +25,7 @@ export interface ThreadSetup {
   inbox: Pick<KeyInbox, "resolve">;
   supervisor: Supervisor;
   log: Log;
+  timeouts: Record<"interruptMs", number>;
   /** Takes a place among the loaded threads, and gives it back. */
   place: { take(): Promise<void>; leave(): void };
 }
@@ -69,10 +70,18 @@ export class KeyThread {
       await runner.turnOver();
     }
     if (!loaded?.session.alive) return;
-    loaded.session.machine.detach(loaded.thread.id);
+    if (runner.state.leftovers) await this.endWork(loaded);
+    this.#detach(loaded);
     await loaded.thread
       .unload()
       .catch((err) => loaded.session.alive && log("warn", { key: records.key, err }, "a thread could not be unloaded"));
+  }
+
+  /** Ends the thread's commands and sub-agents, whichever turn started them. */
+  async endWork(loaded = this.#loaded): Promise<void> {
+    if (!loaded?.session.alive) return;
+    const { session, thread } = loaded;
+    await within(session.endWork(thread, session.machine.hasCommands(thread.id)), this.#setup.timeouts.interruptMs);
   }
 
   /** The server has unloaded the thread by itself. The key's next turn resumes it. */
@@ -81,20 +90,25 @@ export class KeyThread {
     if (!loaded) return;
     this.#loaded = undefined;
     void this.#setup.runner.maintain(async () => {
-      if (this.#loaded?.thread.id !== loaded.thread.id) loaded.session.machine.detach(loaded.thread.id);
+      if (this.#loaded?.thread.id !== loaded.thread.id) this.#detach(loaded);
     });
+  }
+
+  #detach({ session, thread }: Loaded): void {
+    session.perform(session.machine.forgetWork(thread.id));
+    session.machine.detach(thread.id);
   }
 
   async #load(settings: Settings, migrating: boolean): Promise<Loaded> {
     const { records, supervisor, place } = this.#setup;
     const loaded = this.#loaded;
-    if (!migrating && loaded?.session.alive && loaded.settings.hash === settings.hash)
-      return Object.assign(loaded, { settings });
     const { cwd } = settings.thread;
     if (cwd && !existsSync(cwd)) {
       const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
-      throw new AdapterError("InvalidArgument", message);
+      throw new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
     }
+    if (!migrating && loaded?.session.alive && loaded.settings.hash === settings.hash)
+      return Object.assign(loaded, { settings });
     // The server keeps a loaded thread's old settings without a word.
     await this.unload();
     const session = await supervisor.session();

@@ -5,6 +5,7 @@ import type { Outcome } from "../conversations/effects.js";
 import type { Input, Parts } from "../conversations/input.js";
 import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { callHost } from "../log.js";
+import type { Supervisor } from "../servers/supervisor.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
 import type { Conclusion } from "../turns/event-stream.js";
 import { toHandle } from "../turns/handle.js";
@@ -39,8 +40,7 @@ export interface TurnsSetup {
   onTurn: ((turn: Turn) => unknown) | undefined;
   checkInput(input: Input): Parts;
   addDiagnostics(error: unknown): unknown;
-  /** A turn has completed, so the child works. */
-  noteProgress(): void;
+  supervisor: Pick<Supervisor, "noteProgress" | "noteUnauthorized">;
   isClosed(): boolean;
 }
 
@@ -172,6 +172,8 @@ export class KeyTurns {
         // A key has one turn at a time, so the server's next must wait until this one is stored.
         const release = session.holdTurns(thread.id);
         const conclusion = await this.#persistOutcome(turn, await turn.ended(), format, session.alive);
+        if (conclusion.error?.code === "unauthorized" && !settings.thread.provider)
+          this.#setup.supervisor.noteUnauthorized(session);
         void runner.hold(async () => {
           runner.conclude(work, conclusion, "finished");
           turn.stream.conclude(conclusion);
@@ -197,7 +199,7 @@ export class KeyTurns {
     const { conversation } = records;
     const completed = outcome.status === "completed";
     meter.endTurn(turn.id, !completed || outcome.summary.usage !== undefined);
-    if (completed) this.#setup.noteProgress();
+    if (completed) this.#setup.supervisor.noteProgress();
     if (conversation)
       Object.assign(conversation, { hasHistory: conversation.hasHistory || completed, updatedAt: Date.now() });
     let conclusion = await conclude(outcome, format);
@@ -209,7 +211,7 @@ export class KeyTurns {
     const remembered = conclusion.error && !record.toolStarted ? undefined : toRemembered(outcome);
     const cutOff = lost && this.#setup.isClosed();
     try {
-      await inbox.inOrder(() =>
+      await inbox.endTurn(turn.unsaved === undefined ? undefined : thread, () =>
         records.persistOutcome(
           cutOff ? undefined : record,
           remembered,
@@ -217,7 +219,8 @@ export class KeyTurns {
         ),
       );
       // If this fails, the next turn asks again.
-      if (unsaid && !lost && !turn.hasSuccessor && records.deliveries.length > 0)
+      const unsure = unsaid || records.deliveries.some(({ unsavedIn }) => unsavedIn);
+      if (unsure && !lost && !turn.hasSuccessor && records.deliveries.length > 0)
         await inbox.resolve(thread).catch(ignore);
     } catch (cause) {
       const err = asAdapterError(cause, "Store", "the turn could not be stored");
@@ -227,6 +230,13 @@ export class KeyTurns {
         conclusion = {
           error: new AdapterError("Store", `the turn ended, but ${err.message}`, { cause, text: outcome.summary.text }),
         };
+    }
+    if (turn.unsaved !== undefined) {
+      const message = `the server could not save the turn (${turn.unsaved}). Make room on the disk of CODEX_HOME. Until it has saved, a restart loses this turn, and its inbox entries are kept to be sent again`;
+      const text = conclusion.error?.text ?? (outcome.status === "failed" ? undefined : outcome.summary.text);
+      const err = new AdapterError("Store", message, { code: "historyUnsaved", text });
+      turn.rules.log("error", { key: turn.key, err }, message);
+      if (outcome.status !== "failed") conclusion = { error: err };
     }
     // One error can fail many turns, and whether to retry differs between them.
     return conclusion.error?.retryable && record.toolStarted ? { error: unretryable(conclusion.error) } : conclusion;

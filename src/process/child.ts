@@ -1,8 +1,10 @@
+import { randomUUID } from "node:crypto";
 import { existsSync, statSync } from "node:fs";
 import type { Readable, Writable } from "node:stream";
 import { execa } from "execa";
 import { AdapterError } from "../errors.js";
 import { within } from "../waiting.js";
+import { killDescendants, MARK } from "./descendants.js";
 
 /** What to run. */
 export interface Command {
@@ -21,6 +23,8 @@ export interface Child {
   readonly gone: Promise<AdapterError>;
   /** Closes stdin, then sends SIGTERM, then SIGKILL, waiting `patienceMs` after each. */
   stop(patienceMs: number): Promise<void>;
+  /** Sends SIGKILL at once. */
+  kill(): void;
 }
 
 const WINDOWS = process.platform === "win32";
@@ -31,11 +35,13 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
   if (cwd !== undefined && !(existsSync(cwd) && statSync(cwd).isDirectory())) {
     throw cannotStart(
       `the working folder ${JSON.stringify(cwd)} does not exist. Create it, or change the \`cwd\` option`,
+      "cwdMissing",
     );
   }
+  const mark = randomUUID();
   const subprocess = execa(executable, args, {
     cwd,
-    env,
+    env: { ...env, [MARK]: mark },
     extendEnv: false,
     buffer: false,
     reject: false,
@@ -56,7 +62,8 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
 
   subprocess.once("exit", async () => {
     if (!WINDOWS) signalTree("SIGKILL");
-    // A grandchild that left the group can hold the pipes open for ever.
+    if (pid !== undefined) killDescendants(pid, mark);
+    // A descendant that escaped both can hold the pipes open for ever.
     if (await within(subprocess, LAST_OUTPUT_MS)) return;
     stdout.destroy();
     stderr.destroy();
@@ -67,6 +74,7 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
       const problem = code === "ENOENT" ? "was not found" : `could not be run (${code})`;
       return cannotStart(
         `the executable ${JSON.stringify(executable)} ${problem}. Check the \`executable\` option and CODEX_HOST_EXECUTABLE, or run \`npm install @openai/codex\``,
+        "executableMissing",
         cause,
       );
     }
@@ -84,9 +92,9 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
     await gone;
   };
 
-  return { pid, stdin, stdout, gone, stop };
+  return { pid, stdin, stdout, gone, stop, kill: () => signalTree("SIGKILL") };
 }
 
-function cannotStart(message: string, cause?: unknown): AdapterError {
-  return new AdapterError("Unavailable", message, { cause, retryable: false });
+function cannotStart(message: string, code: string, cause?: unknown): AdapterError {
+  return new AdapterError("Unavailable", message, { cause, code, retryable: false });
 }

@@ -62,7 +62,13 @@ function nativeBinary(root: string, { platform, arch }: Machine): string | undef
 
 function packageFolder(name: string, from: string): string | undefined {
   try {
-    return dirname(createRequire(join(from, "_")).resolve(`${name}/package.json`));
+    const { resolve } = createRequire(join(from, "_"));
+    // Node remembers what it has resolved, which an upgrade may have moved since.
+    const found = resolve
+      .paths(name)
+      ?.map((folder) => join(folder, name, "package.json"))
+      .find(isFile);
+    return dirname(found ? realpathSync(found) : resolve(`${name}/package.json`));
   } catch {
     return undefined;
   }

@@ -120,6 +120,11 @@ export class Connection {
     });
   }
 
+  /** Whether a request of ours waits for its answer. */
+  get isWaiting(): boolean {
+    return this.#pending.size > 0;
+  }
+
   /** Sends a notification. */
   notify(method: string): Promise<void> {
     return this.#send({ method });

@@ -1,6 +1,7 @@
 import { appendFileSync } from "node:fs";
 import { resolve } from "node:path";
 import { asAdapterError } from "../errors.js";
+import { SECRET_NAME, SECRET_TABLE } from "../secrets.js";
 import { VERSION } from "../version.js";
 
 /** One line of a transcript, after the one that gives its format. `exit` is the child's dying unasked. */
@@ -10,9 +11,6 @@ export type TranscriptEntry = { dir: "send" | "recv"; msg: object } | { dir: "ex
 export const TRANSCRIPT_FORMAT = 1;
 
 const MASK = "[masked]";
-const SECRET_NAME = /(token|secret|passw(or)?d|(api|access|private)[-_]?key|authorization|credentials?|cookie)$/i;
-/** Tables in the server's configuration whose values may be secret whatever their names. */
-const SECRET_TABLE = /(^|\.)(http_headers|query_params|env|set)(\.|$)/;
 const SECRET_TEXT =
   /\bsk-[\w-]{16,}|(?<=\bBearer )[\w.~+/=-]{8,}|\beyJ[\w-]+\.[\w-]+\.[\w-]+|(?<=:\/\/)[^\s/@:]+:[^\s/@]+(?=@)/g;
 /** Shorter values would be found in ordinary text. */

@@ -1,13 +1,15 @@
 import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
 import type { Ask, Signal } from "../conversations/signals.js";
-import type { Client, Dialect, ServerOptions } from "../dialects/dialect.js";
-import { type AdapterError, asAdapterError } from "../errors.js";
+import type { Client, Dialect, ServerOptions, Thread } from "../dialects/dialect.js";
+import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import type { Child } from "../process/child.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import { Connection, RPC_CODES } from "../rpc/connection.js";
 import type { Transcript } from "../rpc/transcript.js";
+import { ignore } from "../waiting.js";
+import { watchLiveness } from "./liveness.js";
 
 /** A turn, as the session sees it. */
 export interface TurnHandle {
@@ -19,6 +21,7 @@ export interface SessionListener {
   adopt(key: string, turnId: string): void;
   halt(key: string, turnId: string): void;
   usage(key: string, metered: Metered): void;
+  leftovers(key: string, running: boolean): void;
   unloaded(key: string): void;
   notification(method: string, params: unknown): void;
 }
@@ -31,7 +34,7 @@ export interface SessionSetup {
     env?: NodeJS.ProcessEnv;
     inheritEnv?: boolean;
     limits: Record<"maxLineBytes" | "maxHeldEvents" | "maxOpenCalls" | "maxRestarts", number>;
-    timeouts: Record<"requestMs" | "graceMs" | "closeMs" | "crashLoopMs", number>;
+    timeouts: Record<"requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs", number>;
   };
   server: ServerOptions;
   log: Log;
@@ -99,6 +102,30 @@ export class ServerSession {
     return () => this.#watchers.delete(watcher);
   }
 
+  /** From now on, kills the child if it has work and stops answering. */
+  watch(): void {
+    const { dialect, options } = this.#setup;
+    const { livenessMs } = options.timeouts;
+    const dead = (): void => {
+      const message = `the app-server stopped answering (timeouts.livenessMs is ${livenessMs}), and was killed. The next use starts another`;
+      this.#fail(new AdapterError("Unavailable", message, { code: "unresponsive" }));
+      this.child.kill();
+    };
+    const hasWork = (): boolean => this.machine.hasTurns || this.connection.isWaiting;
+    const ping = (): void => void this.connection.request(dialect.ping.method, dialect.ping.params).catch(ignore);
+    if (livenessMs > 0) this.whenClosed(watchLiveness({ output: this.child.stdout, hasWork, ping, dead }, livenessMs));
+  }
+
+  /** Ends a thread's sub-agents and, with `commands`, its own commands. The server lets both outlive their turn. */
+  async endWork(thread: Thread, commands: boolean): Promise<void> {
+    const keepsCommands = !commands && this.machine.hasCommands(thread.id);
+    await Promise.allSettled([
+      commands && thread.endCommands?.(),
+      ...this.machine.subAgentsOf(thread.id).map((id) => thread.stopSubAgent?.(id)),
+    ]);
+    if (!keepsCommands) this.perform(this.machine.forgetWork(thread.id));
+  }
+
   /** Takes what the server said, or what stands for it. */
   receive(signal: Signal): void {
     const held = this.#held.size > 0 ? this.#held.get(signal.threadId) : undefined;
@@ -153,6 +180,8 @@ export class ServerSession {
         return void listener.halt(effect.owner, effect.turnId);
       case "usage":
         return void listener.usage(effect.owner, effect.metered);
+      case "leftovers":
+        return void listener.leftovers(effect.owner, effect.running);
       case "unloaded":
         return void listener.unloaded(effect.owner);
       default:

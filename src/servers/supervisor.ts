@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Config, ServerInfo } from "../dialects/dialect.js";
+import { type Config, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { spawnChild } from "../process/child.js";
 import { childEnvironment } from "../process/environment.js";
@@ -13,6 +13,9 @@ export class Supervisor {
   readonly #setup: SessionSetup;
   readonly #closing = new AbortController();
   #starting: Promise<ServerSession> | undefined;
+  #replacing: Promise<void> | undefined;
+  /** The session on which a turn failed for its login. */
+  #unauthorized: ServerSession | undefined;
   #latest: ServerSession | undefined;
   #info: ServerInfo | undefined;
   #crashes = { inARow: 0, lastAt: 0, total: 0 };
@@ -36,10 +39,42 @@ export class Supervisor {
   async session(): Promise<ServerSession> {
     this.#closing.signal.throwIfAborted();
     if (!this.#starting && this.#latest?.alive) return this.#latest;
-    this.#starting ??= this.#restart().finally(() => {
+    this.#starting ??= this.#launch().finally(() => {
       this.#starting = undefined;
     });
     return this.#starting;
+  }
+
+  /** The replacement that is under way, which new turns wait for. It never rejects. */
+  get replacing(): Promise<void> | undefined {
+    return this.#replacing?.catch(ignore);
+  }
+
+  /** Replaces the child once `drained` has resolved. What is still running on it then fails. */
+  replace(drained: () => Promise<void>): Promise<void> {
+    if (this.#setup.dialect.forgetsThreads)
+      throw unsupported("restarts, as its threads may end with it", this.info.dialect);
+    this.#replacing ??= (async () => {
+      await this.#starting?.catch(ignore);
+      await drained();
+      await this.#starting?.catch(ignore);
+      await this.#latest?.close(new AdapterError("Unavailable", "the app-server was restarted", { code: "restarted" }));
+      this.#crashes.inARow = 0;
+      await this.session();
+    })().finally(() => {
+      this.#replacing = undefined;
+    });
+    return this.#replacing;
+  }
+
+  /** A turn has failed for the server's own login, which it reads only once. */
+  noteUnauthorized(session: ServerSession): void {
+    if (session.client.loginChanged) this.#unauthorized = session;
+  }
+
+  /** Whether only a new child can have the user's login. Where that is a guess, it costs no running work. */
+  needsNewLogin(isIdle: () => boolean): boolean {
+    return this.#unauthorized?.alive === true && (this.#unauthorized.client.loginChanged?.() ?? isIdle());
   }
 
   /** A turn has completed, so the child is not in a crash loop. */
@@ -53,7 +88,7 @@ export class Supervisor {
     await Promise.all([this.#latest?.close(error), this.#starting?.catch(ignore)]);
   }
 
-  async #restart(): Promise<ServerSession> {
+  async #launch(): Promise<ServerSession> {
     const { limits, timeouts } = this.#setup.options;
     // The old child holds its threads' files until it is gone.
     const cause = await this.#latest?.child.gone;
@@ -91,7 +126,7 @@ export class Supervisor {
     this.#latest = session;
     const greeting = await session.client.handshake().catch(async (error) => {
       await session.close(new AdapterError("Unavailable", "the handshake failed"));
-      throw explainHandshake(error, command.executable);
+      throw dialect.explainExit?.(stderr.tail) ?? explainHandshake(error, command.executable);
     });
     if ("startAgainWith" in greeting) {
       await session.close(new AdapterError("Unavailable", "the app-server is started again"));
@@ -99,7 +134,8 @@ export class Supervisor {
     }
     this.#info = greeting;
     ready = true;
-    session.whenClosed((error) => this.#noteCrash(error));
+    session.watch();
+    session.whenClosed((error) => error.code === "restarted" || this.#noteCrash(error));
     return session;
   }
 

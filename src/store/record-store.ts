@@ -1,7 +1,9 @@
 import { z } from "zod";
-import { asAdapterError } from "../errors.js";
+import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
+import { ignore } from "../waiting.js";
 import { seal, unseal } from "./envelope.js";
+import { LateWrites } from "./late-writes.js";
 import type { InboxEntry, KINDS, Records } from "./records.js";
 import type { Change, Row, Store, StoreSession } from "./store.js";
 
@@ -20,6 +22,7 @@ const SHAPES: Record<Kind, z.ZodType> = {
   inbox: z.union([withId.extend({ input: z.array(z.unknown()) }), withId.extend({ result: anyObject })]),
   delivery: withId.extend({ threadId: z.string(), entries: z.array(z.string()) }),
   turn: withId.extend({ toolStarted: z.boolean() }),
+  aside: withId.extend({ refused: z.string() }),
   closed: withId,
   nudge: anyObject,
   launch: call,
@@ -36,25 +39,31 @@ export class RecordStore {
   readonly #session: StoreSession;
   readonly #log: Log;
 
-  private constructor(session: StoreSession, log: Log) {
-    this.#log = log;
+  readonly #ms: number | undefined;
+  readonly #late = new LateWrites((changes) => this.write(changes));
+
+  private constructor(session: StoreSession, log: Log, ms: number | undefined) {
     this.#session = session;
+    this.#log = log;
+    this.#ms = ms;
   }
 
-  static async open(store: Store, log: Log): Promise<RecordStore> {
-    return new RecordStore(await attempt("opened", () => store.open()), log);
+  /** `ms` is the longest wait for one call, if there is one. */
+  static async open(store: Store, log: Log, ms?: number): Promise<RecordStore> {
+    const closeLate = (opening: Promise<StoreSession>): void => void opening.then((late) => late.close()).catch(ignore);
+    return new RecordStore(await attempt("opened", ms, () => store.open(), closeLate), log, ms);
   }
 
   claim(key: string): Promise<boolean> {
-    return attempt("written", () => this.#session.claim(key));
+    return attempt("written", this.#ms, () => this.#session.claim(key));
   }
 
   release(key: string): Promise<void> {
-    return attempt("written", () => this.#session.release(key));
+    return attempt("written", this.#ms, () => this.#session.release(key));
   }
 
   get<K extends Kind>(kind: K, key: string, id = ""): Promise<Records[K] | undefined> {
-    return attempt("read", async () => {
+    return attempt("read", this.#ms, async () => {
       const value = await this.#session.get(kind, key, id);
       return value === undefined ? undefined : decode(kind, key, value);
     });
@@ -62,7 +71,7 @@ export class RecordStore {
 
   /** One key's records, oldest first. */
   list<K extends Kind>(kind: K, key: string): Promise<Records[K][]> {
-    return attempt("read", async () =>
+    return attempt("read", this.#ms, async () =>
       (await this.#session.list(kind, key)).map(({ value }) => decode(kind, key, value)),
     );
   }
@@ -81,19 +90,24 @@ export class RecordStore {
 
   /** Rows as they are stored. */
   rows(kind: (typeof KINDS)[number], key?: string): Promise<Row[]> {
-    return attempt("read", () => this.#session.list(kind, key));
+    return attempt("read", this.#ms, () => this.#session.list(kind, key));
   }
 
   count(kind: Kind, key: string): Promise<number> {
-    return attempt("read", () => this.#session.count(kind, key));
+    return attempt("read", this.#ms, () => this.#session.count(kind, key));
   }
 
   write(changes: readonly Change[]): Promise<void> {
-    return attempt("written", () => this.#session.write(changes));
+    const write = (): Promise<void> => {
+      const landing = this.#session.write(changes);
+      this.#late.note(changes, landing);
+      return landing;
+    };
+    return attempt("written", this.#ms, write, (landing) => this.#late.follow(changes, landing));
   }
 
   close(): Promise<void> {
-    return attempt("closed", () => this.#session.close());
+    return attempt("closed", this.#ms, () => this.#session.close());
   }
 }
 
@@ -119,6 +133,11 @@ export function copyEntry(key: string, entry: InboxEntry): Change & { kind: "sna
   return { op: "put", kind: "snapshot", key, id: COPY + entry.id, value: seal(FORMAT, seal(FORMAT, entry)) };
 }
 
+/** The change that deletes such a copy. */
+export function removeCopy(key: string, id: string): Change {
+  return remove("snapshot", key, COPY + id);
+}
+
 /** The inbox entry that a row is the copy of, if it is one. */
 export function entryIn({ key, id, value }: Row): InboxEntry | undefined {
   if (!id.startsWith(COPY)) return undefined;
@@ -136,10 +155,32 @@ export function isRecord(kind: Kind, value: unknown): boolean {
   return SHAPES[kind].safeParse(value).success;
 }
 
-async function attempt<Value>(verb: string, work: () => Promise<Value>): Promise<Value> {
+/** Whether an error is of a call that was given up on, and may yet take effect. */
+export function isStoreTimeout(error: unknown): boolean {
+  return error instanceof AdapterError && error.code === "storeTimeout";
+}
+
+async function attempt<Value>(
+  verb: string,
+  ms: number | undefined,
+  work: () => Promise<Value>,
+  late?: (work: Promise<Value>) => void,
+): Promise<Value> {
+  let timer: NodeJS.Timeout | undefined;
   try {
-    return await work();
+    const working = work();
+    if (ms === undefined) return await working;
+    return await new Promise<Value>((resolve, reject) => {
+      Promise.resolve(working).then(resolve, reject);
+      timer = setTimeout(() => {
+        late?.(working);
+        const message = `the store could not be ${verb} within ${ms} ms (timeouts.storeMs). Check that it is up, and that no other session holds its locks`;
+        reject(new AdapterError("Store", message, { code: "storeTimeout" }));
+      }, ms);
+    });
   } catch (error) {
     throw asAdapterError(error, "Store", `the store could not be ${verb}`);
+  } finally {
+    clearTimeout(timer);
   }
 }

@@ -56,6 +56,8 @@ export interface JournalEntry {
   callId: string;
   name: string;
   arguments: unknown;
+  /** Set when `arguments` is only the start of their JSON. */
+  clipped?: true;
   /** The `exec` call that made this one. */
   parentId?: string;
   background?: boolean;
@@ -91,6 +93,8 @@ export interface Records {
   journal: JournalEntry;
   /** By idempotency key. It has nothing to do with the receipts that inbox entries are sent under. */
   receipt: Remembered;
+  /** Inbox entries that the server refused, with its reason. No turn takes them. */
+  aside: InboxEntry & { refused: string };
   /** Threads of conversations that were closed, which go when the key is deleted. */
   closed: { id: string };
   /** Word for the key's owner that another process has added an entry that wants a turn. */
@@ -107,6 +111,7 @@ export const KINDS: (keyof Records | "snapshot")[] = [
   "launch",
   "journal",
   "receipt",
+  "aside",
   "closed",
   "nudge",
 ];

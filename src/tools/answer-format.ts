@@ -1,5 +1,5 @@
 import { messageOf } from "../errors.js";
-import { isStandard, type JsonSchema, type Schema, toJsonSchema, validatorOf } from "./schema.js";
+import { checkDepth, isStandard, type JsonSchema, type Schema, toJsonSchema, validatorOf } from "./schema.js";
 import { toStrict } from "./strict.js";
 
 /** A turn's `outputSchema`, ready to be sent and to read the answer with. */
@@ -17,7 +17,7 @@ export async function answerFormat(given: Schema, what = "outputSchema"): Promis
   // A schema library fills in its own defaults.
   const { schema, restore } = toStrict(json, what, !isStandard(given));
   return {
-    schema,
+    schema: checkDepth(schema, what),
     async read(answer) {
       let text = answer;
       try {

@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { extname } from "node:path";
-import type { ImagePart, ToolAnswer } from "../conversations/input.js";
+import { type ImagePart, overLine, type ToolAnswer } from "../conversations/input.js";
 import { messageOf } from "../errors.js";
 
 /** What the model is told when a call is launched and its result will come later. */
@@ -29,22 +29,34 @@ export function failure(code: FailureCode, message: string): CallResult {
   return { ok: false, code, message };
 }
 
-/** The result as the model will read it, with local images loaded. One over `maxBytes` becomes a failure. */
-export async function toAnswer(result: CallResult, maxBytes: number): Promise<ToolAnswer> {
+/** The result as the model will read it, with local images loaded. One that is too large becomes a failure. */
+export async function toAnswer(result: CallResult, limits: OutputLimits): Promise<ToolAnswer> {
   try {
     const { output, images } = splitImages(result.ok ? result.value : result.message);
     const urls = images.length > 0 ? await Promise.all(images.map(toUrl)) : [];
-    const bytes = urls.reduce((sum, url) => sum + url.length, Buffer.byteLength(output));
-    if (bytes > maxBytes) return { success: false, output: tooLarge(bytes, maxBytes) };
+    const fault = tooLarge(output, urls, limits);
+    if (fault) return { success: false, output: fault };
     return urls.length > 0 ? { success: result.ok, output, images: urls } : { success: result.ok, output };
   } catch (error) {
     return { success: false, output: `the tool ran, but its result could not be read: ${messageOf(error)}` };
   }
 }
 
-/** Says that a tool's output is over the limit. */
-export function tooLarge(bytes: number, maxBytes: number): string {
-  return `LimitExceeded: the tool's output is ${bytes} bytes, over the limit of ${maxBytes} (limits.maxToolOutputBytes)`;
+/** What bounds a tool's output. */
+export type OutputLimits = Record<"maxToolOutputBytes" | "maxLineBytes", number>;
+
+/** Says so if a tool's output is over a limit. */
+export function tooLarge(
+  output: string,
+  images: string[],
+  { maxToolOutputBytes, maxLineBytes }: OutputLimits,
+): string | undefined {
+  const bytes = images.reduce((sum, url) => sum + url.length, Buffer.byteLength(output));
+  const fault =
+    bytes > maxToolOutputBytes
+      ? `the tool's output is ${bytes} bytes, over the limit of ${maxToolOutputBytes} (limits.maxToolOutputBytes)`
+      : overLine("the tool's output", [output, images], bytes, maxLineBytes);
+  return fault && `LimitExceeded: ${fault}`;
 }
 
 /** A tool's value as its text and its image parts. */

@@ -1,4 +1,5 @@
 import type { ErrorObject, FuncKeywordDefinition } from "ajv";
+import { isDeeperThan } from "../checking.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 
 type PathStep = PropertyKey | { readonly key: PropertyKey };
@@ -43,19 +44,29 @@ const MULTIPLE_OF: FuncKeywordDefinition = {
   },
 };
 
+/** The server drops, without a word, a line that is 128 levels deep. The rest is what we wrap a schema in. */
+const MAX_DEPTH = 120;
+
 const validators = new WeakMap<Schema, Promise<Validator>>();
 
 /** The schema as JSON Schema. `what` names it in errors. */
 export function toJsonSchema(schema: Schema, what: string): JsonSchema {
   try {
-    if (!isStandard(schema)) return JSON.parse(JSON.stringify(schema));
+    if (!isStandard(schema)) return checkDepth(JSON.parse(JSON.stringify(schema)), what);
     const { jsonSchema } = schema["~standard"];
     if (!jsonSchema) throw new Error("its library gives no JSON Schema. Use zod 4.2 or later, or pass JSON Schema");
     const { $schema: _, ...json } = jsonSchema.input({ target: "draft-2020-12" });
-    return json;
+    return checkDepth(json, what);
   } catch (error) {
     throw asAdapterError(error, "InvalidArgument", `${what} cannot be sent as JSON Schema`);
   }
+}
+
+/** Refuses a schema that the server could not read. */
+export function checkDepth(schema: JsonSchema, what: string): JsonSchema {
+  if (!isDeeperThan(schema, MAX_DEPTH)) return schema;
+  const message = `${what} nests more than ${MAX_DEPTH} levels of JSON, which is about ${MAX_DEPTH / 2} objects, and the server cannot read that. Move parts of it to \`$defs\``;
+  throw new AdapterError("LimitExceeded", message);
 }
 
 /** The schema's validator, compiled once. */

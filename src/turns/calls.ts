@@ -5,7 +5,7 @@ import { AdapterError } from "../errors.js";
 import { execFor } from "../tools/code-mode/exec.js";
 import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { dispatch, type Invocation, type Scope } from "../tools/dispatch.js";
-import { type CallResult, failure, toAnswer, toJson, tooLarge } from "../tools/results.js";
+import { type CallResult, failure, type OutputLimits, toAnswer, toJson, tooLarge } from "../tools/results.js";
 import { Stop } from "../tools/stop.js";
 import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../waiting.js";
@@ -15,7 +15,7 @@ import type { EventStream } from "./event-stream.js";
 /** What holds for the calls of every turn. */
 export interface CallRules extends Handlers {
   sandbox: Sandbox;
-  limits: Record<"maxToolOutputBytes", number>;
+  limits: OutputLimits;
   timeouts: Record<"toolStopMs", number>;
 }
 
@@ -99,10 +99,8 @@ export class Calls {
         "respond takes { success: boolean, output: string }. The call is still open",
       );
     }
-    const bytes = Buffer.byteLength(result.output);
-    const { maxToolOutputBytes } = this.#turn.rules.limits;
-    if (bytes > maxToolOutputBytes)
-      throw new AdapterError("LimitExceeded", `${tooLarge(bytes, maxToolOutputBytes)}. The call is still open`);
+    const fault = tooLarge(result.output, [], this.#turn.rules.limits);
+    if (fault) throw new AdapterError("LimitExceeded", `${fault}. The call is still open`);
     this.#handedOver.delete(callId);
     // The calls in line behind one that was answered too late have been refused as well, and must not start.
     if (handed.late) this.recall();
@@ -142,7 +140,7 @@ export class Calls {
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
     const { call, inCell } = ask;
     const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
-    const answer = await toAnswer(result, this.#turn.rules.limits.maxToolOutputBytes);
+    const answer = await toAnswer(result, this.#turn.rules.limits);
     // The model sees only what the cell makes of it.
     if (inCell)
       return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);

@@ -6,6 +6,7 @@ import { type Deferred, deferred } from "../waiting.js";
 export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText", number>;
 
 type Event = TurnEvent<unknown>;
+type Mergeable = { type: string } | Extract<Progress, { delta: string }>;
 type Step = IteratorResult<Event, undefined>;
 
 /** How a turn ends for its consumer. */
@@ -158,7 +159,8 @@ export class EventStream {
   }
 }
 
-function merge(last: Progress | undefined, event: Progress): boolean {
+/** Adds a delta to the event before it, if that is a delta of the same thing. */
+export function merge(last: Mergeable | undefined, event: Mergeable): boolean {
   if (last?.type !== event.type || !("delta" in last && "delta" in event)) return false;
   if ("itemId" in last && "itemId" in event && last.itemId !== event.itemId) return false;
   last.delta += event.delta;

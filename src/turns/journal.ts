@@ -61,6 +61,13 @@ export function ended(entry: JournalEntry, result: CallResult, artifacts: Artifa
   return { ...entry, status, artifacts: artifacts.length > 0 ? JSON.parse(toJson(artifacts) ?? "[]") : undefined };
 }
 
+/** An entry whose arguments take at most about `maxBytes`. */
+export function clipped(entry: JournalEntry, maxBytes: number): JournalEntry {
+  const json = toJson(entry.arguments) ?? "";
+  if (Buffer.byteLength(json) <= maxBytes) return entry;
+  return { ...entry, arguments: Buffer.from(json.slice(0, maxBytes)).toString("utf8", 0, maxBytes), clipped: true };
+}
+
 /** Whether a call was stopped. If the adapter's closing did that, it stays open, to be reported after the restart. */
 export function isCutOff(result: CallResult): boolean {
   return !result.ok && result.code === "aborted";

@@ -59,6 +59,7 @@ export class RunningTurn implements TurnHandle, Caller {
   #model: string | undefined;
   #phase: "running" | "stopping" | "settled" = "running";
   #failure: AdapterError | undefined;
+  #unsaved: string | undefined;
   #successor: string | undefined;
   #ranCommand = false;
   #verifying: NodeJS.Timeout | undefined;
@@ -85,6 +86,11 @@ export class RunningTurn implements TurnHandle, Caller {
 
   get model(): string | undefined {
     return this.#model;
+  }
+
+  /** The server's words, if it could not write the thread to disk. */
+  get unsaved(): string | undefined {
+    return this.#unsaved;
   }
 
   /** Whether the server has said that it starts another turn after this one. */
@@ -129,7 +135,7 @@ export class RunningTurn implements TurnHandle, Caller {
   /** How the turn ended, once its tools and commands have stopped too. */
   async ended(): Promise<Outcome> {
     const outcome = await this.#settled.promise;
-    const cleaning = outcome.status !== "completed" && this.#endLeftovers();
+    const cleaning = outcome.status !== "completed" && this.#setup.session.endWork(this.thread, this.#ranCommand);
     await this.calls.drain();
     if (cleaning) await within(cleaning, this.rules.timeouts.interruptMs);
     return this.#failure ? { status: "failed", error: this.#failure } : outcome;
@@ -171,6 +177,7 @@ export class RunningTurn implements TurnHandle, Caller {
 
   emit(event: Progress): void {
     if (event.type === "item" && event.item.type === "command") this.#ranCommand = true;
+    else if (event.type === "warning" && event.code === "historyUnsaved") this.#unsaved = event.message;
     this.#setup.observe(event);
     this.stream.push(event);
   }
@@ -191,15 +198,6 @@ export class RunningTurn implements TurnHandle, Caller {
     const message = `the output of ${name} is ${bytes} bytes, and the server gives the model about ${limit} of them. Return less, or raise \`tool_output_token_limit\` in \`config\``;
     this.rules.log("warn", { key: this.key, callId, bytes, limit, code: "toolOutputCut" }, message);
     this.emit({ type: "warning", code: "toolOutputCut", message });
-  }
-
-  /** The server lets commands and sub-agents run on after their turn has been cut short. */
-  #endLeftovers(): Promise<unknown> {
-    const { thread } = this;
-    return Promise.allSettled([
-      this.#ranCommand && thread.endCommands?.(),
-      ...this.#setup.session.machine.subAgentsOf(thread.id).map((id) => thread.stopSubAgent?.(id)),
-    ]);
   }
 
   async #interruptOnServer(): Promise<void> {

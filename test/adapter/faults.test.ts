@@ -111,7 +111,10 @@ test.each(
   const adapter = await open({ ...fake.options, store, onTurn() {} });
   await adapter.run("good", "go");
   expect((await adapter.conversations()).map(({ key }) => key)).toContain("good");
-  await expect(adapter.run("bad", "go")).rejects.toMatchObject({ kind: "Store", message: /"bad"/ });
+  await expect(adapter.run("bad", "go")).rejects.toMatchObject({
+    kind: "Store",
+    message: expect.stringMatching(/"bad"/),
+  });
   await adapter.deleteConversation("bad");
   expect((await adapter.run("bad", "go")).status).toBe("completed");
 });

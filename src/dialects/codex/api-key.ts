@@ -2,6 +2,8 @@
 // its start to keep credentials in memory it writes nothing, but then it does not see a stored login either.
 // So a child starts as usual, and only one that turns out to have no login is started again in that way.
 
+import { statSync } from "node:fs";
+import { join } from "node:path";
 import type { Config } from "../dialect.js";
 import { readAccount } from "./queries.js";
 import type { Server } from "./server.js";
@@ -27,4 +29,15 @@ export async function useApiKey(
   const { exclude = [] } = (await configOf(server)).shell_environment_policy ?? {};
   // The server saves its shell's variables in a file for each thread.
   return { cli_auth_credentials_store: "ephemeral", "shell_environment_policy.exclude": [...exclude, ...VARIABLES] };
+}
+
+/** Something that changes when the stored login does. It is undefined with no login in a file, as with a keyring. */
+export function loginStamp(home: string | undefined): string | undefined {
+  if (home === undefined) return undefined;
+  try {
+    const { mtimeMs, size } = statSync(join(home, "auth.json"));
+    return `${mtimeMs} ${size}`;
+  } catch {
+    return undefined;
+  }
 }

@@ -9,10 +9,10 @@ import type { RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
 import type { Account, Client, Config, Model, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
-import { useApiKey } from "./api-key.js";
+import { loginStamp, useApiKey } from "./api-key.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
 import { readNotification } from "./notifications.js";
-import { account, explainThread, forked, history, models, pathOf } from "./queries.js";
+import { account, explainLoad, explainThread, forked, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
 import type { Params, Server } from "./server.js";
 import { outputLimit, type Setup, setupOf } from "./setup.js";
@@ -27,7 +27,6 @@ export const UNUSED_NOTIFICATIONS = [
   "item/fileChange/patchUpdated",
   "item/plan/delta",
   "item/reasoning/summaryPartAdded",
-  "mcpServer/startupStatus/updated",
   "remoteControl/status/changed",
   "skills/changed",
   "thread/goal/cleared",
@@ -59,9 +58,11 @@ export class CodexClient implements Client {
   readonly #server: Server;
   readonly #options: ServerOptions;
   readonly #changes = new Map<string, FileChange[]>();
+  readonly #warnings = new Map<string, string[] | "running">();
   readonly #imports = new PQueue({ concurrency: 1 });
   readonly #env: NodeJS.ProcessEnv;
   #home: string | undefined;
+  #login: string | undefined;
   #version: string | undefined;
   #setup: Promise<Setup> | undefined;
 
@@ -91,6 +92,7 @@ export class CodexClient implements Client {
     }
     this.#home = codexHome;
     this.#version = version;
+    this.#login = loginStamp(codexHome);
     await this.#server.notify("initialized");
     const startAgainWith = version && (await useApiKey(this.#server, this.#env, this.#options.config));
     if (startAgainWith) return { startAgainWith };
@@ -98,7 +100,12 @@ export class CodexClient implements Client {
   }
 
   notice(method: string, params: unknown, emit: (notice: Notice) => void): void {
-    readNotification(method, params, { emit, warn: this.#options.warn, changes: this.#changes });
+    readNotification(method, params, {
+      emit,
+      warn: this.#options.warn,
+      changes: this.#changes,
+      warnings: this.#warnings,
+    });
   }
 
   request(id: RequestId, method: string, params: unknown): Request {
@@ -114,7 +121,11 @@ export class CodexClient implements Client {
       environments: settings.builtinTools === false ? [] : undefined,
       dynamicTools: declareTools(settings, layout),
     };
-    return this.#toThread(await this.#server.request("thread/start", params, readThread), settings, layout ?? "plain");
+    return this.#toThread(
+      await this.#server.request("thread/start", params, readThread).catch(explainThread),
+      settings,
+      layout ?? "plain",
+    );
   }
 
   resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
@@ -163,6 +174,11 @@ export class CodexClient implements Client {
     return this.#imports.add(() => importThreads(home, texts, isTaken));
   }
 
+  loginChanged(): boolean | undefined {
+    const now = loginStamp(this.#home);
+    return (now ?? this.#login) === undefined ? undefined : now !== this.#login;
+  }
+
   models(): Promise<Model[]> {
     return models(this.#server);
   }
@@ -181,7 +197,7 @@ export class CodexClient implements Client {
     const own = await this.#threadParams(settings, layout, providerId);
     // Without a `config`, a thread that the server still holds is resumed as it is, with settings that the key has dropped.
     const params = { threadId, ...own, config: own.config ?? {}, excludeTurns: true };
-    const opened = await this.#server.request(method, params, readThread).catch(explainThread);
+    const opened = await this.#server.request(method, params, readThread).catch(explainThread).catch(explainLoad);
     const hidden = layout === "plain" ? hiddenByCells(settings) : [];
     if (hidden.length > 0 && (await this.#askSetup())?.knows(opened.model)) {
       this.#options.warn(

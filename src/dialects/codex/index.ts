@@ -6,6 +6,7 @@ import type { Dialect } from "../dialect.js";
 import { threadNamedIn } from "../wire.js";
 import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
 import { checkToolNames } from "./host-tools.js";
+import { withoutSecrets } from "./secret-config.js";
 import { toToml } from "./toml.js";
 
 const MAX_MESSAGE_LENGTH = 2 ** 20;
@@ -16,12 +17,13 @@ export const codex: Dialect = {
   vendor: "openai",
   maxMessageLength: MAX_MESSAGE_LENGTH,
   muted: UNUSED_NOTIFICATIONS,
+  ping: { method: "thread/loaded/list", params: { limit: 1 } },
 
   command({ executable, args = ["app-server"], reasoningEffort, config }, env) {
     const overrides = {
       "history.persistence": "none",
       ...defined({ model_reasoning_effort: reasoningEffort }),
-      ...config,
+      ...withoutSecrets(config),
     };
     const flags = Object.entries(overrides).flatMap(([name, value]) => ["-c", `${name}=${toToml(value ?? "")}`]);
     return {
@@ -31,6 +33,20 @@ export const codex: Dialect = {
   },
 
   isTransient: (stderr) => stderr.includes("failed to initialize sqlite state runtime"),
+
+  explainExit(stderr) {
+    const reason = /Error: (CODEX_HOME points to .*)/.exec(stderr)?.[1];
+    if (!reason) return undefined;
+    const message = `the app-server could not start: ${reason}. Create that folder, or change CODEX_HOME`;
+    return new AdapterError("Unavailable", message, { code: "homeMissing", retryable: false });
+  },
+
+  checkEntry(input) {
+    if (!input.some((part) => typeof part === "object" && part.type === "image" && !/^data:/i.test(part.url))) return;
+    const message =
+      "the server takes an image's `url` only as a data: URL. Download the image, and pass it so or as a localImage";
+    throw new AdapterError("InvalidArgument", message);
+  },
 
   check(settings, input = []) {
     const { agentKey, metadata } = settings;

@@ -13,6 +13,8 @@ export interface Reading {
   warn(message: string): void;
   /** File changes in progress, by `changeKey`: a request to approve one does not repeat them. */
   changes: Map<string, FileChange[]>;
+  /** By thread: that it has a turn, or else the MCP failures that wait for one. */
+  warnings: Map<string, string[] | "running">;
 }
 
 /** A turn, as far as we read it. */
@@ -39,10 +41,14 @@ const reasoning: Handler<Reading> = on({ ...at, delta: z.string() }, (params, { 
 
 const HANDLERS = new Map(
   Object.entries<Handler<Reading>>({
-    "turn/started": on({ ...at, turn: z.object({ id: z.string() }) }, ({ threadId, turn }, { emit }) =>
-      emit({ type: "started", threadId, turnId: turn.id }),
-    ),
-    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit, changes }) => {
+    "turn/started": on({ ...at, turn: z.object({ id: z.string() }) }, ({ threadId, turn }, { emit, warnings }) => {
+      const waiting = warnings.get(threadId);
+      warnings.set(threadId, "running");
+      emit({ type: "started", threadId, turnId: turn.id });
+      for (const message of Array.isArray(waiting) ? waiting : []) emit(mcpWarning(threadId, message));
+    }),
+    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit, changes, warnings }) => {
+      warnings.delete(threadId);
       // An interrupted change never completes.
       for (const key of changes.keys()) if (key.startsWith(changeKey(threadId, ""))) changes.delete(key);
       emit({ type: "ended", threadId, turnId: turn.id ?? turnId, ending: toEnding(turn) });
@@ -92,8 +98,21 @@ const HANDLERS = new Map(
         else emit({ type: "quiet", ...where, error });
       },
     ),
-    warning: on({ threadId: text, message: z.string() }, ({ threadId, message }, { emit, warn }) =>
-      threadId ? emit(progress({ threadId }, { type: "warning", message })) : warn(message),
+    warning: on({ threadId: text, message: z.string() }, ({ threadId, message }, { emit, warn }) => {
+      const code = message.startsWith("Failed to save the conversation transcript") ? "historyUnsaved" : undefined;
+      if (threadId) emit(progress({ threadId }, defined({ type: "warning", message, code })));
+      else warn(message);
+    }),
+    "mcpServer/startupStatus/updated": on(
+      { threadId: text, name: text, status: text, error: text },
+      ({ threadId, name, status, error }, { emit, warn, warnings }) => {
+        if (status !== "failed") return;
+        const message = `the MCP server ${name} could not start, so its tools are missing (${error}). Check its entry in \`config\` or config.toml`;
+        warn(message);
+        const waiting = threadId && (warnings.get(threadId) ?? []);
+        if (threadId && waiting === "running") emit(mcpWarning(threadId, message));
+        else if (threadId && Array.isArray(waiting)) warnings.set(threadId, [...new Set([...waiting, message])]);
+      },
     ),
     configWarning: on({ summary: z.string() }, ({ summary }, { warn }) => warn(summary)),
     "model/rerouted": on(
@@ -114,7 +133,10 @@ const HANDLERS = new Map(
     "thread/status/changed": on({ ...at, status: z.object({ type: z.string() }) }, ({ threadId, status }, { emit }) => {
       if (status.type === "idle" || status.type === "systemError") emit({ type: "quiet", threadId });
     }),
-    "thread/closed": on(at, ({ threadId }, { emit }) => emit({ type: "unloaded", threadId })),
+    "thread/closed": on(at, ({ threadId }, { emit, warnings }) => {
+      warnings.delete(threadId);
+      emit({ type: "unloaded", threadId });
+    }),
     "serverRequest/resolved": on(
       { ...at, requestId: z.union([z.number(), z.string()]) },
       ({ threadId, requestId }, { emit }) => emit({ type: "withdrawn", threadId, id: requestId }),
@@ -189,6 +211,10 @@ function readItem(
   }
   const work = toWork(item, ended);
   if (work) emit(progress(where, { type: "item", item: work }));
+}
+
+function mcpWarning(threadId: string, message: string): Notice {
+  return progress({ threadId }, { type: "warning", code: "mcpServerFailed", message });
 }
 
 function asString(value: unknown): string | undefined {

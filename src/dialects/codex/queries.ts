@@ -17,6 +17,7 @@ const NO_SUCH_THREAD =
 const readTurns = reading(
   z.object({ data: z.array(turnShape.extend({ items: z.array(maybe(itemShape)).catch([]) })), nextCursor: text }),
 );
+const readItems = reading(z.object({ data: z.array(z.object({ item: maybe(itemShape) })), nextCursor: text }));
 const readPath = reading(z.object({ thread: z.object({ path: text }) }));
 const model = z.object({
   id: z.string(),
@@ -39,17 +40,47 @@ const allowance = maybe(
 );
 const readLimits = reading(z.object({ rateLimits: z.object({ primary: allowance, secondary: allowance }) }));
 
-/** A page of a thread's turns, as the wire has them. */
-export function listTurns(
+/** A page of a thread's turns, as the wire has them. One that is too long for a line is read in pieces. */
+export async function listTurns(
   server: Server,
   threadId: string,
   { cursor, limit, order }: HistoryQuery,
   itemsView: "summary" | "full",
 ): Promise<ReturnType<typeof readTurns>> {
-  const sortDirection = order === "oldest" ? "asc" : "desc";
-  return server
-    .request("thread/turns/list", { threadId, cursor, limit, sortDirection, itemsView }, readTurns)
-    .catch(explainThread);
+  const query = { threadId, cursor, limit, sortDirection: order === "oldest" ? "asc" : "desc" } as const;
+  const whole = await server
+    .request("thread/turns/list", { ...query, itemsView }, readTurns)
+    .catch(explainThread)
+    .catch(unlessTooLong);
+  if (whole) return whole;
+  const page = await server.request("thread/turns/list", { ...query, itemsView: "notLoaded" }, readTurns);
+  for (const turn of page.data) turn.items = await listItems(server, threadId, turn.id);
+  return page;
+}
+
+async function listItems(
+  server: Server,
+  threadId: string,
+  turnId: string | undefined,
+): Promise<(WireItem | undefined)[]> {
+  const items: (WireItem | undefined)[] = [];
+  let cursor: string | undefined;
+  for (let limit = 64; limit > 0; ) {
+    const query = { threadId, turnId, cursor, limit, sortDirection: "asc" } as const;
+    const page = await server.request("thread/items/list", query, readItems).catch(unlessTooLong);
+    if (!page) limit >>= 2;
+    else {
+      items.push(...page.data.map(({ item }) => item));
+      cursor = page.nextCursor;
+      if (!cursor || page.data.length === 0) return items;
+    }
+  }
+  // One item is too long by itself, and the server gives no way past it.
+  return [...items, { type: "other", id: "", status: "failed", raw: { type: "tooLong" } }];
+}
+
+function unlessTooLong(error: unknown): undefined {
+  if (!(error instanceof AdapterError && error.kind === "LimitExceeded")) throw error;
 }
 
 /** A page of a thread's history. */
@@ -117,10 +148,24 @@ export function explainThread(error: unknown): never {
     throw new AdapterError("Busy", message, { cause: error, rpcCode: error.rpcCode });
   }
   if (refused(error, /forked history still references/)) throw forked(error);
+  if (refused(error, /required MCP servers failed/)) {
+    const message = `${error.message}. Mend that server's entry in \`config\` or config.toml, or take away its \`required\``;
+    throw new AdapterError("Server", message, { ...detailsOf(error), code: "mcpServerFailed" });
+  }
+  if (refused(error, /remote image URLs are not supported|exceeds the maximum length/)) {
+    throw new AdapterError("Server", error.message, { ...detailsOf(error), code: "inputRefused" });
+  }
   if (refused(error, NO_SUCH_THREAD)) {
     throw new AdapterError("Server", error.message, { ...detailsOf(error), code: "threadMissing" });
   }
   throw error;
+}
+
+/** Rethrows any other refusal to load a thread with the ways out. */
+export function explainLoad(error: unknown): never {
+  if (!refused(error, /was refused/) || error.code || error.retryable) throw error;
+  const message = `${error.message.replace(/\.$/, "")}. The conversation is kept: mend what that names and try again, or call closeConversation to start afresh`;
+  throw new AdapterError("Server", message, { ...detailsOf(error), code: "resumeRefused" });
 }
 
 /** The error for deleting a thread that a fork needs. */

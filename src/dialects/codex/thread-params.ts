@@ -1,5 +1,6 @@
 import { defined } from "../../defined.js";
 import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../dialect.js";
+import { secretEntries } from "./secret-config.js";
 import type { Params } from "./server.js";
 import type { Setup } from "./setup.js";
 
@@ -86,6 +87,7 @@ export function threadParams(
     },
     ...(settings.builtinTools === false &&
       Object.fromEntries(Object.entries(SHELL_ONLY).filter(([name]) => options.config?.[name] === undefined))),
+    ...secretEntries(options.config),
     ...withFeaturesByPath(settings.config),
     ...guards,
     ...(settings.builtinTools === false && NO_BUILT_INS),

@@ -46,6 +46,8 @@ export const vvAgent: Dialect = {
   frozen: ({ cwd, agentKey, metadata }) => ({ cwd, agentKey, metadata }),
 
   threadNamedIn,
+  ping: { method: "model/list", params: {} },
+  forgetsThreads: true,
 
   connect: (connection, options) => new VvClient(connection, options),
 };

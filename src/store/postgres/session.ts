@@ -1,6 +1,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import type { Client, ClientConfig, QueryConfig } from "pg";
 import { asAdapterError } from "../../errors.js";
+import { lockWaiter } from "../lock-wait.js";
 import type { Change, Row, StoreSession } from "../store.js";
 import { type Connection, connect, transaction } from "./connection.js";
 import { migrate } from "./schema.js";
@@ -27,6 +28,10 @@ const SQL = {
   trim: `DELETE ${RECORDS} AND position <= (SELECT position ${RECORDS} ORDER BY position DESC OFFSET $2 LIMIT 1)`,
 };
 
+/** How long a statement waits for a lock before it lets other keys have the connection, and how long in all. */
+const [LOCK_MS, PATIENCE_MS] = [20, 120_000];
+const LOCK_NOT_AVAILABLE = "55P03";
+
 /** The lock that openers take in turn. */
 const OPENING = 0;
 
@@ -51,29 +56,35 @@ async function enter(client: Client): Promise<string> {
   });
   const holder = String(randomBytes(8).readBigInt64BE());
   await client.query("SELECT pg_advisory_lock($1)", [holder]);
+  await client.query(`SET lock_timeout = ${LOCK_MS}`);
   return holder;
 }
 
 function session({ use, close }: Connection, holder: string): StoreSession {
-  const query = (text: string, ...values: unknown[]) =>
-    use((client) => client.query<Record<keyof Row, Buffer> & { count: string }>(text, values));
+  const unlocked = lockWaiter<Client>(use, (error) => Object(error).code === LOCK_NOT_AVAILABLE, PATIENCE_MS);
+  const query = (key: string | undefined, text: string, ...values: unknown[]) =>
+    unlocked(key === undefined ? [] : [key], (client) =>
+      client.query<Record<keyof Row, Buffer> & { count: string }>(text, values),
+    );
   return {
-    claim: async (key) => (await query(SQL.claim, hash(key), holder)).rowCount === 1,
-    release: async (key) => void (await query(SQL.release, hash(key), holder)),
+    claim: async (key) => (await query(key, SQL.claim, hash(key), holder)).rowCount === 1,
+    release: async (key) => void (await query(key, SQL.release, hash(key), holder)),
     async get(kind, key, id) {
-      const [row] = (await query(SQL.get, placeOf(kind, key), hash(id))).rows;
+      const [row] = (await query(key, SQL.get, placeOf(kind, key), hash(id))).rows;
       return row && fromBytes(row.value);
     },
     async list(kind, key) {
-      const { rows } = await (key === undefined ? query(SQL.scan, hash(kind)) : query(SQL.list, placeOf(kind, key)));
+      const { rows } = await (key === undefined
+        ? query(key, SQL.scan, hash(kind))
+        : query(key, SQL.list, placeOf(kind, key)));
       return rows.map((row) => ({ key: fromBytes(row.key), id: fromBytes(row.id), value: fromBytes(row.value) }));
     },
-    count: async (kind, key) => Number((await query(SQL.count, placeOf(kind, key))).rows[0]?.count),
+    count: async (kind, key) => Number((await query(key, SQL.count, placeOf(kind, key))).rows[0]?.count),
     async write(changes) {
       const statements = changes.map(toStatement);
       const locks = changes.map(({ key }) => hash(key).readInt32BE());
       const oneRow = changes.length <= 1 && changes[0]?.op !== "trim";
-      await use(async (client) => {
+      await unlocked([...new Set(changes.map(({ key }) => key))], async (client) => {
         const apply = async (): Promise<void> => {
           for (const statement of statements) await client.query(statement);
         };

@@ -23,18 +23,25 @@ export interface Database {
   file: string;
 }
 
-/** Opens a file for writing, creating and migrating it as needed. One that is refused is not written to. */
-export async function openDatabase(path: string, components: readonly Component[]): Promise<Database> {
+/**
+ * Opens a file for writing, creating and migrating it as needed. One that is refused is not written to. It is first
+ * scanned for damage, unless it has over `scanBytes`.
+ */
+export async function openDatabase(
+  path: string,
+  components: readonly Component[],
+  scanBytes = Number.POSITIVE_INFINITY,
+): Promise<Database> {
   const deadline = performance.now() + 4 * BUSY_MS;
   for (;;) {
     try {
       create(path);
       const file = locate(path);
       // The mode is set before the log exists, because the log copies it.
-      if (inspect(file, components) === "blank") chmodSync(file, 0o600);
+      if (inspect(file, components, statSync(file).size <= scanBytes) === "blank") chmodSync(file, 0o600);
       return { db: prepare(file, components), file };
     } catch (error) {
-      // SQLite does not wait when two openers race to switch a new file to WAL.
+      // The wait for another's lock is here, where it does not stop the event loop.
       if (codeOf(error) !== CODE.busy || performance.now() > deadline) throw explain(error, path);
       await delay(5 + Math.random() * 20);
     }
@@ -89,12 +96,12 @@ function locate(path: string): string {
   return file;
 }
 
-function inspect(file: string, components: readonly Component[]): "blank" | "ours" {
+function inspect(file: string, components: readonly Component[], scan: boolean): "blank" | "ours" {
   const db = connectToRead(file);
   try {
     return transaction(db, "DEFERRED", () => {
       readVersions(db, file, components);
-      const verdict: string = db.prepare("PRAGMA store.quick_check(1)").get().quick_check;
+      const verdict: string = scan ? db.prepare("PRAGMA store.quick_check(1)").get().quick_check : "ok";
       if (verdict !== "ok") throw damaged(file, verdict.replace(/\s+/g, " "));
       return isBlank(db) ? "blank" : "ours";
     });
@@ -117,14 +124,17 @@ function connectToRead(file: string): Connection {
 }
 
 function prepare(file: string, components: readonly Component[]): Connection {
-  const writer = connect(file, "write");
+  const writer = connect(file, "write", 0);
   try {
     writer.exec("PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON");
     const db = attach(file, "write");
     try {
       // NORMAL hands each commit to the OS, which a kill cannot undo. FULL would block the event loop on the disk too.
       db.exec("PRAGMA store.synchronous = NORMAL; PRAGMA store.secure_delete = ON");
-      transaction(writer, "IMMEDIATE", () => migrate(writer, db, file, components));
+      const versions = transaction(db, "DEFERRED", () => readVersions(db, file, components));
+      const isCurrent =
+        !isBlank(db) && components.every(({ migrations }, index) => versions[index] === migrations.length);
+      if (!isCurrent) transaction(writer, "IMMEDIATE", () => migrate(writer, db, file, components));
       return db;
     } catch (error) {
       db.close();

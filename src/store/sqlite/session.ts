@@ -1,6 +1,7 @@
 import { AdapterError } from "../../errors.js";
+import { lockWaiter } from "../lock-wait.js";
 import type { Change, Row, StoreSession } from "../store.js";
-import { BUSY_MS, explain, transaction } from "./connection.js";
+import { BUSY_MS, CODE, codeOf, explain, transaction } from "./connection.js";
 import { type Database, openDatabase } from "./database.js";
 import { holdPresence, isPresent, type Presence } from "./presence.js";
 import type { Component } from "./schema.js";
@@ -25,10 +26,12 @@ const FLUSH_MS = 1000;
 type Cell = string | Uint8Array;
 
 /** Opens the file at `path` for one owner. */
-export async function openSession(path: string): Promise<StoreSession> {
-  const database = await openDatabase(path, [STORE]);
+export async function openSession(path: string, scanBytes?: number): Promise<StoreSession> {
+  const database = await openDatabase(path, [STORE], scanBytes);
   let presence: Presence | undefined;
   try {
+    // A wait inside SQLite would stop the event loop.
+    database.db.exec("PRAGMA busy_timeout = 0");
     presence = holdPresence(database.file);
     forgetTheDead(database);
     return session(database, presence);
@@ -64,14 +67,16 @@ function session(database: Database, presence: Presence): StoreSession {
     }, FLUSH_MS).unref();
   };
 
-  const use = async <Value>(work: () => Value): Promise<Value> => {
-    if (!db.isOpen) throw new AdapterError("Store", `this session of the store ${file} is closed. Open another`);
-    try {
+  const unlocked = lockWaiter<void>(
+    (step) => step(),
+    (error) => codeOf(error) === CODE.busy,
+    BUSY_MS,
+  );
+  const use = <Value>(work: () => Value): Promise<Value> =>
+    unlocked([file], () => {
+      if (!db.isOpen) throw new AdapterError("Store", `this session of the store ${file} is closed. Open another`);
       return work();
-    } catch (error) {
-      throw explain(error, file);
-    }
-  };
+    }).catch((error) => Promise.reject(explain(error, file)));
 
   const write = <Value>(work: () => Value): Promise<Value> =>
     use(() => {
@@ -129,13 +134,10 @@ function forgetTheDead({ db, file }: Database): void {
 /** Bounds what a power cut can lose, and how long deleted content stays in the log. False if it must be tried again. */
 function flush({ db }: Database): boolean {
   try {
-    db.exec("PRAGMA busy_timeout = 0");
     return db.prepare("PRAGMA store.wal_checkpoint(TRUNCATE)").get().busy === 0;
   } catch {
     // The log still holds every commit, and the next write reports a disk that is full or failing.
     return false;
-  } finally {
-    db.exec(`PRAGMA busy_timeout = ${BUSY_MS}`);
   }
 }
 

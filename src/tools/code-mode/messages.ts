@@ -4,6 +4,7 @@
 export interface EngineLimits {
   maxCellMemoryBytes: number;
   maxCellStackBytes: number;
+  maxCellArgumentBytes: number;
 }
 
 /** Why a cell, or a call in it, failed. */

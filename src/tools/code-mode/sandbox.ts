@@ -1,6 +1,7 @@
 import { Worker } from "node:worker_threads";
 import { messageOf } from "../../errors.js";
 import { deferred, ignore } from "../../waiting.js";
+import { cpuClock } from "./cpu.js";
 import type { CellError, EngineLimits, Order, Report, Settlement } from "./messages.js";
 
 /** What bounds an adapter's cells. */
@@ -63,8 +64,8 @@ export class Sandbox {
   }
 
   #spawn(): Promise<Worker> {
-    const { maxCellMemoryBytes, maxCellStackBytes } = this.limits;
-    const workerData = { maxCellMemoryBytes, maxCellStackBytes };
+    const { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes } = this.limits;
+    const workerData = { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes };
     // The engine's frames take several times their own size on the thread's stack.
     const worker = new Worker(WORKER, { workerData, env: {}, execArgv: [], resourceLimits: { stackSizeMb: 32 } });
     worker.on("error", ignore).once("exit", () => {
@@ -92,24 +93,18 @@ export class Sandbox {
       const settlement = await call(report.name, report.json);
       if (settlement) send({ type: "answer", id: report.id, settlement });
     };
-    // Measured from outside, which also stops a cell that is stuck in one of the engine's own functions.
-    const since = worker.performance.eventLoopUtilization();
-    let timer: NodeJS.Timeout | undefined;
-    const watch = (): void => {
-      const left = maxCellCpuMs - worker.performance.eventLoopUtilization(since).active;
-      if (left > 0) timer = setTimeout(watch, Math.min(left + 1, 60_000));
-      else end(exceeded(`the cell passed the CPU time limit of ${maxCellCpuMs} ms (limits.maxCellCpuMs)`));
-    };
+    const stopCounting = cpuClock.limit(worker, maxCellCpuMs, () =>
+      end(exceeded(`the cell passed the CPU time limit of ${maxCellCpuMs} ms (limits.maxCellCpuMs)`)),
+    );
 
     worker.on("message", onReport).on("error", ended.reject);
     signal.addEventListener("abort", onAbort);
     if (signal.aborted) onAbort();
-    watch();
     send({ type: "run", code, names });
     try {
       return await ended.promise;
     } finally {
-      clearTimeout(timer);
+      stopCounting();
       signal.removeEventListener("abort", onAbort);
       worker.off("message", onReport).off("error", ended.reject);
     }

@@ -49,7 +49,7 @@ declare const WebAssembly: {
   Memory: new (pages: { initial: number; maximum: number }) => { grow(pages: number): number };
 };
 
-const { maxCellMemoryBytes, maxCellStackBytes } = workerData as EngineLimits;
+const { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes } = workerData as EngineLimits;
 const report = (message: Report): void => parentPort?.postMessage(message);
 
 // QuickJS cannot measure its allocations in this build, so the bound is on the WebAssembly memory itself.
@@ -102,9 +102,17 @@ function start({ code, names }: Order & { type: "run" }): void {
   cell = current;
   const textOf = (handle: QuickJSHandle | undefined): string | undefined =>
     handle && context.typeof(handle) === "string" ? context.getString(handle) : undefined;
+  let argumentBytes = 0;
   const call = context.newFunction("call", (id, name, json) => {
+    if (argumentBytes > maxCellArgumentBytes) return;
+    const text = textOf(json) ?? "null";
+    argumentBytes += Buffer.byteLength(text);
     current.open++;
-    report({ type: "call", id: context.getNumber(id), name: textOf(name) ?? "", json: textOf(json) ?? "null" });
+    if (argumentBytes <= maxCellArgumentBytes)
+      return report({ type: "call", id: context.getNumber(id), name: textOf(name) ?? "", json: text });
+    // Counted here, so that the host is never sent the rest. It ends this worker at this word.
+    const message = `the cell's calls passed the argument byte limit of ${maxCellArgumentBytes} (limits.maxCellArgumentBytes)`;
+    report({ type: "end", settlement: { ok: false, error: { code: "limit_exceeded", message } }, spent: true });
   });
   const end = context.newFunction("end", (failure, text) => {
     const code = textOf(failure);

@@ -1,0 +1,64 @@
+import { fileURLToPath } from "node:url";
+import { describe, expect, test, vi } from "vitest";
+import { killChild } from "../support/child.js";
+import { gate } from "../support/gate.js";
+import { onCodex } from "../support/open.js";
+import { isRunning, pidIn, untilGone } from "../support/processes.js";
+import { scratch } from "../support/scratch.js";
+import { spawn } from "../support/steps.js";
+
+const lingering = (cmd) => ({ toolCall: "exec_command", arguments: { cmd, login: false, yield_time_ms: 250 } });
+const serving = (name) => lingering(`echo $$ > ${name}; exec sleep 100`);
+
+/** A key whose first turn has left a command running, and a sub-agent with a command of its own. */
+async function withLeftovers(options = {}, subAgent = { stall: true }) {
+  const cwd = scratch({ own: "", helper: "" });
+  const script = ({ lastUserText, lastToolOutput }) => {
+    if (lastUserText === "help") return lastToolOutput === undefined ? serving("helper") : subAgent;
+    return lastUserText === "start" && lastToolOutput === undefined ? [serving("own"), spawn("help")] : "Done";
+  };
+  const { adapter } = await onCodex(script, { cwd, sandbox: "danger-full-access", ...options });
+  await adapter.run("alpha", "start");
+  return { adapter, pids: [await pidIn(cwd, "own"), await pidIn(cwd, "helper")] };
+}
+
+describe.skipIf(process.platform !== "linux")("work that outlives its turn", () => {
+  test.each(["interrupt", "closeConversation", "deleteConversation", "close"])(
+    "is ended by %s, turns later",
+    async (method) => {
+      const { adapter, pids } = await withLeftovers();
+      await adapter.run("alpha", "later");
+      expect(pids.map(isRunning)).toEqual([true, true]);
+      await (method === "close" ? adapter.close() : adapter[method]("alpha"));
+      await untilGone(...pids);
+    },
+  );
+
+  test("keeps its key loaded, and a sub-agent's tokens are reported as long as it runs", async () => {
+    const [late, reported] = [gate(), gate()];
+    const onUsage = (report) => report.usage.inputTokens === 777 && reported.open(report);
+    const subAgent = [{ waitFor: late.opened }, "Helped", { usage: { inputTokens: 777 } }];
+    const { adapter, pids } = await withLeftovers({ onUsage, timeouts: { idleMs: 1 } }, subAgent);
+    await adapter.run("beta", "go");
+    await vi.waitUntil(() => adapter.stats().loadedThreads < 2);
+    late.open();
+    expect(await reported.opened).toMatchObject({ key: "alpha", source: "subAgent" });
+    expect([adapter.stats().loadedThreads, ...pids.map(isRunning)]).toEqual([1, true, true]);
+    for (const pid of pids) process.kill(pid);
+    await vi.waitUntil(() => adapter.stats().loadedThreads === 0, 10_000);
+  });
+
+  test("does not survive a child that is killed, and nor does an MCP server", async () => {
+    const cwd = scratch({ mcp: "", daemon: "" });
+    const server = fileURLToPath(new URL("../tools/mcp-server.mjs", import.meta.url));
+    // This one goes on after its stdin has closed.
+    const args = ["-c", `echo $$ > '${cwd}/mcp'; "$0" "$1"; exec sleep 100`, process.execPath, server];
+    const config = { "mcp_servers.x": { command: "/bin/sh", args, required: true } };
+    const script = [lingering("setsid sh -c 'echo $$ > daemon; exec sleep 100' & exec sleep 100"), "Done"];
+    const { adapter } = await onCodex(script, { cwd, config, sandbox: "danger-full-access" });
+    await adapter.run("alpha", "go");
+    const pids = [await pidIn(cwd, "mcp"), await pidIn(cwd, "daemon")];
+    await killChild(adapter);
+    await untilGone(...pids);
+  });
+});
