@@ -80,7 +80,7 @@ function linger() {
 
 async function kill(index) {
   await sleep(150 * chance(seed, "when", index));
-  const children = processes().filter(({ parent }) => parent === host.pid);
+  const children = processes().filter(({ parent, command }) => parent === host.pid && command.includes("app-server"));
   for (const { pid } of children) servers.add(pid);
   let luck = chance(seed, "whom", index);
   const [mishap] = Object.entries(MISHAPS).find(([, share]) => {
@@ -145,13 +145,14 @@ async function report() {
   console.log(
     `seed ${seed}: ${keys} keys, ${keys * steps} turns, ${facts("box").length} boxes, ${launches.size} launches`,
   );
-  console.log(
-    `killed the child ${done.child} times and the host ${done.host}; ${facts("recovered").length} launches cut off`,
-  );
-  console.log(
-    `froze the child ${done.freeze} times and restarted it ${done.restart}; stalled the store ${done.stall} times and failed it ${done.fail}`,
-  );
-  console.log(`left ${started.commands} commands and ${started.subAgents} sub-agents running`);
+  const mishaps = [
+    `killed the child ${done.child} times and the host ${done.host}`,
+    `froze the child ${done.freeze} times and restarted it ${done.restart}`,
+    `stalled the store ${done.stall} times and failed it ${done.fail}`,
+    `left ${started.commands} commands and ${started.subAgents} sub-agents running`,
+    `${facts("recovered").length} launches cut off`,
+  ];
+  console.log(mishaps.join("; "));
   console.log(`attempts that failed: ${JSON.stringify(failures)}`);
   const verdict = {
     "turns unsettled": [...faults.unsettled],

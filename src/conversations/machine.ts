@@ -186,7 +186,6 @@ export class Machine<Owner, Turn> {
   /** The child is gone: every turn fails, and nothing more is heard. */
   abandon(error: AdapterError): Effect<Owner, Turn>[] {
     for (const thread of this.#running.values()) this.#settle(thread, { status: "failed", error }, false);
-    for (const thread of this.#threads.values()) this.#track(thread, (atWork) => atWork.clear());
     this.#threads.clear();
     return this.#drain();
   }

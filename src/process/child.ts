@@ -4,7 +4,7 @@ import type { Readable, Writable } from "node:stream";
 import { execa } from "execa";
 import { AdapterError } from "../errors.js";
 import { within } from "../waiting.js";
-import { killDescendants, MARK } from "./descendants.js";
+import { MARK, startSweeper } from "./descendants.js";
 
 /** What to run. */
 export interface Command {
@@ -60,9 +60,11 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
     }
   };
 
+  const sweep = pid === undefined ? undefined : startSweeper(pid, mark);
+  let swept: Promise<void> | undefined;
   subprocess.once("exit", async () => {
     if (!WINDOWS) signalTree("SIGKILL");
-    if (pid !== undefined) killDescendants(pid, mark);
+    swept = sweep?.();
     // A descendant that escaped both can hold the pipes open for ever.
     if (await within(subprocess, LAST_OUTPUT_MS)) return;
     stdout.destroy();
@@ -86,10 +88,11 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
   const stop = async (patienceMs: number): Promise<void> => {
     stdin.end();
     for (const signal of ["SIGTERM", "SIGKILL"] as const) {
-      if (await within(gone, patienceMs)) return;
+      if (await within(gone, patienceMs)) break;
       if (subprocess.exitCode === null && subprocess.signalCode === null) signalTree(signal);
     }
     await gone;
+    if (swept) await within(swept, patienceMs);
   };
 
   return { pid, stdin, stdout, gone, stop, kill: () => signalTree("SIGKILL") };

@@ -1,47 +1,42 @@
-// The server puts its commands and MCP servers in process groups of their own, so ending its group misses them.
+// The server puts its commands and MCP servers in process groups of their own, so ending its group misses them, and
+// a host that is killed ends nothing at all. So on Linux each child has a sweeper: a shell that waits on a pipe from
+// the host, and then kills what is in the child's session or carries the child's mark.
 
-import { readdirSync, readFileSync } from "node:fs";
+import { spawn } from "node:child_process";
+import type { Socket } from "node:net";
+import { ignore } from "../waiting.js";
 
 /** Set in a child's environment to a value of its own, which its commands inherit. */
 export const MARK = "CODEX_HOST_CHILD";
 
-/** A process may start another while it is being looked at. */
-const PASSES = 5;
-
-/** On Linux, kills the processes that are in a dead child's session or that carry its mark. */
-export function killDescendants(session: number, mark: string): void {
-  if (process.platform !== "linux") return;
-  const killed = new Set<number>();
-  for (let pass = 0; pass < PASSES; pass++) {
-    const found = processIds().filter((pid) => !killed.has(pid) && descends(pid, session, mark));
-    if (found.length === 0) return;
-    for (const pid of found) {
-      killed.add(pid);
-      try {
-        process.kill(pid, "SIGKILL");
-      } catch {
-        // It has ended by itself.
-      }
-    }
-  }
+const SWEEPER = `
+child=$1 mark=$2
+sweep() {
+  # With no word, the host has died. The child has two seconds to end by itself.
+  read -r _ <&3 || for _ in 1 2 3 4 5 6 7 8 9 10; do kill -0 "$child" && sleep 0.2; done
+  # A process may start another while it is being looked at.
+  for _ in 1 2 3 4 5; do
+    found=$(grep -lsE "\\) [^Z] [0-9]+ [0-9]+ $child " /proc/[0-9]*/stat; grep -lsF "$mark" /proc/[0-9]*/environ)
+    [ -n "$found" ] || return
+    for path in $found; do path=\${path#/proc/}; kill -KILL "\${path%/*}"; done
+  done
 }
+sweep &`;
 
-function processIds(): number[] {
-  try {
-    return readdirSync("/proc").map(Number).filter(Boolean);
-  } catch {
-    return [];
-  }
-}
-
-function descends(pid: number, session: number, mark: string): boolean {
-  try {
-    // After the name, which may hold anything, come the state, the parent, the group and the session.
-    const stat = readFileSync(`/proc/${pid}/stat`, "latin1");
-    if (Number(stat.slice(stat.lastIndexOf(")") + 2).split(" ")[3]) === session) return true;
-    return readFileSync(`/proc/${pid}/environ`).includes(`${MARK}=${mark}\0`);
-  } catch {
-    // It has ended, or is another user's.
-    return false;
-  }
+/** Starts a child's sweeper. It returns the way to sweep now, which resolves when that is done. */
+export function startSweeper(child: number, mark: string): () => Promise<void> {
+  if (process.platform !== "linux") return async () => {};
+  const shell = spawn("/bin/sh", ["-c", SWEEPER, "codex-host-sweeper", String(child), `${MARK}=${mark}`], {
+    cwd: "/",
+    env: { PATH: `/usr/bin:/bin:${process.env.PATH}`, LC_ALL: "C" },
+    detached: true,
+    stdio: ["ignore", "ignore", "ignore", "pipe"],
+  }).on("error", ignore);
+  const pipe = shell.stdio?.[3] as Socket | undefined;
+  if (!pipe || shell.pid === undefined) return async () => {};
+  const swept = new Promise<void>((resolve) => pipe.on("error", ignore).on("close", resolve).resume());
+  return () => {
+    pipe.end("now\n");
+    return swept;
+  };
 }

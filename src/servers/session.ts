@@ -57,6 +57,8 @@ export class ServerSession {
   readonly #setup: SessionSetup;
   readonly #watchers = new Set<(error: AdapterError) => void>();
   readonly #held = new Map<string | undefined, Signal[]>();
+  /** The keys whose commands or sub-agents are running. */
+  readonly #atWork = new Set<string>();
   #closed: AdapterError | undefined;
 
   constructor(child: Child, setup: SessionSetup, env: NodeJS.ProcessEnv) {
@@ -181,6 +183,7 @@ export class ServerSession {
       case "usage":
         return void listener.usage(effect.owner, effect.metered);
       case "leftovers":
+        this.#atWork[effect.running ? "add" : "delete"](effect.owner);
         return void listener.leftovers(effect.owner, effect.running);
       case "unloaded":
         return void listener.unloaded(effect.owner);
@@ -206,5 +209,6 @@ export class ServerSession {
     for (const watcher of this.#watchers) watcher(error);
     this.connection.close(error);
     this.perform(this.machine.abandon(error));
+    for (const key of this.#atWork) this.#setup.listener.leftovers(key, false);
   }
 }

@@ -221,7 +221,7 @@ test("cells that wait for a core are not charged for it", async () => {
   const turns = [];
   for (let index = 0; index < cells; index++) turns.push(await start(`key ${index}`));
   const answers = await Promise.all(turns.map(({ server }) => server.callTool("exec", { code })));
-  expect(answers.filter((answer) => JSON.stringify(answer).includes("CPU time"))).toEqual([]);
+  expect(answers.filter((answer) => JSON.stringify(answer).includes("error"))).toEqual([]);
 });
 
 test("entries for a running turn are sent without reading the inbox again for each", async () => {

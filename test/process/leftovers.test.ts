@@ -1,8 +1,10 @@
 import { fileURLToPath } from "node:url";
-import { describe, expect, test, vi } from "vitest";
+import { execa } from "execa";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { root } from "../docs/pages.js";
 import { killChild } from "../support/child.js";
 import { gate } from "../support/gate.js";
-import { onCodex } from "../support/open.js";
+import { onCodex, startCodex } from "../support/open.js";
 import { isRunning, pidIn, untilGone } from "../support/processes.js";
 import { scratch } from "../support/scratch.js";
 import { spawn } from "../support/steps.js";
@@ -59,6 +61,28 @@ describe.skipIf(process.platform !== "linux")("work that outlives its turn", () 
     await adapter.run("alpha", "go");
     const pids = [await pidIn(cwd, "mcp"), await pidIn(cwd, "daemon")];
     await killChild(adapter);
+    await untilGone(...pids);
+  });
+
+  test("does not survive a host that is killed, though the child was frozen", async () => {
+    const cwd = scratch({ child: "", daemon: "" });
+    const codex = await startCodex([
+      lingering("setsid sh -c 'echo $$ > daemon; exec sleep 100' & exec sleep 100"),
+      "Done",
+    ]);
+    const source = `
+      const adapter = await (await import("codex-host")).Adapter.open(JSON.parse(process.argv[1]));
+      await adapter.run("alpha", "go");
+      fs.writeFileSync(process.argv[2], String(adapter.stats().pid));`;
+    const options = JSON.stringify({ ...codex.options, cwd, sandbox: "danger-full-access" });
+    const host = execa(process.execPath, ["-e", `(async () => {${source}})()`, options, `${cwd}/child`], {
+      cwd: root,
+      reject: false,
+    });
+    onTestFinished(() => void host.kill("SIGKILL"));
+    const pids = [await pidIn(cwd, "child"), await pidIn(cwd, "daemon")];
+    process.kill(pids[0], "SIGSTOP");
+    host.kill("SIGKILL");
     await untilGone(...pids);
   });
 });

@@ -109,7 +109,7 @@ function start({ code, names }: Order & { type: "run" }): void {
     argumentBytes += Buffer.byteLength(text);
     current.open++;
     if (argumentBytes <= maxCellArgumentBytes)
-      return report({ type: "call", id: context.getNumber(id), name: textOf(name) ?? "", json: text });
+      return void report({ type: "call", id: context.getNumber(id), name: textOf(name) ?? "", json: text });
     // Counted here, so that the host is never sent the rest. It ends this worker at this word.
     const message = `the cell's calls passed the argument byte limit of ${maxCellArgumentBytes} (limits.maxCellArgumentBytes)`;
     report({ type: "end", settlement: { ok: false, error: { code: "limit_exceeded", message } }, spent: true });
