@@ -100,8 +100,8 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   };
   const supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
   const setup: KeySetup = {
-    supervisor,
     isOpen,
+    thread: { supervisor, log, timeouts },
     records: { store, limits, copiesInbox, recover: (records) => recovery.recover(records) },
     inbox: {
       log,

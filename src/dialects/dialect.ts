@@ -127,7 +127,7 @@ export interface Thread {
   /** Stops what a sub-agent is doing, its commands included. */
   stopSubAgent?(threadId: string): Promise<void>;
   /** How many bytes of a tool's output reach this model. The server cuts the rest without a word. */
-  outputLimit?(model: string | undefined): Promise<number | undefined>;
+  outputLimit?(model: string | undefined): Promise<number> | undefined;
   /** Whether `startTurn` can take this late result. One that it can is not lost to a compaction before the turn. */
   carries?(result: LateResult): boolean;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */

@@ -21,6 +21,8 @@ export interface Job {
 /** The model is told of a job that was `cancelled`, and not of one that was `dropped`. */
 type Reason = "cancelled" | "dropped" | "closing";
 
+const NONE: readonly never[] = [];
+
 /** What every key's jobs run with. */
 export interface JobsSetup {
   log: Log;
@@ -33,7 +35,7 @@ export interface JobsSetup {
 export class KeyJobs {
   readonly #parts: { runner: KeyRunner; records: KeyRecords; inbox: KeyInbox };
   readonly #setup: JobsSetup;
-  #running: { job: Job; cancel(reason: Reason): Promise<void> }[] = [];
+  #running: readonly { job: Job; cancel(reason: Reason): Promise<void> }[] = NONE;
 
   constructor(parts: { runner: KeyRunner; records: KeyRecords; inbox: KeyInbox }, setup: JobsSetup) {
     this.#parts = parts;
@@ -95,6 +97,6 @@ export class KeyJobs {
       abandoned.resolve(failure("aborted", "the job did not stop"));
       await within(done, timeouts.toolStopMs);
     };
-    this.#running.push({ job: { id, key, callId, name, startedAt }, cancel });
+    this.#running = [...this.#running, { job: { id, key, callId, name, startedAt }, cancel }];
   }
 }

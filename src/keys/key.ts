@@ -1,14 +1,13 @@
-import type { Activity } from "../conversations/key-machine.js";
+import type { Activity, Verdict } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
-import type { Supervisor } from "../servers/supervisor.js";
 import { ignore } from "../waiting.js";
 import { type InboxSetup, KeyInbox } from "./inbox.js";
 import { type JobsSetup, KeyJobs } from "./jobs.js";
 import { KeyMeter, type MeterSetup } from "./meter.js";
 import { KeyRecords, type RecordsSetup } from "./records.js";
-import { busy, KeyRunner } from "./runner.js";
+import { busy, KeyRunner, type RunnerHooks } from "./runner.js";
 import { type StartSetup, TurnStarter } from "./start.js";
-import { KeyThread, type ThreadSetup } from "./thread.js";
+import { KeyThread, type ThreadParts, type ThreadSetup } from "./thread.js";
 import { KeyTurns, type TurnsSetup } from "./turns.js";
 
 /** What each part of a key is given. */
@@ -19,13 +18,20 @@ export interface KeySetup {
   meter: MeterSetup;
   turns: TurnsSetup;
   start: StartSetup;
-  supervisor: Supervisor;
+  thread: ThreadSetup;
   /** False once the adapter takes no new turns. */
   isOpen(): boolean;
 }
 
+/** Whoever keeps a key in memory, and gives its thread a place among the loaded ones. */
+export interface Keeper {
+  follow(key: Key, activity: Activity): void;
+  takePlace(key: Key): Promise<void>;
+  leavePlace(key: Key): void;
+}
+
 /** One key's parts, wired together. It is dropped when it is at rest and its thread is unloaded. */
-export class Key {
+export class Key implements RunnerHooks, ThreadParts {
   readonly name: string;
   readonly runner: KeyRunner;
   readonly records: KeyRecords;
@@ -36,46 +42,49 @@ export class Key {
   readonly turns: KeyTurns;
   readonly starter: TurnStarter;
   readonly #setup: KeySetup;
+  readonly #keeper: Keeper;
 
-  constructor(
-    name: string,
-    setup: KeySetup,
-    place: ThreadSetup["place"],
-    activityChanged: (activity: Activity) => void,
-  ) {
-    const { log } = setup.start;
-    const runner = new KeyRunner({
-      activityChanged,
-      wake: () => (setup.isOpen() ? this.starter.wake() : this.#wantNoTurn()),
-      stopWaking: (entries, verdict) => {
-        if (verdict === "failed")
-          log("warn", { key: name }, "inbox entries could not start a turn, and wait for the next");
-        // A closing adapter interrupts too, and the next one should try again.
-        else if (setup.isOpen() && records.owned) inbox.stopWaking(entries).catch(ignore);
-      },
-      retryWrite: () => void (setup.jobs.isClosed() || records.flush()?.then(() => inbox.catchUp(), ignore)),
-    });
-    const records = new KeyRecords(name, runner, setup.records);
-    const inbox = new KeyInbox(runner, records, setup.inbox);
-    const thread = new KeyThread({
-      runner,
-      records,
-      inbox,
-      supervisor: setup.supervisor,
-      log,
-      timeouts: setup.turns.rules.timeouts,
-      place,
-    });
+  constructor(name: string, setup: KeySetup, keeper: Keeper) {
     this.name = name;
     this.#setup = setup;
-    this.runner = runner;
-    this.records = records;
-    this.inbox = inbox;
-    this.thread = thread;
+    this.#keeper = keeper;
+    this.runner = new KeyRunner(this);
+    this.records = new KeyRecords(name, this.runner, setup.records);
+    this.inbox = new KeyInbox(this.runner, this.records, setup.inbox);
+    this.thread = new KeyThread(this, setup.thread);
     this.jobs = new KeyJobs(this, setup.jobs);
-    this.meter = new KeyMeter(records, setup.meter);
+    this.meter = new KeyMeter(this.records, setup.meter);
     this.turns = new KeyTurns(this, setup.turns);
     this.starter = new TurnStarter(this, setup.start);
+  }
+
+  activityChanged(activity: Activity): void {
+    this.#keeper.follow(this, activity);
+  }
+
+  takePlace(): Promise<void> {
+    return this.#keeper.takePlace(this);
+  }
+
+  leavePlace(): void {
+    this.#keeper.leavePlace(this);
+  }
+
+  wake(): void {
+    if (this.#setup.isOpen()) this.starter.wake();
+    else this.#wantNoTurn();
+  }
+
+  stopWaking(entries: readonly string[], verdict: Verdict): void {
+    const { start, isOpen } = this.#setup;
+    if (verdict === "failed")
+      start.log("warn", { key: this.name }, "inbox entries could not start a turn, and wait for the next");
+    // A closing adapter interrupts too, and the next one should try again.
+    else if (isOpen() && this.records.owned) this.inbox.stopWaking(entries).catch(ignore);
+  }
+
+  retryWrite(): void {
+    if (!this.#setup.jobs.isClosed()) this.records.flush()?.then(() => this.inbox.catchUp(), ignore);
   }
 
   /** Runs `work` as the key's owner, with no turn running. It is `Busy` if one is, or is waiting. */

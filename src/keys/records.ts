@@ -31,6 +31,8 @@ import { clipped } from "../turns/journal.js";
 import { ignore } from "../waiting.js";
 import type { KeyRunner } from "./runner.js";
 
+const NONE: readonly never[] = [];
+
 /** The kinds of record that move with a conversation. */
 export const CARRIED = ["inbox", "journal", "receipt", "aside"] as const;
 
@@ -51,12 +53,13 @@ export interface RecordsSetup {
 export class KeyRecords {
   readonly key: string;
   readonly #setup: RecordsSetup;
-  readonly #runner: Pick<KeyRunner, "state" | "dispatch" | "hold">;
+  readonly #runner: Pick<KeyRunner, "state" | "dispatch" | "grip" | "letGo">;
   #owned = false;
   #conversation: ConversationRecord | undefined;
-  #deliveries: readonly OpenDelivery[] = [];
+  #deliveries: readonly OpenDelivery[] = NONE;
   /** The last write, while there is one under way. Writes go one at a time, so that a fact is never overtaken. */
-  #writing: Promise<unknown> | undefined;
+  #writing: Promise<void> | undefined;
+  #writes = 0;
 
   constructor(key: string, runner: KeyRunner, setup: RecordsSetup) {
     this.key = key;
@@ -128,7 +131,7 @@ export class KeyRecords {
 
   /** Tries every fact so far. It rejects if one that later work depends on is still not in the store. */
   flush(): Promise<void> | undefined {
-    if (!this.#writing && this.#runner.state.unwritten.length === 0) return undefined;
+    if (this.#writes === 0 && this.#runner.state.unwritten.length === 0) return undefined;
     return this.#write("fact", [], true).catch((error) =>
       this.#runner.state.blocked ? Promise.reject(error) : undefined,
     );
@@ -143,7 +146,7 @@ export class KeyRecords {
       () => [...undone(rows), ...this.#restored()],
     );
     this.#conversation = record;
-    this.#deliveries = [];
+    this.#deliveries = NONE;
   }
 
   /** Stores `record` as the key's conversation if its thread can be loaded, which gives its memo. */
@@ -178,13 +181,13 @@ export class KeyRecords {
       ...this.#entered(entries),
     ]);
     this.#conversation = undefined;
-    this.#deliveries = [];
+    this.#deliveries = NONE;
   }
 
   /** Deletes every record, but for a note of the `threads` that are still to be deleted. */
   erase(threads: string[]): Promise<void> {
     this.#conversation = undefined;
-    this.#deliveries = [];
+    this.#deliveries = NONE;
     return this.#write("fact", [...KINDS.map((kind) => trim(kind, this.key, 0)), ...this.#toDelete(threads)], true);
   }
 
@@ -313,11 +316,15 @@ export class KeyRecords {
 
   #ended(calls: JournalEntry[], reports: InboxEntry[]): Change[] {
     const { key } = this;
-    const moved = calls.flatMap((call) => [
-      remove("launch", key, call.id),
-      put("journal", key, call.id, clipped(call, this.#setup.limits.maxJournalArgumentBytes)),
-    ]);
-    return [...this.#entered(reports), ...moved, trim("journal", key, this.#setup.limits.maxJournalEntries)];
+    const { maxJournalArgumentBytes, maxJournalEntries } = this.#setup.limits;
+    const changes = this.#entered(reports);
+    for (const call of calls)
+      changes.push(
+        remove("launch", key, call.id),
+        put("journal", key, call.id, clipped(call, maxJournalArgumentBytes)),
+      );
+    changes.push(trim("journal", key, maxJournalEntries));
+    return changes;
   }
 
   #asItIs(): Change[] {
@@ -376,30 +383,37 @@ export class KeyRecords {
   }
 
   #write(kind: "intent" | "fact", changes: Change[], withAllFacts = false, undo?: () => Change[]): Promise<void> {
-    const runner = this.#runner;
-    const before = this.#writing;
-    const done = runner.hold(async () => {
-      const failure = before && (await before);
-      const unwritten = withAllFacts || runner.state.blocked ? runner.state.unwritten : [];
-      try {
-        // Behind a write that timed out, each would wait as long again.
-        if (isStoreTimeout(failure)) throw failure;
-        if (unwritten.length + changes.length > 0) await this.#setup.store.write([...unwritten, ...changes]);
-      } catch (error) {
-        const keep = kind === "fact" ? changes : (isStoreTimeout(error) && undo?.()) || [];
-        const blocks = keep.some((change) => change.kind !== "launch" && change.kind !== "journal");
-        runner.dispatch({ type: "writeFailed", keep, blocks });
-        throw error;
-      }
-      if (unwritten.length > 0) runner.dispatch({ type: "written" });
-    });
-    const over = (failure?: unknown): unknown => {
-      if (this.#writing === writing) this.#writing = undefined;
-      return failure;
-    };
-    const writing = done.then(over, over);
-    this.#writing = writing;
+    const done = this.#writeAfter(this.#writing, kind, changes, withAllFacts, undo);
+    if (this.#writes > 0) this.#writing = done;
     return done;
+  }
+
+  async #writeAfter(
+    before: Promise<void> | undefined,
+    kind: "intent" | "fact",
+    changes: Change[],
+    withAllFacts: boolean,
+    undo: (() => Change[]) | undefined,
+  ): Promise<void> {
+    const runner = this.#runner;
+    runner.grip();
+    this.#writes++;
+    try {
+      // Behind a write that timed out, each would wait as long again.
+      if (this.#writes > 1) await before?.catch((error) => isStoreTimeout(error) && Promise.reject(error));
+      const earlier = withAllFacts || runner.state.blocked ? runner.state.unwritten : [];
+      if (earlier.length + changes.length > 0)
+        await this.#setup.store.write(earlier[0] ? [...earlier, ...changes] : changes);
+      if (earlier.length > 0) runner.dispatch({ type: "written" });
+    } catch (error) {
+      const keep = kind === "fact" ? changes : (isStoreTimeout(error) && undo?.()) || [];
+      const blocks = keep.some((change) => change.kind !== "launch" && change.kind !== "journal");
+      runner.dispatch({ type: "writeFailed", keep, blocks });
+      throw error;
+    } finally {
+      if (--this.#writes === 0) this.#writing = undefined;
+      runner.letGo();
+    }
   }
 }
 

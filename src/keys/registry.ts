@@ -4,7 +4,7 @@ import type { Activity } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
 import type { TurnRequest } from "../turns/request.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
-import { Key, type KeySetup } from "./key.js";
+import { type Keeper, Key, type KeySetup } from "./key.js";
 
 const DRAIN_POLL_MS = 10;
 
@@ -14,7 +14,7 @@ type Bounds = {
 };
 
 /** The keys that an adapter has in memory. It bounds their threads, by unloading the idle ones, and their turns. */
-export class KeyRegistry {
+export class KeyRegistry implements Keeper {
   readonly #all = new Map<string, Key>();
   readonly #working = new Set<Key>();
   readonly #loaded = new Set<Key>();
@@ -88,13 +88,16 @@ export class KeyRegistry {
   }
 
   #create(name: string): Key {
-    const place = { take: () => this.#makeRoom(key), leave: () => void this.#loaded.delete(key) };
-    const key: Key = new Key(name, this.#setup(), place, (activity) => this.#follow(key, activity));
+    const key = new Key(name, this.#setup(), this);
     this.#all.set(name, key);
     return key;
   }
 
-  #follow(key: Key, activity: Activity): void {
+  leavePlace(key: Key): void {
+    this.#loaded.delete(key);
+  }
+
+  follow(key: Key, activity: Activity): void {
     // A turn's handle can outlive its key's time in memory.
     if (this.#all.get(key.name) !== key) return;
     this.#idle.delete(key);
@@ -117,7 +120,7 @@ export class KeyRegistry {
   }
 
   /** Takes a place among the loaded threads. If there is none, it unloads the longest idle one, or else a parked one. */
-  async #makeRoom(key: Key): Promise<void> {
+  async takePlace(key: Key): Promise<void> {
     const { maxLoadedThreads } = this.#bounds.limits;
     if (this.#loaded.size < maxLoadedThreads || this.#loaded.has(key)) return void this.#loaded.add(key);
     const [oldest] = this.#idle.keys();

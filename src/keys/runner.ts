@@ -36,7 +36,9 @@ export class KeyRunner {
   #state: KeyState<Work, Change> = NEW_KEY;
   #activity: Activity = "atRest";
   #turnOver: Deferred<void> | undefined;
-  #timers: { retryWake?: NodeJS.Timeout; retryWrite?: NodeJS.Timeout } = {};
+  #timers: { retryWake?: NodeJS.Timeout; retryWrite?: NodeJS.Timeout } | undefined;
+  /** The machine hears only of the first and the last, which spares it two steps for each write. */
+  #holds = 0;
 
   constructor(hooks: RunnerHooks) {
     this.#hooks = hooks;
@@ -69,6 +71,8 @@ export class KeyRunner {
     const activity = activityOf(this.#state);
     if (activity === this.#activity) return;
     this.#activity = activity;
+    // Idle keys share one state.
+    if (activity === "atRest" && this.#state.wake.name === "ready") this.#state = NEW_KEY;
     this.#hooks.activityChanged(activity);
   }
 
@@ -81,12 +85,21 @@ export class KeyRunner {
 
   /** Keeps the key in memory, and its thread loaded, while `work` runs. It starts at once. */
   async hold<Result>(work: () => Promise<Result>): Promise<Result> {
-    this.dispatch({ type: "hold" });
+    this.grip();
     try {
       return await work();
     } finally {
-      this.dispatch({ type: "letGo" });
+      this.letGo();
     }
+  }
+
+  /** The two halves of `hold`. */
+  grip(): void {
+    if (this.#holds++ === 0) this.dispatch({ type: "hold" });
+  }
+
+  letGo(): void {
+    if (--this.#holds === 0) this.dispatch({ type: "letGo" });
   }
 
   /** Runs `task` with the key to itself, after the work that is in line. */
@@ -124,7 +137,9 @@ export class KeyRunner {
       case "stopWaking":
         return void this.#hooks.stopWaking(effect.entries, effect.verdict);
       default: {
-        const due = effect.type === "retryWrite" ? this.#hooks.retryWrite : () => this.dispatch({ type: "wakeDue" });
+        const due =
+          effect.type === "retryWrite" ? () => this.#hooks.retryWrite() : () => this.dispatch({ type: "wakeDue" });
+        this.#timers ??= {};
         clearTimeout(this.#timers[effect.type]);
         this.#timers[effect.type] = setTimeout(due, Math.min(backoff(effect.failures, 100), LONGEST_PAUSE_MS)).unref();
       }

@@ -18,24 +18,31 @@ export interface Loaded {
   settings: Settings;
 }
 
-/** What a key's thread is loaded with. */
-export interface ThreadSetup {
+/** The parts of a key that its thread touches. */
+export interface ThreadParts {
   runner: KeyRunner;
   records: KeyRecords;
   inbox: Pick<KeyInbox, "resolve">;
+  /** Takes a place among the loaded threads. */
+  takePlace(): Promise<void>;
+  leavePlace(): void;
+}
+
+/** What every key's thread is loaded with. */
+export interface ThreadSetup {
   supervisor: Supervisor;
   log: Log;
   timeouts: Record<"interruptMs", number>;
-  /** Takes a place among the loaded threads, and gives it back. */
-  place: { take(): Promise<void>; leave(): void };
 }
 
 /** One key's thread: started, resumed, migrated and unloaded. Its caller owns the key, and has it to itself. */
 export class KeyThread {
+  readonly #parts: ThreadParts;
   readonly #setup: ThreadSetup;
   #loaded: Loaded | undefined;
 
-  constructor(setup: ThreadSetup) {
+  constructor(parts: ThreadParts, setup: ThreadSetup) {
+    this.#parts = parts;
     this.#setup = setup;
   }
 
@@ -45,7 +52,7 @@ export class KeyThread {
 
   /** Has the thread loaded with these settings, and no delivery left open: as it is, resumed, migrated or started. */
   async load(settings: Settings): Promise<Loaded> {
-    const { records, inbox } = this.#setup;
+    const { records, inbox } = this.#parts;
     const migrating = mustMigrate(records.conversation, settings);
     if (records.deliveries.length > 0) await inbox.resolve((await this.#load(settings, false)).thread);
     return this.#load(settings, migrating);
@@ -54,16 +61,17 @@ export class KeyThread {
   /** Has the thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
   async reopen(settings: Settings): Promise<Loaded> {
     // For its refusal of settings that the thread cannot follow.
-    mustMigrate(this.#setup.records.conversation, settings);
+    mustMigrate(this.#parts.records.conversation, settings);
     return this.#load(settings, false);
   }
 
   /** Unloads the thread, if it is loaded. It stays on disk. */
   async unload(): Promise<void> {
-    const { runner, records, place, log } = this.#setup;
+    const { runner, records } = this.#parts;
+    const { log } = this.#setup;
     const loaded = this.#loaded;
     this.#loaded = undefined;
-    place.leave();
+    this.#parts.leavePlace();
     // The server may have started a turn since the caller looked. Once detached, it would never be heard to end.
     if (runner.active) {
       runner.active.running?.stop();
@@ -89,7 +97,7 @@ export class KeyThread {
     const loaded = this.#loaded;
     if (!loaded) return;
     this.#loaded = undefined;
-    void this.#setup.runner.maintain(async () => {
+    void this.#parts.runner.maintain(async () => {
       if (this.#loaded?.thread.id !== loaded.thread.id) this.#detach(loaded);
     });
   }
@@ -100,7 +108,8 @@ export class KeyThread {
   }
 
   async #load(settings: Settings, migrating: boolean): Promise<Loaded> {
-    const { records, supervisor, place } = this.#setup;
+    const { records } = this.#parts;
+    const { supervisor } = this.#setup;
     const loaded = this.#loaded;
     const { cwd } = settings.thread;
     if (cwd && !existsSync(cwd)) {
@@ -112,14 +121,14 @@ export class KeyThread {
     // The server keeps a loaded thread's old settings without a word.
     await this.unload();
     const session = await supervisor.session();
-    await place.take();
+    await this.#parts.takePlace();
     const record = records.conversation;
     const resumed = record && !migrating ? await this.#resume(session, record, settings) : undefined;
     return resumed ?? this.#start(session, settings, migrating ? record : undefined);
   }
 
   async #resume(session: ServerSession, record: ConversationRecord, settings: Settings): Promise<Loaded | undefined> {
-    const { key } = this.#setup.records;
+    const { key } = this.#parts.records;
     // A server that forgets its threads may since have given this id to another key.
     if ((session.machine.ownerOf(record.threadId) ?? key) !== key) {
       return unlessLost(
@@ -145,7 +154,8 @@ export class KeyThread {
 
   /** Starts the key's thread. With a `former` one, it carries on from that. */
   async #start(session: ServerSession, settings: Settings, former: ConversationRecord | undefined): Promise<Loaded> {
-    const { records, supervisor } = this.#setup;
+    const { records } = this.#parts;
+    const { supervisor } = this.#setup;
     const thread = await session.client.startThread(settings.thread);
     const record = newRecord(thread, settings.fingerprint);
     try {

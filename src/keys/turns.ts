@@ -146,6 +146,8 @@ export class KeyTurns {
     const { rules, questions, checkInput, addDiagnostics, isClosed } = this.#setup;
     const { request } = work;
     const { record } = request;
+    // Until the server's next turn, if it has one, has been adopted.
+    runner.grip();
     const fail = (error: AdapterError): void => turn.stop(error);
     const turn: RunningTurn = new RunningTurn(rules, {
       ...{ key: records.key, record, session, thread, toolbox: settings.toolbox, trace: request.trace?.call },
@@ -174,11 +176,10 @@ export class KeyTurns {
         const conclusion = await this.#persistOutcome(turn, await turn.ended(), format, session.alive);
         if (conclusion.error?.code === "unauthorized" && !settings.thread.provider)
           this.#setup.supervisor.noteUnauthorized(session);
-        void runner.hold(async () => {
-          runner.conclude(work, conclusion, "finished");
-          turn.stream.conclude(conclusion);
-          release();
-        });
+        runner.conclude(work, conclusion, "finished");
+        turn.stream.conclude(conclusion);
+        release();
+        runner.letGo();
       },
     });
     const steer = async (input: Input): Promise<void> => inbox.steer(turn, checkInput(input));

@@ -145,7 +145,7 @@ export class Calls {
     if (inCell)
       return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);
     this.#turn.count(answer.output);
-    await this.#turn.checkLength({ ...call, ...answer });
+    await this.#turn.checkLength({ name: call.name, callId: call.callId, output: answer.output });
     return ask.encode(answer);
   }
 

@@ -33,10 +33,13 @@ export function journalCall(
   const entry: JournalEntry = {
     id: randomUUID(),
     turnId: turn.id,
-    ...call,
+    callId: call.callId,
+    name: call.name,
+    arguments: call.arguments,
     parentId: parent?.callId,
     background: background || undefined,
     status: "started",
+    artifacts: undefined,
     startedAt: Date.now(),
   };
   const fail = (error: AdapterError): never => {
@@ -64,7 +67,7 @@ export function ended(entry: JournalEntry, result: CallResult, artifacts: Artifa
 /** An entry whose arguments take at most about `maxBytes`. */
 export function clipped(entry: JournalEntry, maxBytes: number): JournalEntry {
   const json = toJson(entry.arguments) ?? "";
-  if (Buffer.byteLength(json) <= maxBytes) return entry;
+  if (3 * json.length <= maxBytes || Buffer.byteLength(json) <= maxBytes) return entry;
   return { ...entry, arguments: Buffer.from(json.slice(0, maxBytes)).toString("utf8", 0, maxBytes), clipped: true };
 }
 

@@ -192,7 +192,7 @@ export class RunningTurn implements TurnHandle, Caller {
 
   /** Warns if the server will cut a tool's output on its way to the model. */
   async checkLength({ name, callId, output }: { name: string; callId: string; output: string }): Promise<void> {
-    const limit = await this.thread.outputLimit?.(this.model).catch(ignore);
+    const limit = await this.thread.outputLimit?.(this.model)?.catch(ignore);
     const bytes = Buffer.byteLength(output);
     if (!limit || bytes <= limit) return;
     const message = `the output of ${name} is ${bytes} bytes, and the server gives the model about ${limit} of them. Return less, or raise \`tool_output_token_limit\` in \`config\``;

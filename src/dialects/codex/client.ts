@@ -15,8 +15,8 @@ import { readNotification } from "./notifications.js";
 import { account, explainLoad, explainThread, forked, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
 import type { Params, Server } from "./server.js";
-import { outputLimit, type Setup, setupOf } from "./setup.js";
-import { CodexThread, readMemo, readThread } from "./thread.js";
+import { type Setup, setupOf } from "./setup.js";
+import { CodexThread, readMemo, readThread, type ThreadHost } from "./thread.js";
 import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
 import { HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 
@@ -61,12 +61,19 @@ export class CodexClient implements Client {
   readonly #warnings = new Map<string, string[] | "running">();
   readonly #imports = new PQueue({ concurrency: 1 });
   readonly #env: NodeJS.ProcessEnv;
+  readonly #host: ThreadHost;
   #home: string | undefined;
   #login: string | undefined;
   #version: string | undefined;
   #setup: Promise<Setup> | undefined;
 
   constructor(server: Server, options: ServerOptions, env: NodeJS.ProcessEnv) {
+    this.#host = {
+      server,
+      warn: options.warn,
+      takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
+      setup: () => this.#askSetup(),
+    };
     this.#env = env;
     this.#server = server;
     this.#options = options;
@@ -121,7 +128,8 @@ export class CodexClient implements Client {
       environments: settings.builtinTools === false ? [] : undefined,
       dynamicTools: declareTools(settings, layout),
     };
-    return this.#toThread(
+    return new CodexThread(
+      this.#host,
       await this.#server.request("thread/start", params, readThread).catch(explainThread),
       settings,
       layout ?? "plain",
@@ -204,7 +212,7 @@ export class CodexClient implements Client {
         `the thread ${threadId} has plain tools, of which the server's own may hide ${hidden.join(", ")}. A new conversation can call them all`,
       );
     }
-    return this.#toThread(opened, settings, layout);
+    return new CodexThread(this.#host, opened, settings, layout);
   }
 
   /** A thread that was made elsewhere has no memo, so its file must tell. */
@@ -220,19 +228,6 @@ export class CodexClient implements Client {
     const setup = direct.length > 0 ? await this.#askSetup() : undefined;
     const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
     return threadParams(settings, this.#options, guards, providerId);
-  }
-
-  #toThread(opened: ReturnType<typeof readThread>, { builtinTools, config }: ThreadSettings, layout: Layout): Thread {
-    return new CodexThread(this.#server, opened, {
-      builtinTools,
-      layout,
-      warn: this.#options.warn,
-      takesContext: this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
-      outputLimit: async (model) => {
-        const setup = await this.#askSetup();
-        return setup && outputLimit(setup, model, config);
-      },
-    });
   }
 
   #askSetup(): Promise<Setup> | undefined {

@@ -3,13 +3,14 @@ import type { LateResult, Parts } from "../../conversations/input.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
-import type { Thread, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
+import type { Thread, ThreadSettings, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
 import type { Layout } from "./host-tools.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput } from "./outgoing.js";
 import { explainThread, listTurns, pathOf } from "./queries.js";
 import type { Params, Server } from "./server.js";
+import { outputLimit, type Setup } from "./setup.js";
 import { memoryOf, metaOf } from "./thread-files/index.js";
 import { HOST_PROVIDER } from "./thread-params.js";
 import { findDeliveries } from "./unconfirmed.js";
@@ -37,14 +38,14 @@ export function readMemo(memo: string | undefined): { providerId?: string; layou
   return memo === undefined ? {} : { providerId: memo, layout: "plain" };
 }
 
-/** What a thread needs to know beside what the server said of it. */
-export interface ThreadTraits {
-  builtinTools: boolean | undefined;
-  layout: Layout;
+/** What the threads of one child share. */
+export interface ThreadHost {
+  server: Server;
   /** Whether the server can be given late results with a turn. */
-  takesContext: boolean;
+  takesContext(): boolean;
+  /** Undefined for a server that is not asked how it is set up. */
+  setup(): Promise<Setup> | undefined;
   warn(message: string): void;
-  outputLimit(model: string | undefined): Promise<number | undefined>;
 }
 
 /** A thread loaded in `codex app-server`. */
@@ -53,26 +54,24 @@ export class CodexThread implements Thread {
   readonly model: string | undefined;
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
-  readonly outputLimit: ThreadTraits["outputLimit"];
-  readonly #traits: ThreadTraits;
+  readonly #host: ThreadHost;
+  readonly #config: ThreadSettings["config"];
   readonly #effort: string | undefined;
-  readonly #server: Server;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
   readonly #environments: [] | undefined;
   /** What an earlier turn set for itself, which the server would keep. */
   #lingering: TurnSettings | undefined;
 
-  constructor(server: Server, opened: ReturnType<typeof readThread>, traits: ThreadTraits) {
-    this.outputLimit = traits.outputLimit;
-    this.#traits = traits;
-    this.#server = server;
+  constructor(host: ThreadHost, opened: ReturnType<typeof readThread>, settings: ThreadSettings, layout: Layout) {
+    this.#host = host;
+    this.#config = settings.config;
     this.id = opened.thread.id;
     this.model = opened.model;
-    this.memo = traits.layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
+    this.memo = layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
     // Only a rollout can show such input, and a server that names none is not asked.
     this.keepsUnsaid = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
-    this.#environments = traits.builtinTools === false ? [] : undefined;
+    this.#environments = settings.builtinTools === false ? [] : undefined;
   }
 
   async startTurn(
@@ -90,7 +89,7 @@ export class CodexThread implements Thread {
       additionalContext: settings.late && toContext(settings.late),
       ...this.#overrides(settings),
     };
-    await this.#server
+    await this.#host.server
       .request("turn/start", params, (result) => {
         const { model, reasoningEffort } = settings;
         this.#lingering = model || reasoningEffort ? { model, reasoningEffort } : undefined;
@@ -106,14 +105,14 @@ export class CodexThread implements Thread {
       input: toInput(input),
       clientUserMessageId: receipt,
     };
-    return this.#server
+    return this.#host.server
       .request("turn/steer", params, () => true)
       .catch((error) => !refused(error, NO_SUCH_TURN) && Promise.reject(error));
   }
 
   async interrupt(turnId: string): Promise<"stopped" | "refused"> {
     try {
-      await this.#server.request("turn/interrupt", { threadId: this.id, turnId });
+      await this.#host.server.request("turn/interrupt", { threadId: this.id, turnId });
       return "stopped";
     } catch (error) {
       if (refused(error, -32600)) return "refused";
@@ -122,7 +121,7 @@ export class CodexThread implements Thread {
   }
 
   async inspect(turnId: string): Promise<Ending | undefined> {
-    const { data } = await listTurns(this.#server, this.id, { limit: 5, order: "newest" }, "summary");
+    const { data } = await listTurns(this.#host.server, this.id, { limit: 5, order: "newest" }, "summary");
     const turn = data.find(({ id }) => id === turnId);
     if (!turn) throw new AdapterError("Protocol", "the server does not know the turn");
     if (turn.status === "inProgress") return undefined;
@@ -134,37 +133,43 @@ export class CodexThread implements Thread {
   async unload(): Promise<void> {
     // The server keeps the thread for a while yet, and a resume would find the last turn's model and effort on it.
     if (this.#lingering)
-      await this.#server.request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) }).catch(ignore);
-    await this.#server.request("thread/unsubscribe", { threadId: this.id });
+      await this.#host.server
+        .request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) })
+        .catch(ignore);
+    await this.#host.server.request("thread/unsubscribe", { threadId: this.id });
   }
 
   async compact(): Promise<void> {
-    await this.#server.request("thread/compact/start", { threadId: this.id });
+    await this.#host.server.request("thread/compact/start", { threadId: this.id });
   }
 
   async inherit(threadId: string): Promise<void> {
-    const path = await pathOf(this.#server, threadId);
+    const path = await pathOf(this.#host.server, threadId);
     const { providerId } = readMemo(this.memo);
     // A key's own provider has one id, whichever endpoint it is.
     const sameProvider = providerId !== HOST_PROVIDER && providerId === (await metaOf(path)).model_provider;
     const items = await memoryOf(path, sameProvider);
-    if (items.length > 0) await this.#server.request("thread/inject_items", { threadId: this.id, items });
+    if (items.length > 0) await this.#host.server.request("thread/inject_items", { threadId: this.id, items });
   }
 
   async endCommands(): Promise<void> {
-    await this.#server.request("thread/backgroundTerminals/clean", { threadId: this.id });
+    await this.#host.server.request("thread/backgroundTerminals/clean", { threadId: this.id });
   }
 
   async stopSubAgent(threadId: string): Promise<void> {
     // An empty turn id stands for whichever turn is running or about to.
-    await this.#server
+    await this.#host.server
       .request("turn/interrupt", { threadId, turnId: "" })
       .catch((error) => refused(error, -32600) || Promise.reject(error));
-    await this.#server.request("thread/backgroundTerminals/clean", { threadId });
+    await this.#host.server.request("thread/backgroundTerminals/clean", { threadId });
+  }
+
+  outputLimit(model: string | undefined): Promise<number> | undefined {
+    return this.#host.setup()?.then((setup) => outputLimit(setup, model, this.#config));
   }
 
   carries({ images = [] }: LateResult): boolean {
-    return this.#traits.takesContext && images.length === 0;
+    return this.#host.takesContext() && images.length === 0;
   }
 
   async inject(results: LateResult[], receipt: string): Promise<void> {
@@ -173,12 +178,12 @@ export class CodexThread implements Thread {
       name: result.name,
       output: toLateOutput(result, receipt),
     }));
-    await this.#server.request("thread/inject_items", { threadId: this.id, items });
+    await this.#host.server.request("thread/inject_items", { threadId: this.id, items });
   }
 
   resolve(deliveries: UnconfirmedDelivery[]): Promise<string[]> {
     // With a server that cannot say, sending twice is better than losing.
-    return findDeliveries(this.#server, this.id, deliveries, this.#traits.warn).catch((error) =>
+    return findDeliveries(this.#host.server, this.id, deliveries, this.#host.warn).catch((error) =>
       refused(error, -32601) ? [] : Promise.reject(error),
     );
   }
@@ -186,7 +191,7 @@ export class CodexThread implements Thread {
   handIn(result: LateResult, receipt: string): Promise<string> {
     const toolOutput = { name: result.name, output: toLateOutput(result, receipt), retain: true };
     const params: Params<"turn/start"> = { threadId: this.id, input: [], toolOutput, environments: this.#environments };
-    return this.#server.request("turn/start", params, (answer) => readStarted(answer).turn.id);
+    return this.#host.server.request("turn/start", params, (answer) => readStarted(answer).turn.id);
   }
 
   #overrides(settings: TurnSettings): Pick<Params<"turn/start">, "model" | "effort" | "collaborationMode"> {
