@@ -149,7 +149,8 @@ export class ServerSession {
   perform(effects: Effect<string, TurnHandle>[]): void {
     for (const effect of effects) {
       try {
-        this.#perform(effect);
+        if ("turn" in effect) effect.turn.apply(effect);
+        else this.#perform(effect);
       } catch (err) {
         this.#setup.log("error", { err }, "a message of the server's could not be handled");
         const error = asAdapterError(err, "Protocol", "a message of the server's could not be handled");
@@ -158,7 +159,7 @@ export class ServerSession {
     }
   }
 
-  #perform(effect: Effect<string, TurnHandle>): void {
+  #perform(effect: Exclude<Effect<string, TurnHandle>, { turn: TurnHandle }>): void {
     const { listener, log } = this.#setup;
     switch (effect.type) {
       case "refuse": {
@@ -187,8 +188,6 @@ export class ServerSession {
         return void listener.leftovers(effect.owner, effect.running);
       case "unloaded":
         return void listener.unloaded(effect.owner);
-      default:
-        effect.turn.apply(effect);
     }
   }
 
