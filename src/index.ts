@@ -3,10 +3,13 @@ export type { Inbox, WaitingEntry } from "./adapter/inbox-handle.js";
 export type { Limits, Timeouts } from "./adapter/limits.js";
 export type { AdapterOptions } from "./adapter/options.js";
 export type { ContextUsage, ConversationInfo, Stats } from "./adapter/reports.js";
+export type { Call, Ruling } from "./conversations/actions.js";
+export type { Budget } from "./conversations/budget.js";
 export type { Artifact, Item, ToolCall, TurnEvent, TurnResult } from "./conversations/events.js";
 export type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "./conversations/history.js";
 export type { ImagePart, Input } from "./conversations/input.js";
 export type {
+  ApprovalAnswer,
   ApprovalRequest,
   Decision,
   FileChange,
@@ -18,6 +21,7 @@ export type { Account, Model, ServerInfo } from "./dialects/dialect.js";
 export { AdapterError, type ErrorKind } from "./errors.js";
 export type { Job } from "./keys/jobs.js";
 export type { UsageReport } from "./keys/meter.js";
+export type { Isolation } from "./keys/reach.js";
 export type { ConversationSettings } from "./keys/settings.js";
 export type { Snapshot } from "./keys/snapshot.js";
 export type { Logger } from "./log.js";
@@ -29,4 +33,5 @@ export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
 export type { Schema } from "./tools/schema.js";
 export { defineTool, type Tool, type ToolContext } from "./tools/tool.js";
 export type { RequestContext } from "./turns/approvals.js";
+export type { AfterToolContext, BeforeToolContext } from "./turns/hooks.js";
 export type { Turn, TurnOptions } from "./turns/turn.js";

@@ -152,7 +152,11 @@ export class Adapter implements AsyncDisposable {
 
   /** Erases a key's history and all that the store has on it, its inbox too. `Busy` during a turn; harmless twice. */
   deleteConversation(key: string): Promise<void> {
-    return this.#on(key, (it, parts) => erase(parts, it).then(() => parts.recovery.forget(key)));
+    return this.#on(key, async (it, parts) => {
+      await erase(parts, it);
+      parts.recovery.forget(key);
+      await parts.reaches.clear(key);
+    });
   }
 
   /** Gives `newKey` a conversation of its own that starts with the history of `key`. `Busy` during a turn. */

@@ -48,6 +48,11 @@ const tool = z
   .refine(({ background, execute }) => !background || execute, "a background tool needs `execute`")
   .refine(({ wake, background }) => !wake || background, "`wake` needs `background: true`");
 
+const folders = z.array(argument.min(1)).optional();
+const budget = z
+  .strictObject({ modelCalls: count, toolCalls: z.union([z.literal(0), count]), tokens: count })
+  .partial();
+
 const settings = z
   .strictObject({
     model: name,
@@ -65,6 +70,11 @@ const settings = z
       z.string().regex(/^[^-=\s\0][^=\n\0]*$/),
       z.custom(isConfigValue, "expected a string, a finite number, a boolean, or an array or object of those"),
     ),
+    isolation: z.union(
+      [z.boolean(), z.strictObject({ readable: folders, writable: folders })],
+      "expected a boolean, or { readable, writable } with lists of folders",
+    ),
+    budget,
     onSettingsChange: z.enum(["error", "keep", "migrate"]),
     agentKey: name,
     metadata: z.record(z.string(), z.json()),
@@ -86,6 +96,8 @@ const options = settings
     conversation: callback,
     onApproval: callback,
     onUserInput: callback,
+    beforeTool: callback,
+    afterTool: callback,
     onTurn: callback,
     onUsage: callback,
     store: z.object({ open: callback }),
@@ -108,6 +120,7 @@ const turnOptions = z
     reasoningEffort: name,
     outputSchema: object,
     idempotencyKey: name,
+    budget,
   })
   .partial();
 

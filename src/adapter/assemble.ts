@@ -5,9 +5,11 @@ import type { Input, Parts } from "../conversations/input.js";
 import type { Dialect } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
+import { admit } from "../keys/actions.js";
 import type { KeySetup } from "../keys/key.js";
 import type { Library } from "../keys/lineage.js";
 import { Questions } from "../keys/questions.js";
+import { Reaches } from "../keys/reach.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
 import { openSettings } from "../keys/settings.js";
@@ -32,6 +34,7 @@ export interface Assembly extends Library {
   log: Log;
   keys: KeyRegistry;
   recovery: Recovery;
+  reaches: Reaches;
   /** The host's own listeners for notifications, by method. */
   taps: Map<string, Set<(params: unknown) => unknown>>;
   isOpen(): boolean;
@@ -46,7 +49,21 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   const { limits, timeouts, compaction, dialect: name = "codex" } = options;
   const dialect = DIALECTS[name];
   const log = createLog(options.logger);
-  const settings = await openSettings(options, dialect, checkSettings);
+  const hooks = { log, beforeTool: options.beforeTool?.bind(options), afterTool: options.afterTool?.bind(options) };
+  const holdsActions = hooks.beforeTool !== undefined || hooks.afterTool !== undefined;
+  dialect.check({ holdsActions });
+  let home: string | undefined;
+  const reaches = new Reaches(() => ({ CODEX_HOME: home, "the store": options.store?.path }));
+  const settings = await openSettings(
+    options,
+    dialect,
+    checkSettings,
+    async (key, isolation, { cwd = ".", sandbox }) => {
+      await supervisor.isolate(timeouts.requestMs);
+      home ??= (await supervisor.session()).client.home;
+      return reaches.of(key, isolation, cwd, sandbox);
+    },
+  );
   const tracing = options.tracer && (await openTracing(options.tracer, name, dialect.vendor ?? name));
   const onFailure = (err: unknown): void => log("error", { err }, "the transcript has stopped");
   const transcript = options.transcript
@@ -82,6 +99,12 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     halt: (key, turnId) => void keys.peek(key)?.thread.loaded?.thread.interrupt(turnId).catch(ignore),
     leftovers: (key, running) => keys.peek(key)?.runner.dispatch({ type: "leftovers", running }),
     unloaded: (key) => keys.peek(key)?.thread.forget(),
+    async admit(name, action) {
+      const key = name === undefined ? undefined : keys.peek(name);
+      return key
+        ? key.runner.hold(() => admit(key, { ...hooks, isClosed }, action))
+        : { decline: "the conversation is not open" };
+    },
     usage(name, metered) {
       const key = keys.peek(name);
       key?.meter.report(metered, key.runner.active?.running, key.thread.loaded?.thread.model);
@@ -95,10 +118,12 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     ...options,
     // Under "never", the server also declines elicitations without asking.
     attended: onApproval !== undefined || onUserInput !== undefined,
+    holdsActions,
+    isolates: options.isolation !== undefined,
     handshakeMs: timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };
-  const supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
+  const supervisor: Supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
   const setup: KeySetup = {
     isOpen,
     thread: { supervisor, log, timeouts },
@@ -113,7 +138,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     meter: { log, onUsage },
     turns: {
       ...{ questions, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
-      rules: { log, limits, timeouts, sandbox, onApproval, onUserInput },
+      rules: { ...hooks, limits, timeouts, sandbox, onApproval, onUserInput },
       supervisor,
     },
     start: {
@@ -157,7 +182,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     }
     await Promise.all([stopped, within(keys.quiet(), timeouts.toolStopMs + timeouts.closeMs)]);
     keys.close();
-    await sandbox.close();
+    await Promise.all([sandbox.close(), reaches.clear()]);
     await store
       .close()
       .catch((err) => (isStoreTimeout(err) ? log("error", { err }, "the store did not close") : Promise.reject(err)));
@@ -171,6 +196,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     settings,
     keys,
     recovery,
+    reaches,
     taps,
     isOpen,
     checkInput: checked,

@@ -1,9 +1,11 @@
-import type { ApprovalRequest, Decision, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
+import type { Call, Ruling } from "../conversations/actions.js";
+import type { ApprovalAnswer, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
 import type { UsageReport } from "../keys/meter.js";
 import type { ConversationSettings } from "../keys/settings.js";
 import type { Logger } from "../log.js";
 import type { Store } from "../store/store.js";
 import type { RequestContext } from "../turns/approvals.js";
+import type { AfterToolContext, BeforeToolContext } from "../turns/hooks.js";
 import type { Turn } from "../turns/turn.js";
 import type { Limits, Timeouts } from "./limits.js";
 
@@ -22,7 +24,12 @@ export interface AdapterOptions extends ConversationSettings {
   /** A key's own settings, asked for before each turn and laid over the defaults. */
   conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
   /** Decides what the agent may do. Without it, and when it throws, the request is declined. */
-  onApproval?(request: ApprovalRequest, context: RequestContext): Decision | Promise<Decision>;
+  onApproval?(request: ApprovalRequest, context: RequestContext): ApprovalAnswer | Promise<ApprovalAnswer>;
+  /** Sees every action before it runs, and may decline it or change its arguments. If it throws, nothing runs. */
+  // biome-ignore lint/suspicious/noConfusingVoidType: a hook that only looks has no return statement.
+  beforeTool?(call: Call, context: BeforeToolContext): Ruling | void | Promise<Ruling | void>;
+  /** Hears how each action that was let through has ended. */
+  afterTool?(call: Call, context: AfterToolContext): unknown;
   /** Answers the agent's questions and MCP elicitations. Without it they are declined. */
   onUserInput?(request: UserInputRequest, context: RequestContext): UserInputAnswer | Promise<UserInputAnswer>;
   /** Gets the turns that no caller is waiting for: those the server starts, and those an inbox entry wakes. */

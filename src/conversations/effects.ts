@@ -26,6 +26,8 @@ export type TurnEffect<Turn> = { turn: Turn } & (
   | { type: "withdraw"; ask: Ask }
   | { type: "recorded"; receipt: string | undefined }
   | { type: "asked"; inquiry: Inquiry & { type: "questions" } }
+  /** One of the turn's sub-agents has started a piece of work. */
+  | { type: "delegated" }
   | { type: "rerouted"; model: string }
   /** The turn is being stopped: abort its tools. With an `error` its outcome is already decided. */
   | { type: "abort"; error: AdapterError | undefined }

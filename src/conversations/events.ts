@@ -27,6 +27,12 @@ export type Item = { id: string; status: "running" | "completed" | "failed" | "d
   | { type: "other"; raw: { type: string; [member: string]: unknown } }
 );
 
+/** Whether an event is the start of work that the model asked for, and not word of a sub-agent's end. */
+export function startsWork(event: Progress): boolean {
+  if (event.type !== "item" || event.item.status !== "running") return false;
+  return event.item.type !== "subAgent" || event.item.action !== "completed";
+}
+
 /** What happens during a turn. More types may be added. */
 export type Progress =
   | { type: "text"; delta: string }

@@ -13,6 +13,7 @@
 import { AdapterError } from "../errors.js";
 import { Answer } from "./answer.js";
 import type { Effect, Outcome } from "./effects.js";
+import { startsWork } from "./events.js";
 import type { Ask, Ending, Notice, Request, Signal } from "./signals.js";
 import { addUsage, spentSince, type Usage } from "./usage.js";
 
@@ -236,6 +237,8 @@ export class Machine<Owner, Turn> {
       root.children = [...(root.children ?? []), id];
     } else if (thread.subAgent) {
       if (notice.type === "usage") this.#meter(thread, notice);
+      else if (root.run && notice.type === "progress" && startsWork(notice.event))
+        this.#effects.push({ type: "delegated", turn: root.run.turn });
     } else {
       this.#holdOrRoute(thread, notice);
     }

@@ -1,6 +1,9 @@
 /** A host's answer to a request for approval. `cancel` declines and ends the turn. */
 export type Decision = "accept" | "acceptForSession" | "decline" | "cancel";
 
+/** A decision, alone or with a `reason` that the model is told if it is no. */
+export type ApprovalAnswer = Decision | { decision: Decision; reason?: string };
+
 /** One file that the agent changes. */
 export interface FileChange {
   path: string;

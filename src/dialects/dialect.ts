@@ -1,3 +1,4 @@
+import type { Action, Admission } from "../conversations/actions.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { Ending, Notice, Request } from "../conversations/signals.js";
@@ -9,6 +10,13 @@ export type ConfigValue = string | number | boolean | readonly ConfigValue[] | {
 
 /** Server configuration by dotted path, such as `{ "features.goals": false }`. */
 export type Config = Readonly<Record<string, ConfigValue>>;
+
+/** The folders of an isolated key, with links resolved. Its `cwd` is among them. */
+export interface Reach {
+  temp: string;
+  readable: string[];
+  writable: string[];
+}
 
 /** What the server needs to know about a key. */
 export interface ThreadSettings {
@@ -22,6 +30,7 @@ export interface ThreadSettings {
   /** In code mode, the names of the tools that cells may call. */
   cellTools?: string[];
   builtinTools?: boolean;
+  isolation?: Reach;
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
   approvalPolicy?: "untrusted" | "on-request" | "never";
   config?: Config;
@@ -40,6 +49,10 @@ export interface ServerOptions {
   notifications?: readonly string[];
   /** Whether anyone answers approvals. */
   attended: boolean;
+  /** Whether every action of the server's own tools must be admitted first. */
+  holdsActions: boolean;
+  /** Whether the child must be fit for isolated keys. */
+  isolates: boolean;
   handshakeMs: number;
   warn(message: string): void;
 }
@@ -164,8 +177,19 @@ export interface Client {
   importThreads?(texts: string[], reserved: ReadonlySet<string>): Promise<string[]>;
   /** Whether the stored login is another than the one that the child read. Undefined where that cannot be seen. */
   loginChanged?(): boolean | undefined;
+  /** Where the server keeps its login and its threads, if it says. */
+  readonly home?: string;
+  /** The child is gone. */
+  close?(): void;
   models?(): Promise<Model[]>;
   account?(): Promise<Account>;
+}
+
+/** What a client is told of its child, and whom it asks about actions. */
+export interface Surroundings {
+  pid: number | undefined;
+  env: NodeJS.ProcessEnv;
+  admit(action: Action): Promise<Admission>;
 }
 
 /** One kind of server: its command line and its wire. */
@@ -178,11 +202,17 @@ export interface Dialect {
   readonly maxMessageLength?: number;
   /** The notifications that the server is asked to spare us, unless the host wants them. */
   readonly muted?: readonly string[];
-  command(options: ServerOptions, env: NodeJS.ProcessEnv): { executable: string; args: string[] };
+  command(
+    options: ServerOptions,
+    env: NodeJS.ProcessEnv,
+  ): { executable: string; args: string[]; env?: NodeJS.ProcessEnv };
   /** Whether a child that died while starting, with this on its stderr, is worth starting again. */
   isTransient(stderr: string): boolean;
   /** Refuses options, settings or input that this server would reject or silently ignore. */
-  check(settings: Partial<ThreadSettings & ServerOptions> & { outputSchema?: unknown }, input?: Parts): void;
+  check(
+    settings: Partial<ThreadSettings & ServerOptions> & { outputSchema?: unknown; budget?: unknown },
+    input?: Parts,
+  ): void;
   /** The settings that a thread cannot change once it exists, by option name. */
   frozen(settings: ThreadSettings): Record<string, unknown>;
   /** Refuses input that must not wait in an inbox, as it would fail every turn that it went with. */
@@ -195,7 +225,7 @@ export interface Dialect {
   readonly forgetsThreads?: boolean;
   /** The thread named in a piece of a message that was too long to parse. */
   threadNamedIn(excerpt: string): string | undefined;
-  connect(connection: Connection, options: ServerOptions, env: NodeJS.ProcessEnv): Client;
+  connect(connection: Connection, options: ServerOptions, child: Surroundings): Client;
 }
 
 /** The error for something that this server does not offer. */

@@ -359,7 +359,7 @@ export class KeyInbox {
       return true;
     } catch (error) {
       // Without the server's answer, it may have the input all the same.
-      refused = error instanceof AdapterError && error.kind === "Server";
+      refused = error instanceof AdapterError && (error.kind === "Server" || error.code === "inputRefused");
       throw error;
     } finally {
       if (refused) await this.#records.closeDeliveries([{ delivery, recorded: false }]).catch(ignore);

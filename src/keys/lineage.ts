@@ -27,7 +27,8 @@ export function fork({ store, supervisor, settings }: Library, source: Key, targ
     const forked = await source.whileIdle(async () => {
       const record = source.records.conversation;
       if (!record) throw noConversation(source.name);
-      const [{ client }, own] = await Promise.all([supervisor.session(), settings(source.name)]);
+      const own = await settings(source.name);
+      const { client } = await supervisor.session();
       const thread = await client
         .forkThread?.(record.threadId, own.thread, record.memo)
         .catch((error) => unlessLost(record, error));
@@ -51,7 +52,8 @@ export function attach(library: Library, key: Key, threadId: string, inMemory: (
   const { records, thread } = key;
   return key.whileIdle(async () => {
     refuseExisting(key);
-    const [{ client }, settings] = await Promise.all([library.supervisor.session(), library.settings(key.name)]);
+    const settings = await library.settings(key.name);
+    const { client } = await library.supervisor.session();
     const differing = (await client.mismatches?.(threadId, settings.thread)) ?? [];
     const stored = await library.store.scan("conversation");
     const held = inMemory().map(({ name, records }) => ({ key: name, record: records.conversation }));

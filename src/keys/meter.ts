@@ -85,6 +85,7 @@ export class KeyMeter {
     log("info", { key, turnId, model, source, ...spent, contextTokens }, "model call");
     const report: UsageReport = { key, threadId, turnId, model, source, usage: { ...spent }, context: turn?.context };
     if (onUsage) void callHost(log, "onUsage", () => onUsage(report));
+    turn?.countModelCall(spent, subAgent !== undefined);
     if (!turn) void callHost(log, "storing usage", () => this.#records.saveConversation());
   }
 

@@ -1,12 +1,14 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
+import type { Budget } from "../conversations/budget.js";
 import { layered } from "../defined.js";
-import type { Config, Dialect, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
+import type { Config, Dialect, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { withExec } from "../tools/code-mode/exec.js";
 import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
+import type { Isolation } from "./reach.js";
 
 /** Settings that may differ from key to key. They are never stored. */
 export interface ConversationSettings {
@@ -28,6 +30,10 @@ export interface ConversationSettings {
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
   /** The default is `"on-request"` with an `onApproval` or `onUserInput`, and `"never"` without. */
   approvalPolicy?: "untrusted" | "on-request" | "never";
+  /** Keeps the key's commands and file tools within its `cwd`, a temp folder of its own and the folders listed. */
+  isolation?: Isolation;
+  /** What each of the key's turns may use. */
+  budget?: Budget;
   config?: Config;
   /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
   onSettingsChange?: "error" | "keep" | "migrate";
@@ -47,6 +53,7 @@ type Options = ConversationSettings & {
 export interface Settings {
   thread: ThreadSettings;
   toolbox: Toolbox;
+  budget: Budget | undefined;
   /** A hash of each setting that a thread cannot change. This is all of the settings that is stored. */
   fingerprint: Record<string, string>;
   /** A hash of all that the server is told. When it changes, the thread is loaded afresh. */
@@ -62,6 +69,7 @@ export async function openSettings(
   options: Options,
   dialect: Dialect,
   checkSettings: (given: ConversationSettings) => void,
+  reachOf: (key: string, isolation: Exclude<Isolation, false>, settings: ThreadSettings) => Promise<Reach>,
 ): Promise<SettingsSource> {
   // The adapter's own `config` is on the command line, so a thread needs only its key's.
   const base: ConversationSettings = { ...options, cwd: resolve(options.cwd ?? "."), config: undefined };
@@ -70,9 +78,12 @@ export async function openSettings(
   const defaults = await compile(base, dialect, queues);
   return async (key) => {
     const own = options.conversation && (await ask(options, key));
-    if (own == null) return defaults;
-    checkSettings(own);
-    return compile(layered(base, own), dialect, queues);
+    if (own != null) checkSettings(own);
+    const given = own == null ? base : layered(base, own);
+    const settings = own == null ? defaults : await compile(given, dialect, queues);
+    if (!given.isolation) return settings;
+    const isolation = await reachOf(key, given.isolation, settings.thread);
+    return { ...settings, thread: { ...settings.thread, isolation }, hash: digest([settings.hash, isolation]) };
   };
 }
 
@@ -108,12 +119,18 @@ async function compile(given: ConversationSettings, dialect: Dialect, queues: Qu
     cellTools: nested && Array.from(nested.values(), ({ declared }) => declared.name),
     ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata },
   };
-  dialect.check(thread);
+  dialect.check({ ...thread, budget: given.budget, isolates: !!given.isolation });
+  if (given.isolation && sandbox === "danger-full-access") {
+    const message =
+      '`isolation` cannot go with the sandbox "danger-full-access". Use "workspace-write", and list more folders in `isolation`';
+    throw new AdapterError("InvalidArgument", message, { code: "unsafeIsolation" });
+  }
   const frozen = Object.entries(dialect.frozen(thread)).filter(([, value]) => value !== undefined);
   const fingerprint = Object.fromEntries(frozen.map(([name, value]) => [name, digest(value)]));
   return {
     thread,
     toolbox,
+    budget: given.budget,
     fingerprint,
     hash: digest({ ...thread, tools: undefined, cellTools: undefined }),
     onChange: given.onSettingsChange ?? "error",

@@ -37,11 +37,11 @@ const contents = z.object({
 export function exportConversation({ store, supervisor, settings }: Library, key: Key): Promise<Snapshot> {
   const { name, records } = key;
   return key.whileIdle(async () => {
+    // Or an entry might be both in the history and in the inbox.
+    if (records.deliveries.length > 0) await key.thread.load(await settings(name));
     const { client } = await supervisor.session();
     const { dialect } = supervisor.info;
     if (!client.exportThread) throw unsupported("snapshots", dialect);
-    // Or an entry might be both in the history and in the inbox.
-    if (records.deliveries.length > 0) await key.thread.load(await settings(name));
     const record = records.conversation;
     if (!record) throw noConversation(name);
     const threads: string[] = [];
@@ -65,6 +65,7 @@ export function importConversation(library: Library, key: Key, snapshot: Snapsho
   const { dialect, conversation: given, threads, records } = read(snapshot);
   const { supervisor, settings } = library;
   return key.whileIdle(async () => {
+    const own = (await settings(key.name)).thread;
     const { client } = await supervisor.session();
     if (!client.importThreads || dialect !== supervisor.info.dialect) {
       throw unsupported(`snapshots of ${dialect} conversations`, supervisor.info.dialect);
@@ -76,7 +77,6 @@ export function importConversation(library: Library, key: Key, snapshot: Snapsho
     const threadId = ids.at(-1);
     try {
       // Having the server open each thread shows that it can, and lets it list their turns.
-      const own = (await settings(key.name)).thread;
       for (const id of ids) {
         const opening = client.resumeThread(id, own, given.memo).then((thread) => thread.unload());
         // A former thread may need a provider that the key no longer has. Only `history` would miss it.

@@ -267,7 +267,7 @@ type Prepared = Opening & { own: Parts; prelude: Progress[]; format: AnswerForma
 type Ask = (input: Parts, receipt: string | undefined, accepted?: () => void) => Promise<void>;
 
 function mayBeAboutInput(error: unknown): error is AdapterError {
-  if (!(error instanceof AdapterError) || error.kind !== "Server" || error.retryable) return false;
+  if (!(error instanceof AdapterError) || error.retryable) return false;
   return (
     error.code === "inputRefused" ||
     (error.code === undefined && (error.rpcCode === -32600 || error.rpcCode === -32602))

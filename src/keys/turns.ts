@@ -3,6 +3,7 @@
 import { closeWithTurn } from "../conversations/deliveries.js";
 import type { Outcome } from "../conversations/effects.js";
 import type { Input, Parts } from "../conversations/input.js";
+import { layered } from "../defined.js";
 import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { callHost } from "../log.js";
 import type { Supervisor } from "../servers/supervisor.js";
@@ -153,6 +154,12 @@ export class KeyTurns {
       ...{ key: records.key, record, session, thread, toolbox: settings.toolbox, trace: request.trace?.call },
       context: request.options.context,
       model: request.options.model ?? thread.model ?? settings.thread.model,
+      isolated: settings.thread.isolation !== undefined,
+      budget: (settings.budget || request.options.budget) && layered(settings.budget ?? {}, request.options.budget),
+      tell: (text) =>
+        steer(text).catch((err) =>
+          rules.log("warn", { key: records.key, err }, "a decline's reason could not be passed on"),
+        ),
       journal: {
         startCall: (call, marked) => records.startCall(call, marked),
         endCalls: (calls) => records.endCalls(calls),

@@ -1,3 +1,4 @@
+import type { Action, Admission } from "../conversations/actions.js";
 import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
 import type { Ask, Signal } from "../conversations/signals.js";
@@ -23,6 +24,7 @@ export interface SessionListener {
   usage(key: string, metered: Metered): void;
   leftovers(key: string, running: boolean): void;
   unloaded(key: string): void;
+  admit(key: string | undefined, action: Action): Promise<Admission>;
   notification(method: string, params: unknown): void;
 }
 
@@ -83,7 +85,11 @@ export class ServerSession {
         broken: (error) => void this.close(error),
       },
     );
-    this.client = dialect.connect(this.connection, setup.server, env);
+    this.client = dialect.connect(this.connection, setup.server, {
+      pid: child.pid,
+      env,
+      admit: (action) => listener.admit(this.machine.ownerOf(action.threadId), action),
+    });
     // With either pipe gone the child is of no use. Its exit then says why.
     child.stdin.on("error", () => void child.stop(timeouts.closeMs));
     child.stdout.on("end", () => void child.stop(timeouts.closeMs));
@@ -207,6 +213,7 @@ export class ServerSession {
     this.#closed = error;
     for (const watcher of this.#watchers) watcher(error);
     this.connection.close(error);
+    this.client.close?.();
     this.perform(this.machine.abandon(error));
     for (const key of this.#atWork) this.#setup.listener.leftovers(key, false);
   }

@@ -16,12 +16,15 @@ export class Supervisor {
   #replacing: Promise<void> | undefined;
   /** The session on which a turn failed for its login. */
   #unauthorized: ServerSession | undefined;
+  #isolates: boolean;
+  #isolating: Promise<void> | undefined;
   #latest: ServerSession | undefined;
   #info: ServerInfo | undefined;
   #crashes = { inARow: 0, lastAt: 0, total: 0 };
 
   constructor(setup: SessionSetup) {
     this.#setup = setup;
+    this.#isolates = setup.server.isolates;
   }
 
   /** What the latest child said of itself. */
@@ -65,6 +68,21 @@ export class Supervisor {
       this.#replacing = undefined;
     });
     return this.#replacing;
+  }
+
+  /** Has the child fit for isolated keys from now on. One that is not is replaced, once its turns have had `drainMs`. */
+  isolate(drainMs: number): Promise<void> | undefined {
+    if (this.#isolates) return this.#isolating;
+    this.#isolates = true;
+    const drained = async (): Promise<void> => {
+      const deadline = performance.now() + drainMs;
+      while (this.#latest?.machine.hasTurns && performance.now() < deadline) await sleep(10);
+    };
+    // If the new child fails to start, its next use says so.
+    this.#isolating = Promise.resolve(this.replacing)
+      .then(() => this.replace(drained))
+      .catch(ignore);
+    return this.#isolating;
   }
 
   /** A turn has failed for the server's own login, which it reads only once. */
@@ -113,12 +131,16 @@ export class Supervisor {
 
   async #start(stderr: { tail: string }, extra?: Config): Promise<ServerSession> {
     const { dialect, options } = this.#setup;
-    const server = { ...this.#setup.server, config: { ...this.#setup.server.config, ...extra } };
+    const server = {
+      ...this.#setup.server,
+      config: { ...this.#setup.server.config, ...extra },
+      isolates: this.#isolates,
+    };
     this.#closing.signal.throwIfAborted();
     const env = childEnvironment(options.env ?? {}, options.inheritEnv === true);
     const command = dialect.command(server, env);
     let ready = false;
-    const child = spawnChild({ ...command, cwd: options.cwd, env }, (chunk) => {
+    const child = spawnChild({ ...command, cwd: options.cwd, env: { ...env, ...command.env } }, (chunk) => {
       this.#setup.diagnostics.append(chunk);
       if (!ready) stderr.tail = (stderr.tail + chunk).slice(-8192);
     });

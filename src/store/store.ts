@@ -16,6 +16,8 @@ export type Change = { key: string; kind: string } & (
 
 /** Where conversations are kept. Implement it for your own database; the test kit has the contract's tests. */
 export interface Store {
+  /** Its file or folder on this machine, if it has one, which `isolation` keeps keys away from. */
+  readonly path?: string;
   /** Opens a session for one adapter. */
   open(): Promise<StoreSession>;
 }

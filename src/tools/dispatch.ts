@@ -1,11 +1,13 @@
-// The one path of every call, direct or nested: validate → permit → journal → execute → journal → answer.
+// The one path of every call, direct or nested: validate → rule → permit → journal → execute → journal → answer.
 
+import type { Ruling } from "../conversations/actions.js";
 import type { Artifact, Item, Progress, ToolCall } from "../conversations/events.js";
 import type { ToolAnswer } from "../conversations/input.js";
 import type { Proposal } from "../conversations/requests.js";
 import { messageOf } from "../errors.js";
 import { unlessAborted } from "../waiting.js";
 import { ASYNC_TOOL_ACKNOWLEDGEMENT, CallFailure, type CallResult, failure, splitImages, toText } from "./results.js";
+import type { Checked } from "./schema.js";
 import type { Stop } from "./stop.js";
 import type { ToolContext } from "./tool.js";
 import type { ReadyTool } from "./toolbox.js";
@@ -37,7 +39,12 @@ export interface Scope {
   emit(event: Progress): void;
   /** Wraps the running of a call, when the host has a tracer. */
   trace: ((invocation: Invocation, work: () => Promise<CallResult>) => Promise<CallResult>) | undefined;
-  permit(proposal: Proposal, signal: AbortSignal): Promise<boolean>;
+  permit(proposal: Proposal, signal: AbortSignal): Promise<{ decision: string; reason?: string }>;
+  /** Counts the call against the turn's budget, which may stop the turn. */
+  count(): void;
+  /** The host's hooks, where it has them. */
+  before: ((call: ToolCall, signal: AbortSignal) => Promise<Ruling | undefined>) | undefined;
+  after: ((call: ToolCall, end: { output: string; success: boolean }) => Promise<void>) | undefined;
   journal(invocation: Invocation, background: boolean): JournalledCall;
   /** Shows the host a `toolCall`, in its place among the events but not before `written`, and awaits the answer. */
   handOver(invocation: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined>;
@@ -46,22 +53,30 @@ export interface Scope {
 const ABORTED = failure("aborted", "the call was stopped");
 
 /** Takes a call to its result. It rejects only if the journal cannot be written. */
-export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: Scope): Promise<CallResult> {
+export async function dispatch(tool: ReadyTool, given: Invocation, scope: Scope): Promise<CallResult> {
   const { definition, validate } = tool;
-  const { call, stop, parent } = invocation;
-  let args = call.arguments;
-  if (validate || definition.needsApproval) {
+  const { stop, parent } = given;
+  let invocation = given;
+  let args = given.call.arguments;
+  scope.count();
+  if (validate || definition.needsApproval || scope.before) {
     try {
-      const checked = validate ? await validate(args) : { value: args };
-      if (checked.fault !== undefined) return failure("invalid_arguments", `invalid arguments: ${checked.fault}`);
-      args = checked.value;
-      if (definition.needsApproval) await permit(call, undefined, stop.signal, scope);
+      if (validate) args = valid(await validate(args));
+      const ruling = scope.before && !stop.aborted ? await scope.before(given.call, stop.signal) : undefined;
+      if (ruling && "decline" in ruling)
+        return stop.aborted ? ABORTED : failureOf(denial(given.call, ruling.decline), stop);
+      if (ruling) {
+        invocation = { ...given, call: { ...given.call, arguments: ruling.arguments } };
+        args = validate ? valid(await validate(ruling.arguments)) : ruling.arguments;
+      }
+      if (definition.needsApproval) await permit(invocation.call, undefined, stop.signal, scope);
     } catch (error) {
       return failureOf(error, stop);
     }
-    if (stop.aborted) return ABORTED;
   }
+  if (stop.aborted) return ABORTED;
 
+  const { call } = invocation;
   const entry = scope.journal(invocation, definition.background === true);
   if (!definition.execute) {
     const result = await traced(scope, invocation, async () => {
@@ -74,6 +89,7 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
     });
     await entry.written;
     await entry.finish(result, []);
+    if (scope.after) await scope.after(call, { output: endOf(result).output, success: result.ok });
     return result;
   }
 
@@ -92,6 +108,7 @@ export async function dispatch(tool: ReadyTool, invocation: Invocation, scope: S
     item.output = output;
     if (artifacts.length > 0) item.artifacts = artifacts;
     scope.emit({ type: "item", item });
+    if (scope.after) await scope.after(call, { output, success: result.ok });
     return result;
   };
   scope.emit({ type: "item", item: itemOf("running") });
@@ -171,10 +188,19 @@ async function permit(call: ToolCall, reason: string | undefined, signal: AbortS
     ...(reason && { reason }),
     decisions: ["accept", "decline", "cancel"],
   };
-  const accepted = await scope.permit(proposal, signal);
+  const answer = await scope.permit(proposal, signal);
   signal.throwIfAborted();
-  if (!accepted) throw new CallFailure("denied", `permission to run ${call.name} was denied`);
+  if (answer.decision !== "accept") throw denial(call, answer.reason);
   return true;
+}
+
+function denial({ name }: ToolCall, reason: string | undefined): CallFailure {
+  return new CallFailure("denied", `permission to run ${name} was denied${reason ? `: ${reason}` : ""}`);
+}
+
+function valid(checked: Checked): unknown {
+  if (checked.fault === undefined) return checked.value;
+  throw new CallFailure("invalid_arguments", `invalid arguments: ${checked.fault}`);
 }
 
 function failureOf(error: unknown, stop: Stop): CallResult {

@@ -37,15 +37,20 @@ export interface Asker {
 }
 
 /** Asks `onApproval`. Whatever goes wrong, the answer is to decline. */
-export async function decide(asker: Asker, proposal: Proposal, signal: AbortSignal): Promise<Decision> {
+export async function decide(
+  asker: Asker,
+  proposal: Proposal,
+  signal: AbortSignal,
+): Promise<{ decision: Decision; reason?: string }> {
   const { key, context, rules } = asker;
-  if (signal.aborted || (!rules.onApproval && proposal.type !== "tool")) return "decline";
+  if (signal.aborted || (!rules.onApproval && proposal.type !== "tool")) return { decision: "decline" };
   const offered = [...proposal.decisions];
   const request = { id: randomUUID(), key, turnId: asker.id, ...proposal };
   asker.emit({ type: "approval", request });
-  const given = rules.onApproval
+  const answer = rules.onApproval
     ? await consult(asker, "onApproval", signal, () => rules.onApproval?.(request, { signal, context }))
     : "decline";
+  const { decision: given = answer, reason } = Object(answer);
   // Where a standing approval is not on offer, the host has still said yes to this one.
   const decision =
     offered.find((each) => each === given) ??
@@ -55,7 +60,10 @@ export async function decide(asker: Asker, proposal: Proposal, signal: AbortSign
   asker.emit({ type: "decision", requestId: request.id, decision });
   // The server ends the turn on a `cancel` that it offered. Any other is ours to carry out.
   if (given === "cancel" && decision !== "cancel") asker.stop();
-  return decision;
+  return {
+    decision,
+    reason: typeof reason === "string" && reason && !decision.startsWith("accept") ? reason : undefined,
+  };
 }
 
 /** Asks `onUserInput`. Whatever goes wrong, the answer is to decline. */

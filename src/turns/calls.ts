@@ -1,5 +1,7 @@
+import type { Call } from "../conversations/actions.js";
 import type { Progress, ToolCall } from "../conversations/events.js";
 import type { ToolAnswer } from "../conversations/input.js";
+import type { Decision, Proposal } from "../conversations/requests.js";
 import type { Ask } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
 import { execFor } from "../tools/code-mode/exec.js";
@@ -11,9 +13,10 @@ import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../waiting.js";
 import { type Asker, decide, type Handlers, inquire } from "./approvals.js";
 import type { EventStream } from "./event-stream.js";
+import { type Hooks, report, rule } from "./hooks.js";
 
 /** What holds for the calls of every turn. */
-export interface CallRules extends Handlers {
+export interface CallRules extends Handlers, Hooks {
   sandbox: Sandbox;
   limits: OutputLimits;
   timeouts: Record<"toolStopMs", number>;
@@ -28,6 +31,12 @@ export interface Caller extends Asker {
   trace: Scope["trace"];
   /** Sends the answer to a request, unless it comes too late. */
   answer(ask: Ask, result: unknown): Promise<void>;
+  /** Whether the key may not leave its sandbox, whoever approves. */
+  isolated: boolean;
+  /** Counts a call against the turn's budget. */
+  countCall(): void;
+  /** Adds a message from the user to the turn. It never rejects. */
+  tell(text: string): Promise<void>;
   /** Counts text that enters the model's context. */
   count(text: string): void;
   checkLength(result: { name: string; callId: string; output: string }): Promise<void>;
@@ -55,6 +64,7 @@ export class Calls {
   #inCell = false;
 
   constructor(turn: Caller) {
+    const { key, context, rules } = turn;
     this.#turn = turn;
     this.#scope = {
       key: turn.key,
@@ -63,10 +73,13 @@ export class Calls {
       emit: (event) => turn.emit(event),
       journal: (invocation, background) => turn.journal(invocation, background),
       handOver: (invocation, written) => this.#handOver(invocation, written),
+      count: () => turn.countCall(),
+      before: rules.beforeTool && ((call, signal) => rule(rules, toCall(call), { key, context, signal })),
+      after: rules.afterTool && ((call, end) => report(rules, toCall(call), { key, context }, end)),
       permit: async (proposal, signal) => {
-        const decision = await decide(turn, proposal, signal);
-        if (decision === "cancel") turn.stop();
-        return decision === "accept";
+        const answer = await decide(turn, proposal, signal);
+        if (answer.decision === "cancel") turn.stop();
+        return answer;
       },
     };
   }
@@ -79,11 +92,13 @@ export class Calls {
   /** Takes a request, and sees to its answer. */
   take(ask: Ask): void {
     const stop = new Stop();
-    const done = this.#answerTo(ask, stop)
+    // Known before any work on it begins, as that can stop the turn.
+    const open = { stop, done: Promise.resolve() };
+    this.#open.set(ask, open);
+    open.done = this.#answerTo(ask, stop)
       // It rejects only when the journal failed, and the turn with it.
       .then((result) => this.#turn.answer(ask, result), ignore)
       .then(() => void this.#open.delete(ask));
-    this.#open.set(ask, { stop, done });
   }
 
   /** The host's answer to a `toolCall` event. */
@@ -136,7 +151,7 @@ export class Calls {
   }
 
   async #answerTo(ask: Ask, stop: Stop): Promise<unknown> {
-    if (ask.kind === "approval") return ask.encode(await decide(this.#turn, ask.proposal, stop.signal));
+    if (ask.kind === "approval") return ask.encode(await this.#approve(ask.proposal, stop.signal));
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
     const { call, inCell } = ask;
     const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
@@ -147,6 +162,14 @@ export class Calls {
     this.#turn.count(answer.output);
     await this.#turn.checkLength({ name: call.name, callId: call.callId, output: answer.output });
     return ask.encode(answer);
+  }
+
+  async #approve(proposal: Proposal, signal: AbortSignal): Promise<Decision> {
+    if (this.#turn.isolated) return "decline";
+    const { decision, reason } = await decide(this.#turn, proposal, signal);
+    // The server's answer has no room for a reason, so that goes before it, as a message.
+    if (reason && !signal.aborted) await this.#turn.tell(`I declined your request for approval: ${reason}`);
+    return decision;
   }
 
   /** The server's cells hide the model's call ids, so only code mode lets them call, and then not every tool. */
@@ -202,4 +225,8 @@ export class Calls {
     );
     return handed.answer.promise;
   }
+}
+
+function toCall({ callId, name, arguments: args }: ToolCall): Call {
+  return { id: callId, type: "tool", name, arguments: args };
 }

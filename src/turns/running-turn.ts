@@ -1,12 +1,15 @@
+import { type Budget, Spending } from "../conversations/budget.js";
 import type { Outcome, TurnEffect } from "../conversations/effects.js";
-import type { Progress } from "../conversations/events.js";
+import { type Progress, startsWork } from "../conversations/events.js";
 import type { Inquiry } from "../conversations/requests.js";
 import type { Ask, Ending } from "../conversations/signals.js";
+import type { Usage } from "../conversations/usage.js";
 import type { Thread } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { ServerSession, TurnHandle } from "../servers/session.js";
 import type { TurnRecord } from "../store/records.js";
 import type { Invocation, JournalledCall } from "../tools/dispatch.js";
+import { Stop } from "../tools/stop.js";
 import type { Toolbox } from "../tools/toolbox.js";
 import { deferred, ignore, within } from "../waiting.js";
 import { type Caller, type CallRules, Calls } from "./calls.js";
@@ -30,6 +33,9 @@ export interface TurnSetup {
   toolbox: Toolbox;
   trace: Caller["trace"];
   journal: Journal;
+  isolated: boolean;
+  budget: Budget | undefined;
+  tell(text: string): Promise<void>;
   /** Sees each event before the consumer does. */
   observe(event: Progress): void;
   recorded(receipt: string | undefined): void;
@@ -49,12 +55,16 @@ export class RunningTurn implements TurnHandle, Caller {
   readonly toolbox: Toolbox;
   readonly trace: Caller["trace"];
   readonly count: TurnSetup["count"];
+  readonly isolated: boolean;
+  readonly tell: TurnSetup["tell"];
   readonly stream: EventStream;
   readonly calls: Calls;
   /** Resolves when the server has named the turn. It rejects if the turn is bound to fail before that. */
   readonly named = deferred();
   readonly #setup: TurnSetup;
   readonly #settled = deferred<Outcome>();
+  readonly #spending: Spending | undefined;
+  readonly #cutShort = new Stop();
   #id = "";
   #model: string | undefined;
   #phase: "running" | "stopping" | "settled" = "running";
@@ -75,6 +85,9 @@ export class RunningTurn implements TurnHandle, Caller {
     this.toolbox = setup.toolbox;
     this.trace = setup.trace;
     this.count = setup.count;
+    this.isolated = setup.isolated;
+    this.tell = setup.tell;
+    this.#spending = setup.budget && new Spending(setup.budget);
     this.stream = new EventStream(rules.limits, (error) => this.stop(error));
     this.calls = new Calls(this);
   }
@@ -86,6 +99,11 @@ export class RunningTurn implements TurnHandle, Caller {
 
   get model(): string | undefined {
     return this.#model;
+  }
+
+  /** Aborts if the turn ends in any way but by completing, and so takes its sub-agents with it. */
+  get cutShort(): AbortSignal {
+    return this.#cutShort.signal;
   }
 
   /** The server's words, if it could not write the thread to disk. */
@@ -144,7 +162,10 @@ export class RunningTurn implements TurnHandle, Caller {
   apply(effect: TurnEffect<TurnHandle>): void {
     switch (effect.type) {
       case "emit":
-        return void this.emit(effect.event);
+        this.emit(effect.event);
+        return void (this.#spending && this.#spend(this.#spending, effect.event));
+      case "delegated":
+        return void this.#enforce(this.#spending?.toolCall());
       case "ask":
         return void (this.#phase === "running" && this.calls.take(effect.ask));
       case "withdraw":
@@ -158,6 +179,7 @@ export class RunningTurn implements TurnHandle, Caller {
         return;
       case "abort":
         this.#phase = "stopping";
+        this.#cutShort.abort();
         this.#failure ??= effect.error;
         if (effect.error) this.named.reject(effect.error);
         return void this.calls.abort();
@@ -167,6 +189,7 @@ export class RunningTurn implements TurnHandle, Caller {
         return void this.#verifyLater(effect.error);
       case "settle":
         this.#phase = "settled";
+        if (effect.outcome.status !== "completed") this.#cutShort.abort();
         clearTimeout(this.#verifying);
         this.calls.abort();
         this.#settled.resolve(effect.outcome);
@@ -188,6 +211,24 @@ export class RunningTurn implements TurnHandle, Caller {
 
   answer(ask: Ask, result: unknown): Promise<void> {
     return this.#setup.session.answer(ask, result);
+  }
+
+  countCall(): void {
+    this.#spending?.note("work");
+    this.#enforce(this.#spending?.toolCall());
+  }
+
+  countModelCall(spent: Usage, bySubAgent: boolean): void {
+    this.#enforce(this.#spending?.modelCall(spent, bySubAgent));
+  }
+
+  #spend(spending: Spending, event: Progress): void {
+    if (event.type === "text") spending.note("text");
+    else if (startsWork(event)) this.countCall();
+  }
+
+  #enforce(overrun: AdapterError | undefined): void {
+    if (overrun && this.#phase === "running") this.stop(overrun);
   }
 
   /** Warns if the server will cut a tool's output on its way to the model. */

@@ -1,3 +1,4 @@
+import type { Budget } from "../conversations/budget.js";
 import type { TurnEvent, TurnResult } from "../conversations/events.js";
 import type { Input } from "../conversations/input.js";
 import type { Schema } from "../tools/schema.js";
@@ -30,6 +31,8 @@ export interface TurnOptions {
   reasoningEffort?: string;
   /** Asks for a JSON answer, and gives it, validated, as `result.output`. */
   outputSchema?: Schema;
+  /** What this turn may use. Each member takes the place of the key's own. */
+  budget?: Budget;
   /** A repeat of this on the same key gets the first turn's result, and runs nothing. */
   idempotencyKey?: string;
 }

@@ -9,8 +9,8 @@ export function patch(lines, callId?) {
 }
 
 /** The model starts a sub-agent, whose `lastUserText` is then `message`. */
-export function spawn(message) {
-  return { toolCall: "spawn_agent", arguments: { message, task_name: "helper" }, callId: "spawn" };
+export function spawn(message, name = "helper") {
+  return { toolCall: "spawn_agent", arguments: { message, task_name: name }, callId: "spawn" };
 }
 
 /** The provider is down, and says that it may be asked again at once. */

@@ -7,10 +7,22 @@ import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
 import type { RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
-import type { Account, Client, Config, Model, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
+import type {
+  Account,
+  Client,
+  Config,
+  Model,
+  ServerInfo,
+  ServerOptions,
+  Surroundings,
+  Thread,
+  ThreadSettings,
+} from "../dialect.js";
 import { reading, refused, text } from "../wire.js";
 import { loginStamp, useApiKey } from "./api-key.js";
+import { HookChannel } from "./hooks.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
+import { checkSandbox, confine } from "./isolation.js";
 import { readNotification } from "./notifications.js";
 import { account, explainLoad, explainThread, forked, history, models, pathOf } from "./queries.js";
 import { readRequest } from "./requests.js";
@@ -18,7 +30,7 @@ import type { Params, Server } from "./server.js";
 import { type Setup, setupOf } from "./setup.js";
 import { CodexThread, readMemo, readThread, type ThreadHost } from "./thread.js";
 import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
-import { HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
+import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
 export const UNUSED_NOTIFICATIONS = [
@@ -60,21 +72,24 @@ export class CodexClient implements Client {
   readonly #changes = new Map<string, FileChange[]>();
   readonly #warnings = new Map<string, string[] | "running">();
   readonly #imports = new PQueue({ concurrency: 1 });
-  readonly #env: NodeJS.ProcessEnv;
+  readonly #child: Surroundings;
+  readonly #hooks: HookChannel | undefined;
+  #programs: string | undefined;
   readonly #host: ThreadHost;
   #home: string | undefined;
   #login: string | undefined;
   #version: string | undefined;
   #setup: Promise<Setup> | undefined;
 
-  constructor(server: Server, options: ServerOptions, env: NodeJS.ProcessEnv) {
+  constructor(server: Server, options: ServerOptions, child: Surroundings) {
     this.#host = {
       server,
       warn: options.warn,
       takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
       setup: () => this.#askSetup(),
     };
-    this.#env = env;
+    this.#child = child;
+    this.#hooks = options.holdsActions || options.isolates ? new HookChannel(server, child.admit) : undefined;
     this.#server = server;
     this.#options = options;
   }
@@ -101,12 +116,27 @@ export class CodexClient implements Client {
     this.#version = version;
     this.#login = loginStamp(codexHome);
     await this.#server.notify("initialized");
-    const startAgainWith = version && (await useApiKey(this.#server, this.#env, this.#options.config));
+    const startAgainWith = version && (await useApiKey(this.#server, this.#child.env, this.#options.config));
     if (startAgainWith) return { startAgainWith };
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
   }
 
-  notice(method: string, params: unknown, emit: (notice: Notice) => void): void {
+  get home(): string | undefined {
+    return this.#home;
+  }
+
+  close(): void {
+    this.#hooks?.close();
+  }
+
+  notice(method: string, params: unknown, pass: (notice: Notice) => void): void {
+    const hooks = this.#hooks;
+    const emit = hooks
+      ? (notice: Notice): void => {
+          hooks.observe(notice);
+          pass(notice);
+        }
+      : pass;
     readNotification(method, params, {
       emit,
       warn: this.#options.warn,
@@ -128,12 +158,8 @@ export class CodexClient implements Client {
       environments: settings.builtinTools === false ? [] : undefined,
       dynamicTools: declareTools(settings, layout),
     };
-    return new CodexThread(
-      this.#host,
-      await this.#server.request("thread/start", params, readThread).catch(explainThread),
-      settings,
-      layout ?? "plain",
-    );
+    const opened = await this.#server.request("thread/start", params, readThread).catch(explainThread);
+    return this.#toThread(opened, params, settings, layout ?? "plain");
   }
 
   resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
@@ -212,7 +238,41 @@ export class CodexClient implements Client {
         `the thread ${threadId} has plain tools, of which the server's own may hide ${hidden.join(", ")}. A new conversation can call them all`,
       );
     }
-    return new CodexThread(this.#host, opened, settings, layout);
+    return this.#toThread(opened, params, settings, layout);
+  }
+
+  async #toThread(
+    opened: ReturnType<typeof readThread>,
+    asked: ThreadParams,
+    settings: ThreadSettings,
+    layout: Layout,
+  ): Promise<Thread> {
+    const thread = new CodexThread(this.#host, opened, settings, layout);
+    // A thread that the server still holds keeps its old settings without a word.
+    if (settings.isolation && opened.activePermissionProfile?.id !== asked.permissions) {
+      await thread.unload();
+      throw new AdapterError(
+        "Busy",
+        "the server has not isolated the key's thread, which it still holds with other settings. Try again, or restart it",
+      );
+    }
+    if (this.#holdsActionsOf(settings)) this.#hooks?.follow(thread.id, settings);
+    return thread;
+  }
+
+  #holdsActionsOf({ isolation, approvalPolicy }: ThreadSettings): boolean {
+    return this.#options.holdsActions || (isolation !== undefined && approvalPolicy === "untrusted");
+  }
+
+  async #confinement(settings: ThreadSettings): Promise<{ profile?: string; config?: Config }> {
+    if (!settings.isolation) return {};
+    if (!this.#options.isolates || !this.#home) {
+      throw new AdapterError("Unsupported", "this server cannot isolate a key, as it does not say where its home is", {
+        code: "noSandbox",
+      });
+    }
+    this.#programs ??= await checkSandbox(this.#server, this.#child.pid);
+    return confine(settings, settings.isolation, this.#programs, this.#home);
   }
 
   /** A thread that was made elsewhere has no memo, so its file must tell. */
@@ -227,7 +287,11 @@ export class CodexClient implements Client {
     const direct = directNamespaces(settings, layout);
     const setup = direct.length > 0 ? await this.#askSetup() : undefined;
     const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
-    return threadParams(settings, this.#options, guards, providerId);
+    const hooks =
+      this.#holdsActionsOf(settings) &&
+      (await this.#hooks?.configFor(byPath(settings.config), byPath(this.#options.config)));
+    const { profile, config } = await this.#confinement(settings);
+    return threadParams(settings, this.#options, { ...guards, ...hooks, ...config }, providerId, profile);
   }
 
   #askSetup(): Promise<Setup> | undefined {

@@ -5,7 +5,9 @@ import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { Dialect } from "../dialect.js";
 import { threadNamedIn } from "../wire.js";
 import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
+import { hookDefinitions } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
+import { NO_GIT } from "./isolation.js";
 import { withoutSecrets } from "./secret-config.js";
 import { toToml } from "./toml.js";
 
@@ -19,16 +21,22 @@ export const codex: Dialect = {
   muted: UNUSED_NOTIFICATIONS,
   ping: { method: "thread/loaded/list", params: { limit: 1 } },
 
-  command({ executable, args = ["app-server"], reasoningEffort, config }, env) {
+  command({ executable, args = ["app-server"], reasoningEffort, config, holdsActions, isolates }, env) {
+    const hooked = holdsActions || isolates;
+    // A proxy could not reach the hooks' endpoint.
+    const direct = [env.NO_PROXY ?? env.no_proxy, "127.0.0.1"].filter(Boolean).join();
     const overrides = {
       "history.persistence": "none",
       ...defined({ model_reasoning_effort: reasoningEffort }),
       ...withoutSecrets(config),
+      ...(hooked && hookDefinitions(withoutSecrets(config))),
+      ...(isolates && { [`shell_environment_policy.set.${NO_GIT.name}`]: env[NO_GIT.name] ?? "0" }),
     };
     const flags = Object.entries(overrides).flatMap(([name, value]) => ["-c", `${name}=${toToml(value ?? "")}`]);
     return {
       executable: executable ?? (env.CODEX_HOST_EXECUTABLE || locateCodex(thisMachine(env.PATH ?? env.Path))),
       args: [...args, ...flags],
+      env: { ...(hooked && { NO_PROXY: direct, no_proxy: direct }), ...(isolates && { [NO_GIT.name]: NO_GIT.value }) },
     };
   },
 
@@ -70,5 +78,5 @@ export const codex: Dialect = {
 
   threadNamedIn,
 
-  connect: (connection, options, env) => new CodexClient(connection, options, env),
+  connect: (connection, options, child) => new CodexClient(connection, options, child),
 };

@@ -1,5 +1,7 @@
 import { defined } from "../../defined.js";
+import { AdapterError } from "../../errors.js";
 import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../dialect.js";
+import { NO_ESCALATION } from "./isolation.js";
 import { secretEntries } from "./secret-config.js";
 import type { Params } from "./server.js";
 import type { Setup } from "./setup.js";
@@ -35,9 +37,21 @@ export const SHELL_ONLY = {
   include_permissions_instructions: false,
 };
 
+/** The tables in which we set members. */
+const SHARED_TABLES = [
+  "features",
+  "features.code_mode",
+  "shell_environment_policy",
+  "shell_environment_policy.set",
+  "mcp_servers",
+  "permissions",
+  "skills",
+  "hooks",
+];
+
 /** What the stock server must be told for our promises to hold. `direct` names the namespaces to keep out of cells. */
 export function safeguards(own: Config | undefined, options: ServerOptions, direct: string[], setup?: Setup): Config {
-  const given = { ...withFeaturesByPath(options.config), ...withFeaturesByPath(own) };
+  const given = { ...byPath(options.config), ...byPath(own) };
   const key = "features.code_mode.direct_only_tool_namespaces";
   const configured = setup?.config.features?.code_mode ?? undefined;
   const others = given[key] ?? (typeof configured === "object" ? configured.direct_only_tool_namespaces : []);
@@ -51,11 +65,11 @@ export function safeguards(own: Config | undefined, options: ServerOptions, dire
   }) as Config;
 }
 
-/** The server applies a thread's config in no order, so a whole `features` table could wipe out single ones of ours. */
-function withFeaturesByPath(config: Config = {}): Config {
+/** The server applies a thread's config in no order, so a whole table could wipe out single members of ours. */
+export function byPath(config: Config = {}): Config {
   const spread = ([path, value]: [string, ConfigValue]): [string, ConfigValue][] => {
-    if (path !== "features" && path !== "features.code_mode") return [[path, value]];
-    if (typeof value !== "object") return [[`${path}.enabled`, value]];
+    if (path === "features.code_mode" && typeof value !== "object") return [[`${path}.enabled`, value]];
+    if (!SHARED_TABLES.includes(path) || typeof value !== "object") return [[path, value]];
     return Object.entries(value).flatMap(([name, member]) => spread([`${path}.${name}`, member]));
   };
   return Object.fromEntries(Object.entries(config).flatMap(spread));
@@ -72,8 +86,16 @@ export function threadParams(
   options: ServerOptions,
   guards: Config,
   providerId?: string,
+  confinedBy?: string,
 ): ThreadParams {
   const { model, cwd, provider, reasoningEffort, baseInstructions, developerInstructions } = settings;
+  const own = (settings.config?.default_permissions ?? options.config?.default_permissions)?.toString();
+  if (own !== undefined && (confinedBy || settings.sandbox)) {
+    const message = `\`config\` names the permission profile ${JSON.stringify(own)}, and \`${confinedBy ? "isolation" : "sandbox"}\` would take its place. Leave one of them out`;
+    throw new AdapterError("InvalidArgument", message);
+  }
+  const permissions = confinedBy ?? own;
+  const approvalPolicy = settings.approvalPolicy ?? (options.attended ? "on-request" : "never");
   const window = options.compaction?.contextWindow;
   const config = defined({
     model_reasoning_effort: reasoningEffort === options.reasoningEffort ? undefined : reasoningEffort,
@@ -87,8 +109,8 @@ export function threadParams(
     },
     ...(settings.builtinTools === false &&
       Object.fromEntries(Object.entries(SHELL_ONLY).filter(([name]) => options.config?.[name] === undefined))),
-    ...secretEntries(options.config),
-    ...withFeaturesByPath(settings.config),
+    ...byPath(secretEntries(options.config)),
+    ...byPath(settings.config),
     ...guards,
     ...(settings.builtinTools === false && NO_BUILT_INS),
   });
@@ -97,8 +119,9 @@ export function threadParams(
     // Naming the provider also stops a resume from bringing back a model or effort that was meant for one turn.
     modelProvider: providerId ?? (provider && HOST_PROVIDER),
     cwd,
-    sandbox: settings.sandbox ?? "read-only",
-    approvalPolicy: settings.approvalPolicy ?? (options.attended ? "on-request" : "never"),
+    permissions,
+    sandbox: permissions ? undefined : (settings.sandbox ?? "read-only"),
+    approvalPolicy: confinedBy && approvalPolicy !== "never" ? NO_ESCALATION : approvalPolicy,
     baseInstructions,
     developerInstructions,
     config: Object.keys(config).length > 0 ? config : undefined,

@@ -4,8 +4,9 @@ import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
 import type { Thread, ThreadSettings, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
-import { reading, refused, text } from "../wire.js";
+import { maybe, reading, refused, text } from "../wire.js";
 import type { Layout } from "./host-tools.js";
+import { inlineImages } from "./isolation.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput } from "./outgoing.js";
 import { explainThread, listTurns, pathOf } from "./queries.js";
@@ -22,6 +23,7 @@ export const readThread = reading(
     model: text,
     modelProvider: text,
     reasoningEffort: text,
+    activePermissionProfile: maybe(z.object({ id: text })),
   }),
 );
 const readStarted = reading(z.object({ turn: z.object({ id: z.string() }) }));
@@ -55,7 +57,7 @@ export class CodexThread implements Thread {
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
   readonly #host: ThreadHost;
-  readonly #config: ThreadSettings["config"];
+  readonly #settings: ThreadSettings;
   readonly #effort: string | undefined;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
   readonly #environments: [] | undefined;
@@ -64,7 +66,7 @@ export class CodexThread implements Thread {
 
   constructor(host: ThreadHost, opened: ReturnType<typeof readThread>, settings: ThreadSettings, layout: Layout) {
     this.#host = host;
-    this.#config = settings.config;
+    this.#settings = settings;
     this.id = opened.thread.id;
     this.model = opened.model;
     this.memo = layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
@@ -80,9 +82,10 @@ export class CodexThread implements Thread {
     settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void> {
+    const { isolation, cwd = "/" } = this.#settings;
     const params: Params<"turn/start"> = {
       threadId: this.id,
-      input: toInput(input),
+      input: toInput(isolation ? await inlineImages(input, isolation, cwd) : input),
       clientUserMessageId: receipt,
       environments: this.#environments,
       outputSchema: settings.outputSchema,
@@ -99,10 +102,11 @@ export class CodexThread implements Thread {
   }
 
   async steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
+    const { isolation, cwd = "/" } = this.#settings;
     const params: Params<"turn/steer"> = {
       threadId: this.id,
       expectedTurnId: turnId,
-      input: toInput(input),
+      input: toInput(isolation ? await inlineImages(input, isolation, cwd) : input),
       clientUserMessageId: receipt,
     };
     return this.#host.server
@@ -165,7 +169,7 @@ export class CodexThread implements Thread {
   }
 
   outputLimit(model: string | undefined): Promise<number> | undefined {
-    return this.#host.setup()?.then((setup) => outputLimit(setup, model, this.#config));
+    return this.#host.setup()?.then((setup) => outputLimit(setup, model, this.#settings.config));
   }
 
   carries({ images = [] }: LateResult): boolean {

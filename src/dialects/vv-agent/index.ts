@@ -13,6 +13,7 @@ const IGNORED = [
   "approvalPolicy",
   "outputSchema",
   "compaction",
+  "budget",
 ] as const;
 
 /** The app-server of the vv-agent project, protocol v1. */
@@ -32,6 +33,8 @@ export const vvAgent: Dialect = {
       ...(tools.length > 0 ? ["host `tools`"] : []),
       ...IGNORED.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
       ...(Object.keys(config).length > 0 ? ["`config`"] : []),
+      ...(settings.isolates ? ["`isolation`"] : []),
+      ...(settings.holdsActions ? ["`beforeTool`, `afterTool`"] : []),
       ...(builtinTools === false ? ["`builtinTools: false`"] : []),
     ];
     if (refused.length > 0)

@@ -45,7 +45,7 @@ export class WorkerActivities {
         // The adapter's own default, which the handler below would change.
         approvalPolicy: options.approvalPolicy ?? (options.onApproval || options.onUserInput ? undefined : "never"),
         onApproval: options.onApproval ?? ((request, { signal }) => activities.#ask(request, signal)),
-        store: { open: async () => activities.#shared.session },
+        store: { path: options.store.path, open: async () => activities.#shared.session },
       });
     } catch (error) {
       await session.close().catch(ignore);

@@ -39,6 +39,7 @@ const messageOptions = z
     context: z.json(),
     model: name,
     reasoningEffort: name,
+    budget: z.strictObject({ modelCalls: z.int().min(1), toolCalls: z.int().min(0), tokens: z.int().min(1) }).partial(),
     outputSchema: z.record(z.string(), z.json(), "expected a JSON Schema"),
   })
   .partial();

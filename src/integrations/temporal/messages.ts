@@ -14,6 +14,7 @@ export interface MessageOptions {
   context?: unknown;
   model?: string;
   reasoningEffort?: string;
+  budget?: { modelCalls?: number; toolCalls?: number; tokens?: number };
   /** A JSON Schema for the answer, which comes back validated as `result.output`. */
   outputSchema?: Record<string, unknown>;
 }

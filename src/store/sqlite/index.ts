@@ -16,5 +16,5 @@ export function sqliteStore(path: string): Store {
   }
   // Resolved now, so that a later chdir does not move the store.
   const file = resolve(path);
-  return { open: () => openSession(file) };
+  return { path: file, open: () => openSession(file) };
 }

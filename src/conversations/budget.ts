@@ -1,0 +1,48 @@
+import { AdapterError } from "../errors.js";
+import type { Usage } from "./usage.js";
+
+/** What one turn may use, with its sub-agents. `tokens` are input and output together. */
+export interface Budget {
+  modelCalls?: number;
+  toolCalls?: number;
+  tokens?: number;
+}
+
+/** Counts what a turn uses. Each method gives the error that must stop the turn, once it is over its budget. */
+export class Spending {
+  readonly #budget: Budget;
+  readonly #used = { modelCalls: 0, toolCalls: 0, tokens: 0 };
+  /** Whether the model's latest response ends in text, and so may be the turn's last. */
+  #answering = false;
+
+  constructor(budget: Budget) {
+    this.#budget = budget;
+  }
+
+  /** The turn's own model has said something, or set work going. */
+  note(what: "text" | "work"): void {
+    this.#answering = what === "text";
+  }
+
+  toolCall(): AdapterError | undefined {
+    this.#used.toolCalls++;
+    return this.#over("toolCalls", 0);
+  }
+
+  /** The server reports a model call once its tools have run, just before it makes the next. */
+  modelCall({ inputTokens, outputTokens }: Usage, bySubAgent: boolean): AdapterError | undefined {
+    const next = bySubAgent || this.#answering ? 0 : 1;
+    if (!bySubAgent) this.#answering = false;
+    this.#used.modelCalls++;
+    this.#used.tokens += inputTokens + outputTokens;
+    return this.#over("tokens", 0) ?? this.#over("modelCalls", next);
+  }
+
+  #over(name: keyof Budget, next: number): AdapterError | undefined {
+    const limit = this.#budget[name];
+    if (limit === undefined || this.#used[name] + next <= limit) return undefined;
+    const { modelCalls, tokens } = this.#used;
+    const message = `the turn was stopped at its budget.${name} of ${limit}, after ${modelCalls} model calls and ${tokens} in and out. Raise that, or go on in another turn`;
+    return new AdapterError("LimitExceeded", message, { code: "budgetExceeded" });
+  }
+}
