@@ -7,3 +7,12 @@ export function defined<Shape extends object>(value: Shape): Shape {
 export function layered<Base extends object>(base: Base, over: Partial<Base> = {}): Base {
   return { ...base, ...defined(over) };
 }
+
+/** JSON that does not depend on the order of members. */
+export function canonical(value: unknown): string {
+  return JSON.stringify(value, (_, member) =>
+    member?.constructor === Object
+      ? Object.fromEntries(Object.entries(member).sort(([a], [b]) => (a < b ? -1 : 1)))
+      : member,
+  );
+}

@@ -10,6 +10,7 @@ export type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "./conv
 export type { ImagePart, Input } from "./conversations/input.js";
 export type {
   ApprovalAnswer,
+  ApprovalReply,
   ApprovalRequest,
   Decision,
   FileChange,
@@ -24,6 +25,7 @@ export type { UsageReport } from "./keys/meter.js";
 export type { Isolation } from "./keys/reach.js";
 export type { ConversationSettings } from "./keys/settings.js";
 export type { Snapshot } from "./keys/snapshot.js";
+export type { WatchEntry, WatchOptions } from "./keys/watching.js";
 export type { Logger } from "./log.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
 export { memoryStore } from "./store/memory.js";

@@ -1,6 +1,7 @@
 // `node scripts/bench/isolation.mjs`: what a shell for each of 50 keys costs, and what `beforeTool` adds to a command.
 // It reads memory from /proc, so it runs on Linux only, as isolation does.
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
+import { spawnSync } from "node:child_process";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Adapter } from "codex-host";
@@ -16,9 +17,7 @@ for (const key of KEYS) mkdirSync(join(root, key));
 /** The proportional set size of a process and its descendants, in MiB, so that shared pages count once. */
 function memoryOf(pid) {
   const own = Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1] ?? 0) / 1024;
-  const children = readdirSync(`/proc/${pid}/task`).flatMap((task) =>
-    readFileSync(`/proc/${pid}/task/${task}/children`, "utf8").split(" ").filter(Boolean),
-  );
+  const children = spawnSync("pgrep", ["-P", pid], { encoding: "utf8" }).stdout.split("\n").filter(Boolean);
   return children.reduce((sum, child) => sum + memoryOf(child), own);
 }
 

@@ -4,6 +4,7 @@ import { check, checkKey } from "../checking.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input } from "../conversations/input.js";
+import type { ApprovalAnswer, ApprovalRequest } from "../conversations/requests.js";
 import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import { compact } from "../keys/compaction.js";
@@ -12,6 +13,7 @@ import type { Key } from "../keys/key.js";
 import { attach, close, erase, fork } from "../keys/lineage.js";
 import { exportConversation, importConversation, type Snapshot } from "../keys/snapshot.js";
 import { takeOver } from "../keys/waking.js";
+import type { WatchEntry, WatchOptions } from "../keys/watching.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
@@ -34,6 +36,13 @@ import {
 /** The type of `result.output` for a turn's `outputSchema`. */
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
 
+const watchOptions = z.strictObject({ after: z.string(), signal: z.instanceof(AbortSignal) }).partial();
+const decision = z.enum(["accept", "acceptForSession", "decline", "cancel"]);
+const approvalAnswer = z.union(
+  [decision, z.strictObject({ decision, reason: z.string().optional() })],
+  `expected one of ${decision.options.join(", ")}, or { decision, reason }`,
+);
+const decideOptions = z.strictObject({ wake: z.boolean().default(true) });
 const importOptions = z.strictObject({ replace: z.boolean().default(false) });
 
 /** What the package's own entry points may do with an adapter beyond its public methods. @internal */
@@ -109,6 +118,33 @@ export class Adapter implements AsyncDisposable {
     return this.#parts.keys.peek(key)?.runner.active?.handle;
   }
 
+  /** A key's running turn from its start, and then every later one. Any number may watch, and none affects a turn. */
+  watch(key: string, options: WatchOptions = {}): AsyncIterableIterator<WatchEntry> {
+    return this.#parts.feeds.watch(checkKey(key), check(watchOptions, options, "watch option"));
+  }
+
+  /** The requests that `onApproval` has deferred and nobody has decided, for one key or for all in the store. */
+  pendingApprovals(key?: string): Promise<ApprovalRequest[]> {
+    return this.#guard(({ approvals }) => approvals.pending(key === undefined ? key : checkKey(key)));
+  }
+
+  /**
+   * Answers a deferred request. False if it is no longer pending. If its turn is gone, the model is told in a new one
+   * or, with `wake: false`, in the key's next.
+   */
+  decide(id: string, answer: ApprovalAnswer, options: { wake?: boolean } = {}): Promise<boolean> {
+    return this.#guard(async ({ approvals, keys, log }) => {
+      const { wake } = check(decideOptions, options, "decide option");
+      const key = await approvals.decide(
+        check(z.string(), id, "request id"),
+        check(approvalAnswer, answer, "decision"),
+        (key, verdict) => keys.use(key, ({ records }) => records.addDecision(id, { ...verdict, wake })),
+      );
+      if (key !== undefined) await takeOver(keys, key, false, log);
+      return key !== undefined;
+    });
+  }
+
   /** A stop button: interrupts the key's turn, and ends its queued turns, jobs, commands and sub-agents. */
   async interrupt(key: string): Promise<void> {
     await this.#parts.keys.use(checkKey(key), (it) => it.interrupt());
@@ -155,6 +191,7 @@ export class Adapter implements AsyncDisposable {
     return this.#on(key, async (it, parts) => {
       await erase(parts, it);
       parts.recovery.forget(key);
+      parts.feeds.forget(key);
       await parts.reaches.clear(key);
     });
   }

@@ -6,6 +6,7 @@ import type { Dialect } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import { admit } from "../keys/actions.js";
+import { Approvals } from "../keys/approvals.js";
 import type { KeySetup } from "../keys/key.js";
 import type { Library } from "../keys/lineage.js";
 import { Questions } from "../keys/questions.js";
@@ -14,6 +15,7 @@ import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
 import { openSettings } from "../keys/settings.js";
 import { followNudges, wakeStored } from "../keys/waking.js";
+import { Feeds } from "../keys/watching.js";
 import { callHost, createLog, type Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import { Transcript } from "../rpc/transcript.js";
@@ -35,6 +37,8 @@ export interface Assembly extends Library {
   keys: KeyRegistry;
   recovery: Recovery;
   reaches: Reaches;
+  approvals: Approvals;
+  feeds: Feeds;
   /** The host's own listeners for notifications, by method. */
   taps: Map<string, Set<(params: unknown) => unknown>>;
   isOpen(): boolean;
@@ -73,6 +77,11 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   const recovery = new Recovery(store);
   const sandbox = new Sandbox(limits);
   const keys = new KeyRegistry(options, () => setup);
+  const approvals = new Approvals(store);
+  const feeds = new Feeds(limits.maxWatchBytes, (key) => {
+    const turn = keys.peek(key)?.runner.active?.running;
+    return turn?.id ? { id: turn.id, log: turn.stream.log } : undefined;
+  });
   const taps: Assembly["taps"] = new Map();
 
   let state: "open" | "draining" | "closed" = "open";
@@ -137,7 +146,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     jobs: { log, limits, timeouts, isClosed },
     meter: { log, onUsage },
     turns: {
-      ...{ questions, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
+      ...{ questions, approvals, feeds, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
       rules: { ...hooks, limits, timeouts, sandbox, onApproval, onUserInput },
       supervisor,
     },
@@ -182,6 +191,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     }
     await Promise.all([stopped, within(keys.quiet(), timeouts.toolStopMs + timeouts.closeMs)]);
     keys.close();
+    feeds.close();
     await Promise.all([sandbox.close(), reaches.clear()]);
     await store
       .close()
@@ -197,6 +207,8 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     keys,
     recovery,
     reaches,
+    approvals,
+    feeds,
     taps,
     isOpen,
     checkInput: checked,

@@ -12,6 +12,8 @@ export const LIMITS = {
   maxHeldEvents: 10_000,
   /** Characters of text and output waiting for one turn's consumer. */
   maxHeldText: 64 * MIB,
+  /** The events that are kept for watchers: of a running turn, and again of a watched key's ended turns. */
+  maxWatchBytes: 4 * MIB,
   /** Unanswered calls and approvals in one turn. */
   maxOpenCalls: 256,
   /** Turns waiting behind the running one, per key. */

@@ -1,5 +1,5 @@
 import type { Call, Ruling } from "../conversations/actions.js";
-import type { ApprovalAnswer, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
+import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
 import type { UsageReport } from "../keys/meter.js";
 import type { ConversationSettings } from "../keys/settings.js";
 import type { Logger } from "../log.js";
@@ -23,8 +23,8 @@ export interface AdapterOptions extends ConversationSettings {
   dialect?: "codex" | "vv-agent";
   /** A key's own settings, asked for before each turn and laid over the defaults. */
   conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
-  /** Decides what the agent may do. Without it, and when it throws, the request is declined. */
-  onApproval?(request: ApprovalRequest, context: RequestContext): ApprovalAnswer | Promise<ApprovalAnswer>;
+  /** Decides what the agent may do, or defers that. Without it, and when it throws, the request is declined. */
+  onApproval?(request: ApprovalRequest, context: RequestContext): ApprovalReply | Promise<ApprovalReply>;
   /** Sees every action before it runs, and may decline it or change its arguments. If it throws, nothing runs. */
   // biome-ignore lint/suspicious/noConfusingVoidType: a hook that only looks has no return statement.
   beforeTool?(call: Call, context: BeforeToolContext): Ruling | void | Promise<Ruling | void>;

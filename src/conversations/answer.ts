@@ -1,3 +1,4 @@
+import type { MessageLabel } from "./events.js";
 import type { Notice } from "./signals.js";
 
 /** A turn's text. Messages may come as deltas, whole, or both; each character is emitted once. */
@@ -6,6 +7,9 @@ export class Answer {
   readonly #streamed = new Map<string | undefined, { length: number }>();
   /** The entry that the last delta went to, as the next one will. */
   #latest: { itemId: string | undefined; length: number } | undefined;
+  #label: MessageLabel | undefined;
+  /** The message that the server has said it began, and has not finished. */
+  #unfinished: string | undefined;
   #earlier = "";
   /** The newest deltas. They are joined in batches, or each would stay on the heap for the whole turn. */
   readonly #recent: string[] = [];
@@ -14,6 +18,27 @@ export class Answer {
   /** The final answer, or else everything that was streamed. */
   get text(): string {
     return this.#final?.text ?? this.#join();
+  }
+
+  /** A message begins. */
+  open(id: string, phase: MessageLabel["phase"]): void {
+    this.#label = { id, phase };
+    this.#unfinished = id;
+  }
+
+  /** Gives up the unfinished message, and gives its id if any of it was streamed. */
+  retract(): string | undefined {
+    const id = this.#unfinished;
+    this.#unfinished = undefined;
+    if (id === undefined || !this.#streamed.delete(id)) return undefined;
+    this.#latest = undefined;
+    return id;
+  }
+
+  /** The label of a message. It is the same object for as long as that message goes on. */
+  label(id: string | undefined, phase?: MessageLabel["phase"]): MessageLabel | undefined {
+    if (id !== this.#label?.id) this.#label = id === undefined ? undefined : { id, phase };
+    return this.#label;
   }
 
   /** Takes a delta. */
@@ -34,6 +59,7 @@ export class Answer {
     const streamed = this.#streamed.get(id)?.length ?? 0;
     this.#latest = undefined;
     this.#streamed.delete(id);
+    if (itemId === this.#unfinished) this.#unfinished = undefined;
     if (phase === "final" || (phase === "unknown" && !this.#final?.certain))
       this.#final = { text, certain: phase === "final" };
     const rest = streamed < text.length && this.#join().endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";

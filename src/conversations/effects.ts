@@ -1,5 +1,5 @@
 import type { AdapterError } from "../errors.js";
-import type { Progress, Summary } from "./events.js";
+import type { MessageLabel, Progress, Summary } from "./events.js";
 import type { Inquiry } from "./requests.js";
 import type { Ask } from "./signals.js";
 import type { Usage } from "./usage.js";
@@ -21,7 +21,9 @@ export interface Metered {
 
 /** What must happen to one turn. */
 export type TurnEffect<Turn> = { turn: Turn } & (
-  | { type: "emit"; event: Progress }
+  | { type: "emit"; event: Progress; message?: MessageLabel }
+  /** A message that was cut off, as by a retry, is not part of the conversation. */
+  | { type: "retract"; messageId: string }
   | { type: "ask"; ask: Ask }
   | { type: "withdraw"; ask: Ask }
   | { type: "recorded"; receipt: string | undefined }

@@ -33,6 +33,12 @@ export function startsWork(event: Progress): boolean {
   return event.item.type !== "subAgent" || event.item.action !== "completed";
 }
 
+/** Which message some text belongs to, and whether that is commentary or the answer, as far as the server says. */
+export interface MessageLabel {
+  readonly id: string;
+  readonly phase: "commentary" | "final" | undefined;
+}
+
 /** What happens during a turn. More types may be added. */
 export type Progress =
   | { type: "text"; delta: string }

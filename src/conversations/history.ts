@@ -2,13 +2,27 @@ import type { Item } from "./events.js";
 import type { ImagePart } from "./input.js";
 
 /** Something that was said or done in a past turn. */
-export type HistoryItem = Item | { type: "message"; role: "user" | "assistant"; text: string; images?: ImagePart[] };
+export type HistoryItem =
+  | Item
+  | {
+      type: "message";
+      role: "user" | "assistant";
+      text: string;
+      images?: ImagePart[];
+      /** A watcher's `messageId`. */
+      id?: string;
+      phase?: "commentary" | "final";
+      startedAt?: number;
+    };
 
 /** A turn, as the server has recorded it. */
 export interface HistoryTurn {
   id: string;
   status: "running" | "completed" | "interrupted" | "failed";
   items: HistoryItem[];
+  /** In milliseconds since the epoch, to the second, where the server says. */
+  startedAt?: number;
+  endedAt?: number;
 }
 
 /** Which page of a history to read. */

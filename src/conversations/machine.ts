@@ -13,7 +13,7 @@
 import { AdapterError } from "../errors.js";
 import { Answer } from "./answer.js";
 import type { Effect, Outcome } from "./effects.js";
-import { startsWork } from "./events.js";
+import { type MessageLabel, startsWork } from "./events.js";
 import type { Ask, Ending, Notice, Request, Signal } from "./signals.js";
 import { addUsage, spentSince, type Usage } from "./usage.js";
 
@@ -141,7 +141,8 @@ export class Machine<Owner, Turn> {
     // Nearly every signal is a delta of a running turn, which goes straight to it.
     if (signal.type === "text" && run?.phase.name === "running" && run.phase.id === signal.turnId && signal.delta) {
       run.answer.stream(signal.itemId, signal.delta);
-      return [{ type: "emit", turn: run.turn, event: { type: "text", delta: signal.delta } }];
+      const message = run.answer.label(signal.itemId);
+      return [{ type: "emit", turn: run.turn, event: { type: "text", delta: signal.delta }, message }];
     }
     if (signal.type === "request") this.#admit(thread, signal);
     else if (thread) this.#notice(thread, signal);
@@ -293,12 +294,18 @@ export class Machine<Owner, Turn> {
   #advance(thread: Thread<Owner, Turn>, run: Run<Turn>, notice: Notice): void {
     const { turn } = run;
     switch (notice.type) {
+      case "opening":
+        this.#retract(run);
+        return void run.answer.open(notice.itemId, notice.phase);
       case "text":
         run.answer.stream(notice.itemId, notice.delta);
-        return void this.#say(run, notice.delta);
-      case "message":
-        return void this.#say(run, run.answer.complete(notice));
+        return void this.#say(run, notice.delta, run.answer.label(notice.itemId));
+      case "message": {
+        const label = run.answer.label(notice.itemId, notice.phase === "unknown" ? undefined : notice.phase);
+        return void this.#say(run, run.answer.complete(notice), label);
+      }
       case "progress":
+        if (notice.event.type === "retry") this.#retract(run);
         if (notice.event.type === "compaction") run.compacted = true;
         return void this.#effects.push({ type: "emit", turn, event: notice.event });
       case "recorded":
@@ -319,8 +326,13 @@ export class Machine<Owner, Turn> {
     }
   }
 
-  #say({ turn }: Run<Turn>, delta: string): void {
-    if (delta !== "") this.#effects.push({ type: "emit", turn, event: { type: "text", delta } });
+  #say({ turn }: Run<Turn>, delta: string, message?: MessageLabel): void {
+    if (delta !== "") this.#effects.push({ type: "emit", turn, event: { type: "text", delta }, message });
+  }
+
+  #retract({ turn, answer }: Run<Turn>): void {
+    const messageId = answer.retract();
+    if (messageId !== undefined) this.#effects.push({ type: "retract", turn, messageId });
   }
 
   #dispatch(run: Run<Turn> | undefined, request: Request): void {
@@ -402,6 +414,7 @@ export class Machine<Owner, Turn> {
       outcome = { status: "failed", error: error ?? (ending as { error: AdapterError }).error };
     } else {
       const { status, text, ...extras } = ending;
+      if (status === "completed") this.#retract(run);
       if (text !== undefined) this.#say(run, run.answer.conclude(text));
       const summary = {
         text: run.answer.text,

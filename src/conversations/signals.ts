@@ -1,5 +1,5 @@
 import type { AdapterError } from "../errors.js";
-import type { Progress, Summary, ToolCall } from "./events.js";
+import type { MessageLabel, Progress, Summary, ToolCall } from "./events.js";
 import type { ToolAnswer } from "./input.js";
 import type { Decision, Inquiry, Proposal, UserInputAnswer } from "./requests.js";
 import type { Usage } from "./usage.js";
@@ -28,6 +28,8 @@ export type Ending =
 /** A notification of the server's, in our terms. With no `turnId` it is about whichever turn is running. */
 export type Notice = { threadId: string; turnId?: string } & (
   | { type: "started"; turnId: string }
+  /** The model has begun a message. One that it had begun before and not finished, it never will. */
+  | { type: "opening"; itemId: string; phase: MessageLabel["phase"] }
   | { type: "text"; itemId?: string; delta: string }
   | { type: "message"; itemId?: string; text: string; phase: "commentary" | "final" | "unknown" }
   | { type: "progress"; event: Progress }

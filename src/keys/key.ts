@@ -100,10 +100,11 @@ export class Key implements RunnerHooks, ThreadParts {
   /** Takes the key if it is free, which ends what its last owner left open. With `wake`, its inbox may start a turn. */
   async takeOver(wake: boolean): Promise<void> {
     if (!this.records.owned) await this.runner.maintain(() => this.records.own());
+    if (this.records.approvals.length > 0) await this.#setup.turns.approvals.carryOut(this);
     if (wake) await this.inbox.refresh();
   }
 
-  /** Interrupts the running turn, and drops the queued turns, the jobs and the questions. No entry starts a turn. */
+  /** Interrupts the running turn, and drops the queued turns, the jobs, the questions and the approvals. No entry starts a turn. */
   async interrupt(): Promise<void> {
     const { runner, records, inbox } = this;
     const mayHaveWakes = runner.state.waking.length > 0 || !records.owned;
@@ -122,16 +123,20 @@ export class Key implements RunnerHooks, ThreadParts {
       await this.takeOver(false);
       await inbox.stopWaking();
     };
-    if (mayHaveWakes && this.#setup.isOpen())
-      await stopWaking().catch((err) =>
-        this.#setup.start.log("warn", { key: this.name, err }, "a stopped key may wake"),
-      );
+    const warn = (err: unknown): void =>
+      this.#setup.start.log("warn", { key: this.name, err }, "a stopped key may wake");
+    if (this.#setup.isOpen()) await this.#withdrawApprovals().catch(warn);
+    if (mayHaveWakes && this.#setup.isOpen()) await stopWaking().catch(warn);
   }
 
   /** Ends the work that has outlived its turn. */
   async endWork(): Promise<void> {
     this.#setup.turns.questions.drop(this.name);
-    await Promise.all([this.jobs.cancel("dropped"), this.thread.endWork()]);
+    await Promise.all([this.jobs.cancel("dropped"), this.thread.endWork(), this.#withdrawApprovals()]);
+  }
+
+  #withdrawApprovals(): Promise<void> {
+    return this.#setup.turns.approvals.withdraw(this, () => this.runner.maintain(() => this.records.own()));
   }
 
   #wantNoTurn(): void {

@@ -18,6 +18,7 @@ import {
   trim,
 } from "../store/record-store.js";
 import {
+  type ApprovalRecord,
   type ConversationRecord,
   type InboxEntry,
   type JournalEntry,
@@ -57,6 +58,7 @@ export class KeyRecords {
   #owned = false;
   #conversation: ConversationRecord | undefined;
   #deliveries: readonly OpenDelivery[] = NONE;
+  #approvals: readonly ApprovalRecord[] = NONE;
   /** The last write, while there is one under way. Writes go one at a time, so that a fact is never overtaken. */
   #writing: Promise<void> | undefined;
   #writes = 0;
@@ -67,7 +69,7 @@ export class KeyRecords {
     this.#setup = setup;
   }
 
-  /** Whether this adapter owns the key in the store. Only then are `conversation` and `deliveries` known. */
+  /** Whether this adapter owns the key in the store. Only then are `conversation`, `deliveries` and `approvals` known. */
   get owned(): boolean {
     return this.#owned;
   }
@@ -78,6 +80,10 @@ export class KeyRecords {
 
   get deliveries(): readonly OpenDelivery[] {
     return this.#deliveries;
+  }
+
+  get approvals(): readonly ApprovalRecord[] {
+    return this.#approvals;
   }
 
   /** Makes this adapter the key's owner. With `despiteDamage`, records that cannot be read count as absent. */
@@ -95,9 +101,10 @@ export class KeyRecords {
           "another process owns this key. It is freed when that one closes, dies or unloads it",
         );
       }
-      [this.#conversation, this.#deliveries = []] = await Promise.all([
+      [this.#conversation, this.#deliveries = [], this.#approvals = NONE] = await Promise.all([
         store.get("conversation", this.key).catch(unlessDamaged),
         store.list("delivery", this.key).catch(unlessDamaged),
+        store.list("approval", this.key).then((found) => (found[0] ? found : NONE), unlessDamaged),
         recover(this).catch(unlessDamaged),
       ]);
     } catch (error) {
@@ -188,6 +195,7 @@ export class KeyRecords {
   erase(threads: string[]): Promise<void> {
     this.#conversation = undefined;
     this.#deliveries = NONE;
+    this.#approvals = NONE;
     return this.#write("fact", [...KINDS.map((kind) => trim(kind, this.key, 0)), ...this.#toDelete(threads)], true);
   }
 
@@ -262,6 +270,32 @@ export class KeyRecords {
   /** Leaves word for the key's owner that its inbox has something new, or takes that word away. */
   nudgeOwner(wanted: boolean): Promise<void> {
     return this.#write("intent", [wanted ? put("nudge", this.key, "", {}) : remove("nudge", this.key, "")]);
+  }
+
+  /** Stores a request that was deferred. It counts as there at once, so that it can be withdrawn meanwhile. */
+  openApproval(request: ApprovalRecord["request"]): Promise<void> {
+    this.#approvals = [...this.#approvals.filter((other) => other.request.id !== request.id), { request }];
+    return this.#write("fact", [put("approval", this.key, request.id, { request })]);
+  }
+
+  /** Leaves a decision for the key's owner. */
+  addDecision(id: string, decision: Records["decision"]): Promise<void> {
+    const added = put("decision", this.key, id, decision);
+    return this.#intend([added, put("nudge", this.key, "", {})], () => undone([added]));
+  }
+
+  /** Deletes requests with their decisions. In their place may come a grant, and word for the model. */
+  closeApprovals(ids: readonly string[], grant?: ApprovalRecord, word?: InboxEntry): Promise<void> {
+    const { key } = this;
+    this.#approvals = [
+      ...this.#approvals.filter(({ request }) => !ids.includes(request.id)),
+      ...(grant ? [grant] : []),
+    ];
+    return this.#write("fact", [
+      ...ids.flatMap((id) => [remove("approval", key, id), remove("decision", key, id)]),
+      ...(grant ? [put("approval", key, grant.request.id, grant)] : []),
+      ...this.#entered(word ? [word] : []),
+    ]);
   }
 
   /** Notes that entries are about to be sent, and with them perhaps a turn. */

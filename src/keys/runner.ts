@@ -10,7 +10,7 @@ import {
 } from "../conversations/key-machine.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Change } from "../store/store.js";
-import type { Conclusion } from "../turns/event-stream.js";
+import type { Conclusion } from "../turns/event-log.js";
 import type { TurnRequest } from "../turns/request.js";
 import { backoff, type Deferred, deferred } from "../waiting.js";
 

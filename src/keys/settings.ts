@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { Budget } from "../conversations/budget.js";
-import { layered } from "../defined.js";
+import { canonical, layered } from "../defined.js";
 import type { Config, Dialect, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { withExec } from "../tools/code-mode/exec.js";
@@ -138,10 +138,5 @@ async function compile(given: ConversationSettings, dialect: Dialect, queues: Qu
 }
 
 function digest(value: unknown): string {
-  const canonical = JSON.stringify(value, (_, member) =>
-    member?.constructor === Object
-      ? Object.fromEntries(Object.entries(member).sort(([a], [b]) => (a < b ? -1 : 1)))
-      : member,
-  );
-  return createHash("sha256").update(canonical).digest("base64url").slice(0, 16);
+  return createHash("sha256").update(canonical(value)).digest("base64url").slice(0, 16);
 }

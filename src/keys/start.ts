@@ -6,7 +6,7 @@ import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import type { Log } from "../log.js";
 import type { RecordStore } from "../store/record-store.js";
 import { type AnswerFormat, answerFormat } from "../tools/answer-format.js";
-import type { Conclusion } from "../turns/event-stream.js";
+import type { Conclusion } from "../turns/event-log.js";
 import { concludeRepeat } from "../turns/outcome.js";
 import { orInterrupted, type TurnRequest } from "../turns/request.js";
 import type { RunningTurn } from "../turns/running-turn.js";
@@ -198,8 +198,8 @@ export class TurnStarter {
   }
 
   async #send(work: TurnWork, loaded: Loaded, prepared: Prepared): Promise<void> {
-    const { records, inbox, thread, turns } = this.#parts;
-    const { record, options } = work.request;
+    const { inbox, thread, turns } = this.#parts;
+    const { options } = work.request;
     const { late, format } = prepared;
     const turn = turns.send(work, loaded, format);
     for (const delivery of prepared.deliveries) delivery.turn = turn;
@@ -215,8 +215,6 @@ export class TurnStarter {
     const ask: Ask = (input, receipt, accepted) =>
       loaded.thread.startTurn(input, receipt, settings, (id) => {
         accepted?.();
-        record.turnId = id;
-        if (record.idempotencyKey) records.saveTurn(record).catch((error) => turn.stop(error));
         turn.confirm(id);
       });
     try {

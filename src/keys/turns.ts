@@ -8,13 +8,14 @@ import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { callHost } from "../log.js";
 import type { Supervisor } from "../servers/supervisor.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
-import type { Conclusion } from "../turns/event-stream.js";
+import type { Conclusion } from "../turns/event-log.js";
 import { toHandle } from "../turns/handle.js";
 import { conclude, toRemembered } from "../turns/outcome.js";
 import { TurnRequest, type TurnTrace } from "../turns/request.js";
 import { RunningTurn, type TurnRules } from "../turns/running-turn.js";
 import type { Turn, TurnOptions } from "../turns/turn.js";
 import { deferred, ignore, within } from "../waiting.js";
+import type { Approvals } from "./approvals.js";
 import type { KeyInbox } from "./inbox.js";
 import type { KeyJobs } from "./jobs.js";
 import type { KeyMeter } from "./meter.js";
@@ -22,6 +23,7 @@ import type { Questions } from "./questions.js";
 import type { KeyRecords } from "./records.js";
 import type { KeyRunner, Work } from "./runner.js";
 import type { KeyThread, Loaded } from "./thread.js";
+import type { Feeds } from "./watching.js";
 
 /** The parts of a key that its turns touch. */
 export interface TurnParts {
@@ -37,6 +39,8 @@ export interface TurnParts {
 export interface TurnsSetup {
   rules: TurnRules;
   questions: Questions;
+  approvals: Approvals;
+  feeds: Feeds;
   tracing: ((key: string) => TurnTrace) | undefined;
   onTurn: ((turn: Turn) => unknown) | undefined;
   checkInput(input: Input): Parts;
@@ -89,7 +93,6 @@ export class KeyTurns {
     const { phase } = runner.state;
     const expected = phase.name === "awaitingServerTurn";
     const work = expected ? (phase.work as TurnWork) : this.create({});
-    work.request.record.turnId = turnId;
     runner.dispatch({ type: "serverTurn", work });
     this.#run(work, loaded, undefined).confirm(turnId);
     const { handle } = work.request;
@@ -144,7 +147,7 @@ export class KeyTurns {
 
   #run(work: TurnWork, { session, thread, settings }: Loaded, format: AnswerFormat | undefined): RunningTurn {
     const { runner, records, inbox, jobs, meter } = this.#parts;
-    const { rules, questions, checkInput, addDiagnostics, isClosed } = this.#setup;
+    const { rules, questions, approvals, feeds, checkInput, addDiagnostics, isClosed } = this.#setup;
     const { request } = work;
     const { record } = request;
     // Until the server's next turn, if it has one, has been adopted.
@@ -156,6 +159,11 @@ export class KeyTurns {
       model: request.options.model ?? thread.model ?? settings.thread.model,
       isolated: settings.thread.isolation !== undefined,
       budget: (settings.budget || request.options.budget) && layered(settings.budget ?? {}, request.options.budget),
+      desk: () => approvals.deskFor(this.#parts, () => !session.alive),
+      named() {
+        if (record.idempotencyKey) records.saveTurn(record).catch(fail);
+        feeds.add(records.key, { id: turn.id, log: turn.stream.log });
+      },
       tell: (text) =>
         steer(text).catch((err) =>
           rules.log("warn", { key: records.key, err }, "a decline's reason could not be passed on"),
@@ -226,6 +234,7 @@ export class KeyTurns {
           closeWithTurn(records.deliveries, [turn, turn.id], input),
         ),
       );
+      if (childLives && records.approvals.length > 0) await this.#setup.approvals.endTurn(this.#parts, turn.id);
       // If this fails, the next turn asks again.
       const unsure = unsaid || records.deliveries.some(({ unsavedIn }) => unsavedIn);
       if (unsure && !lost && !turn.hasSuccessor && records.deliveries.length > 0)

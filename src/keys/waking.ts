@@ -34,7 +34,8 @@ export function followNudges(store: RecordStore, keys: KeyRegistry, log: Log, ad
       keys.use(key, async (it) => {
         await it.takeOver(false);
         await it.records.nudgeOwner(false);
-        await it.inbox.refresh();
+        // Again, for what was added just before the nudge went.
+        await it.takeOver(true);
       }),
     );
     for (const answer of await Promise.allSettled(answers))

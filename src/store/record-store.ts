@@ -24,6 +24,8 @@ const SHAPES: Record<Kind, z.ZodType> = {
   turn: withId.extend({ toolStarted: z.boolean() }),
   aside: withId.extend({ refused: z.string() }),
   closed: withId,
+  approval: z.object({ request: withId.extend({ decisions: z.array(z.string()) }) }),
+  decision: z.object({ decision: z.string() }),
   nudge: anyObject,
   launch: call,
   journal: call,

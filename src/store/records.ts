@@ -1,6 +1,7 @@
 import type { Delivery } from "../conversations/deliveries.js";
 import type { Artifact, Summary } from "../conversations/events.js";
 import type { LateResult, Parts } from "../conversations/input.js";
+import type { ApprovalRequest, Verdict } from "../conversations/requests.js";
 import type { Usage } from "../conversations/usage.js";
 import type { ErrorKind } from "../errors.js";
 
@@ -74,6 +75,12 @@ export interface Recovered {
   launches: ({ key: string } & Omit<JournalEntry, "id" | "status">)[];
 }
 
+/** A request that was deferred. One that is `granted` was accepted after its turn was gone, and allows its action once. */
+export interface ApprovalRecord {
+  request: ApprovalRequest;
+  granted?: Verdict["decision"];
+}
+
 /** What a repeat of an idempotency key gets. */
 export type Remembered =
   | { outcome: { status: "completed" | "interrupted"; summary: Summary } }
@@ -97,7 +104,10 @@ export interface Records {
   aside: InboxEntry & { refused: string };
   /** Threads of conversations that were closed, which go when the key is deleted. */
   closed: { id: string };
-  /** Word for the key's owner that another process has added an entry that wants a turn. */
+  approval: ApprovalRecord;
+  /** The answer to the `approval` with this id, from any process, until the key's owner has acted on it. */
+  decision: Verdict & { wake: boolean };
+  /** Word for the key's owner that another process has added a decision, or an entry that wants a turn. */
   nudge: Record<string, never>;
 }
 
@@ -113,5 +123,7 @@ export const KINDS: (keyof Records | "snapshot")[] = [
   "receipt",
   "aside",
   "closed",
+  "approval",
+  "decision",
   "nudge",
 ];

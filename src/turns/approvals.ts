@@ -1,14 +1,17 @@
 import { randomUUID } from "node:crypto";
 import type { Progress } from "../conversations/events.js";
-import type {
-  ApprovalRequest,
-  Decision,
-  Inquiry,
-  Proposal,
-  UserInputAnswer,
-  UserInputRequest,
+import {
+  type ApprovalRequest,
+  type Inquiry,
+  type Proposal,
+  type UserInputAnswer,
+  type UserInputRequest,
+  type Verdict,
+  verdictOf,
 } from "../conversations/requests.js";
+import { type AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
+import type { ApprovalRecord } from "../store/records.js";
 import { unlessAborted } from "../waiting.js";
 
 /** What a handler gets beside the request. */
@@ -26,6 +29,19 @@ export interface Handlers {
   log: Log;
 }
 
+/** Where a turn's requests wait once they are deferred. */
+export interface Desk {
+  /** A stored request for the same action, which no turn waits on. */
+  earlier(proposal: Proposal): ApprovalRecord | undefined;
+  useGrant(id: string): Promise<void>;
+  /** Has `handler` answer or defer, and waits for the verdict. It gives none for a request that outlives the turn. */
+  ask(
+    request: ApprovalRequest,
+    handler: () => Promise<Verdict | "defer">,
+    signal: AbortSignal,
+  ): Promise<Verdict | undefined>;
+}
+
 /** The turn on whose behalf the host is asked. */
 export interface Asker {
   key: string;
@@ -33,37 +49,45 @@ export interface Asker {
   context: unknown;
   rules: Handlers;
   emit(event: Progress): void;
-  stop(): void;
+  desk(): Desk;
+  stop(error?: AdapterError): void;
 }
 
+const DECLINED: Verdict = { decision: "decline" };
+
 /** Asks `onApproval`. Whatever goes wrong, the answer is to decline. */
-export async function decide(
-  asker: Asker,
-  proposal: Proposal,
-  signal: AbortSignal,
-): Promise<{ decision: Decision; reason?: string }> {
+export async function decide(asker: Asker, proposal: Proposal, signal: AbortSignal): Promise<Verdict> {
   const { key, context, rules } = asker;
-  if (signal.aborted || (!rules.onApproval && proposal.type !== "tool")) return { decision: "decline" };
+  if (signal.aborted) return DECLINED;
+  const desk = asker.desk();
+  const earlier = desk.earlier(proposal);
   const offered = [...proposal.decisions];
-  const request = { id: randomUUID(), key, turnId: asker.id, ...proposal };
-  asker.emit({ type: "approval", request });
-  const answer = rules.onApproval
-    ? await consult(asker, "onApproval", signal, () => rules.onApproval?.(request, { signal, context }))
-    : "decline";
-  const { decision: given = answer, reason } = Object(answer);
-  // Where a standing approval is not on offer, the host has still said yes to this one.
-  const decision =
-    offered.find((each) => each === given) ??
-    (given === "acceptForSession" && offered.includes("accept") ? "accept" : "decline");
-  if (decision === "decline" && given !== "decline" && given !== "cancel")
-    rules.log("warn", { key, offered }, "onApproval gave no decision that was on offer; declined");
-  asker.emit({ type: "decision", requestId: request.id, decision });
-  // The server ends the turn on a `cancel` that it offered. Any other is ours to carry out.
-  if (given === "cancel" && decision !== "cancel") asker.stop();
-  return {
-    decision,
-    reason: typeof reason === "string" && reason && !decision.startsWith("accept") ? reason : undefined,
+  const unstored = (error: unknown): Verdict => {
+    asker.stop(asAdapterError(error, "Store", "a request for approval could not be stored"));
+    return DECLINED;
   };
+  if (earlier?.granted)
+    return desk.useGrant(earlier.request.id).then(() => verdictOf(earlier.granted, offered) ?? DECLINED, unstored);
+  if (!rules.onApproval && !earlier && proposal.type !== "tool") return DECLINED;
+
+  const request = { id: earlier?.request.id ?? randomUUID(), key, turnId: asker.id, ...proposal };
+  const handler = async (): Promise<Verdict | "defer"> => {
+    // An adapter with no handler leaves open what another has deferred.
+    if (!rules.onApproval) return earlier ? "defer" : DECLINED;
+    const answer = await consult(asker, "onApproval", signal, () => rules.onApproval?.(request, { signal, context }));
+    const verdict = answer === "defer" ? answer : verdictOf(answer, offered);
+    if (!verdict) rules.log("warn", { key, offered }, "onApproval gave no decision that was on offer; declined");
+    return verdict ?? DECLINED;
+  };
+  asker.emit({ type: "approval", request });
+  const verdict = await desk.ask(request, handler, signal).catch(unstored);
+  if (!verdict) return DECLINED;
+  // The server ends the turn on a `cancel` that it offered. Any other is ours to carry out.
+  const oursToStop = verdict.decision === "cancel" && !offered.includes("cancel");
+  const decision = oursToStop ? "decline" : verdict.decision;
+  asker.emit({ type: "decision", requestId: request.id, decision });
+  if (oursToStop) asker.stop();
+  return { decision, reason: verdict.reason };
 }
 
 /** Asks `onUserInput`. Whatever goes wrong, the answer is to decline. */

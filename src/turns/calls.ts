@@ -1,5 +1,5 @@
 import type { Call } from "../conversations/actions.js";
-import type { Progress, ToolCall } from "../conversations/events.js";
+import type { ToolCall } from "../conversations/events.js";
 import type { ToolAnswer } from "../conversations/input.js";
 import type { Decision, Proposal } from "../conversations/requests.js";
 import type { Ask } from "../conversations/signals.js";
@@ -12,6 +12,7 @@ import { Stop } from "../tools/stop.js";
 import type { ReadyTool, Toolbox } from "../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../waiting.js";
 import { type Asker, decide, type Handlers, inquire } from "./approvals.js";
+import type { Span } from "./event-log.js";
 import type { EventStream } from "./event-stream.js";
 import { type Hooks, report, rule } from "./hooks.js";
 
@@ -43,7 +44,7 @@ export interface Caller extends Asker {
 }
 
 interface HandedOver {
-  event: Progress;
+  span: Span | undefined;
   answer: Deferred<ToolAnswer | undefined>;
   /** Set once the call is over without the host's answer. */
   late?: true;
@@ -131,7 +132,7 @@ export class Calls {
 
   /** Takes back the `toolCall`s that the consumer has not seen yet. */
   recall(): void {
-    for (const { event } of this.#handedOver.values()) this.#turn.stream.release(event, "drop");
+    for (const { span } of this.#handedOver.values()) this.#turn.stream.release(span, "drop");
   }
 
   /** Aborts the work on one request, or on all. */
@@ -208,18 +209,18 @@ export class Calls {
   #handOver({ call, stop }: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined> {
     const { stream } = this.#turn;
     if (stream.consumer === "discarding") return Promise.resolve(UNATTENDED);
-    const handed: HandedOver = { event: { type: "toolCall", call }, answer: deferred() };
+    const handed: HandedOver = { span: undefined, answer: deferred() };
     const giveUp = (): void => {
       handed.late = true;
       handed.answer.resolve(undefined);
     };
     this.#handedOver.set(call.callId, handed);
     stop.signal.addEventListener("abort", giveUp, { once: true });
-    stream.reserve(handed.event);
+    handed.span = stream.push({ type: "toolCall", call }, undefined, "waiting");
     written.then(
-      () => stream.release(handed.event, "deliver"),
+      () => stream.release(handed.span, "deliver"),
       () => {
-        stream.release(handed.event, "drop");
+        stream.release(handed.span, "drop");
         giveUp();
       },
     );

@@ -1,37 +1,35 @@
-import type { Progress, TurnEvent, TurnResult } from "../conversations/events.js";
+import type { MessageLabel, Progress, TurnEvent } from "../conversations/events.js";
 import { AdapterError } from "../errors.js";
 import { type Deferred, deferred } from "../waiting.js";
+import { type Conclusion, EventLog, eventAt, isMore, type Place, type Span } from "./event-log.js";
 
-/** How far a consumer may fall behind. */
-export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText", number>;
+/** How far a consumer may fall behind, and how much is kept for watchers. */
+export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText" | "maxWatchBytes", number>;
 
-type Event = TurnEvent<unknown>;
 type Mergeable = { type: string } | Extract<Progress, { delta: string }>;
-type Step = IteratorResult<Event, undefined>;
-
-/** How a turn ends for its consumer. */
-export type Conclusion = { result: TurnResult<unknown>; error?: undefined } | { error: AdapterError };
+type Step = IteratorResult<TurnEvent<unknown>, undefined>;
 
 const FINISHED: Step = { done: true, value: undefined };
 /** A consumer this far behind gets its text in fewer, longer pieces. */
 const MERGE_FROM = 1024;
 
-/** A turn's events on their way to its one consumer. Pushing never waits, so a slow consumer stalls nobody. */
+/** A turn's log, as its one consumer reads it. Unlike a watcher it misses nothing, or else the turn fails. */
 export class EventStream {
+  readonly log: EventLog;
   readonly #limits: StreamLimits;
   readonly #onOverflow: (error: AdapterError) => void;
-  /** Tool calls that hold their place in line while they are journalled, or that were taken back. */
-  #reserved: Map<Event, "waiting" | "dropped"> | undefined;
+  readonly #place: Place = { span: 0, offset: 0 };
   #consumer: "absent" | "iterating" | "discarding" | "finished" = "absent";
-  #held: Progress[] = [];
-  #head = 0;
+  #heldEvents = 0;
   #heldText = 0;
-  /** Once an event has been dropped, so are all later ones: the consumer must not read across a gap. */
+  /** The ordinal of the span that was read last. */
+  #read = 0;
+  /** Once an event has been dropped, so are all later ones: nobody must read across a gap. */
   #overflowed = false;
   #readers: Deferred<Step>[] = [];
-  #conclusion: Conclusion | undefined;
 
   constructor(limits: StreamLimits, onOverflow: (error: AdapterError) => void) {
+    this.log = new EventLog(limits.maxWatchBytes);
     this.#limits = limits;
     this.#onOverflow = onOverflow;
   }
@@ -40,44 +38,36 @@ export class EventStream {
     return this.#consumer;
   }
 
-  /** Adds an event. */
-  push(event: Progress): void {
-    if (this.#conclusion || this.#overflowed) return;
-    if (this.#consumer === "discarding" || this.#consumer === "finished") return;
-    const waiting = this.#held.length - this.#head;
-    if (waiting === 0 && this.#readers.length > 0 && !this.#reserved?.has(event)) {
-      return void this.#readers.shift()?.resolve({ done: false, value: event });
-    }
-    const { maxHeldEvents, maxHeldText } = this.#limits;
+  /** Adds an event. One that is `waiting` holds back all later ones until it is released. */
+  push(event: Progress, message?: MessageLabel, hold?: "waiting"): Span | undefined {
+    const { log } = this;
+    if (log.conclusion || this.#overflowed) return undefined;
     const size = sizeOf(event);
-    if (this.#heldText + size > maxHeldText)
-      return void this.#overflow(`${maxHeldText} characters (limits.maxHeldText)`);
-    const merged = waiting >= Math.min(MERGE_FROM, maxHeldEvents / 2) && merge(this.#held.at(-1), event);
-    if (!merged && waiting >= maxHeldEvents)
-      return void this.#overflow(`${maxHeldEvents} events (limits.maxHeldEvents)`);
+    if (this.#consumer === "discarding" || this.#consumer === "finished")
+      return log.add(event, message, size, Number.POSITIVE_INFINITY, hold);
+    const { maxHeldEvents, maxHeldText } = this.#limits;
+    if (this.#heldEvents > 0 || this.#readers.length === 0) {
+      if (this.#heldText + size > maxHeldText)
+        return void this.#overflow(`${maxHeldText} characters (limits.maxHeldText)`);
+      if ((log.last?.ordinal ?? 0) - this.#read >= maxHeldEvents && !isMore(log.last?.event, event))
+        return void this.#overflow(`${maxHeldEvents} events (limits.maxHeldEvents)`);
+    }
+    this.#heldEvents++;
     this.#heldText += size;
-    if (!merged) this.#held.push(event);
+    const span = log.add(event, message, size, this.#place.span, hold);
+    if (this.#readers.length > 0) this.#serve();
+    return span;
   }
 
-  /** Adds an event that neither it nor any later one is delivered before `release`. */
-  reserve(event: Progress): void {
-    this.#reserved ??= new Map();
-    this.#reserved.set(event, "waiting");
-    this.push(event);
-  }
-
-  /** Lets a reserved event through or, unless the consumer has had it, takes it back. */
-  release(event: Progress, verdict: "deliver" | "drop"): void {
-    if (verdict === "drop") this.#reserved?.set(event, "dropped");
-    else if (this.#reserved?.get(event) === "waiting") this.#reserved.delete(event);
+  /** Lets a waiting event through or, unless the consumer has had it, takes it back. */
+  release(span: Span | undefined, verdict: "deliver" | "drop"): void {
+    if (span) this.log.release(span, verdict);
     this.#serve();
   }
 
   /** Ends the stream, after what it holds. */
   conclude(conclusion: Conclusion): void {
-    this.#conclusion ??= conclusion;
-    // A call that is still being journalled must not hold back the end.
-    for (const event of this.#reserved?.keys() ?? []) this.#reserved?.set(event, "dropped");
+    this.log.conclude(conclusion);
     this.#serve();
   }
 
@@ -90,62 +80,54 @@ export class EventStream {
   discard(): boolean {
     if (this.#consumer !== "absent") return false;
     this.#consumer = "discarding";
-    this.#clear();
     return true;
   }
 
   /** The consumer has left. */
   finish(): void {
     this.#consumer = "finished";
-    this.#clear();
     this.#serve();
   }
 
   next(): Promise<Step> {
     // The usual case under load, which needs no promise of its own to be settled later.
-    if (this.#readers.length === 0 && this.#head < this.#held.length && !this.#reserved?.size) {
-      return Promise.resolve({ done: false, value: this.#shift() });
-    }
+    const value = this.#readers.length === 0 && this.#shift();
+    if (value) return Promise.resolve({ done: false, value });
     const reader = deferred<Step>();
     this.#readers.push(reader);
-    this.#serve();
+    if (this.log.conclusion || this.#consumer === "finished") this.#serve();
     return reader.promise;
   }
 
   #serve(): void {
     while (this.#readers.length > 0) {
-      const event = this.#held[this.#head];
-      if (event) {
-        const reservation = this.#reserved?.get(event);
-        if (reservation === "waiting") return;
-        this.#shift();
-        if (reservation) this.#reserved?.delete(event);
-        else this.#readers.shift()?.resolve({ done: false, value: event });
-      } else if (this.#consumer === "finished") {
-        this.#readers.shift()?.resolve(FINISHED);
-      } else if (this.#conclusion) {
+      const value = this.#shift();
+      const { conclusion } = this.log;
+      if (value) this.#readers.shift()?.resolve({ done: false, value });
+      else if (this.#consumer === "finished") this.#readers.shift()?.resolve(FINISHED);
+      else if (conclusion) {
         this.#consumer = "finished";
         const reader = this.#readers.shift();
-        if (this.#conclusion.error) reader?.reject(this.#conclusion.error);
-        else reader?.resolve({ done: false, value: { type: "done", result: this.#conclusion.result } });
+        if (conclusion.error) reader?.reject(conclusion.error);
+        else reader?.resolve({ done: false, value: { type: "done", result: conclusion.result } });
       } else return;
     }
   }
 
-  #shift(): Progress {
-    const event = this.#held[this.#head++] as Progress;
-    this.#heldText -= sizeOf(event);
-    if (this.#head === this.#held.length || this.#head >= MERGE_FROM) {
-      this.#held = this.#head === this.#held.length ? [] : this.#held.slice(this.#head);
-      this.#head = 0;
+  #shift(): Progress | undefined {
+    const place = this.#place;
+    const span = this.#consumer === "iterating" ? this.log.seek(place) : undefined;
+    if (!span) return undefined;
+    let event = eventAt(span, place.offset++);
+    if (this.#heldEvents-- > Math.min(MERGE_FROM, this.#limits.maxHeldEvents / 2) && "delta" in event) {
+      const rest = span.more.slice(place.offset - 1);
+      event = { ...event, delta: event.delta + rest.join("") };
+      place.offset += rest.length;
+      this.#heldEvents -= rest.length;
     }
+    this.#heldText -= sizeOf(event);
+    this.#read = span.ordinal;
     return event;
-  }
-
-  #clear(): void {
-    this.#held = [];
-    this.#head = 0;
-    this.#heldText = 0;
   }
 
   #overflow(limit: string): void {

@@ -2,7 +2,8 @@ import type { TurnEvent, TurnResult } from "../conversations/events.js";
 import type { Input } from "../conversations/input.js";
 import { AdapterError } from "../errors.js";
 import { ignore } from "../waiting.js";
-import { type Conclusion, EventStream, type StreamLimits } from "./event-stream.js";
+import type { Conclusion } from "./event-log.js";
+import { EventStream, type StreamLimits } from "./event-stream.js";
 import type { RunningTurn } from "./running-turn.js";
 import type { Turn } from "./turn.js";
 
@@ -51,7 +52,7 @@ export function toHandle(turn: Driven, { result, steer, addDiagnostics }: Contro
     [Symbol.asyncIterator]() {
       if (taken) {
         const message =
-          "this turn's events are being read already, and a second loop would take some of them away. Pass them on from the first loop";
+          "this turn's events are being read already, and a second loop would take some of them away. Use adapter.watch for more readers";
         throw new AdapterError("InvalidArgument", message, { code: "alreadyIterated" });
       }
       taken = true;

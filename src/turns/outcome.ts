@@ -2,7 +2,7 @@ import type { Outcome } from "../conversations/effects.js";
 import { AdapterError } from "../errors.js";
 import type { Remembered } from "../store/records.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
-import type { Conclusion } from "./event-stream.js";
+import type { Conclusion } from "./event-log.js";
 
 /** What an outcome means to the caller, with the answer checked against the turn's schema. */
 export async function conclude(outcome: Outcome, format: AnswerFormat | undefined): Promise<Conclusion> {

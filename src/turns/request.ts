@@ -4,7 +4,7 @@ import { AdapterError } from "../errors.js";
 import type { TurnRecord } from "../store/records.js";
 import type { Scope } from "../tools/dispatch.js";
 import { deferred, unlessAborted } from "../waiting.js";
-import type { Conclusion } from "./event-stream.js";
+import type { Conclusion } from "./event-log.js";
 import type { RunningTurn } from "./running-turn.js";
 import type { Turn, TurnOptions } from "./turn.js";
 

@@ -1,6 +1,6 @@
 import { type Budget, Spending } from "../conversations/budget.js";
 import type { Outcome, TurnEffect } from "../conversations/effects.js";
-import { type Progress, startsWork } from "../conversations/events.js";
+import { type MessageLabel, type Progress, startsWork } from "../conversations/events.js";
 import type { Inquiry } from "../conversations/requests.js";
 import type { Ask, Ending } from "../conversations/signals.js";
 import type { Usage } from "../conversations/usage.js";
@@ -12,6 +12,7 @@ import type { Invocation, JournalledCall } from "../tools/dispatch.js";
 import { Stop } from "../tools/stop.js";
 import type { Toolbox } from "../tools/toolbox.js";
 import { deferred, ignore, within } from "../waiting.js";
+import type { Desk } from "./approvals.js";
 import { type Caller, type CallRules, Calls } from "./calls.js";
 import { EventStream, type StreamLimits } from "./event-stream.js";
 import { type Journal, journalCall } from "./journal.js";
@@ -35,6 +36,9 @@ export interface TurnSetup {
   journal: Journal;
   isolated: boolean;
   budget: Budget | undefined;
+  desk(): Desk;
+  /** The server has named the turn. */
+  named(): void;
   tell(text: string): Promise<void>;
   /** Sees each event before the consumer does. */
   observe(event: Progress): void;
@@ -125,6 +129,8 @@ export class RunningTurn implements TurnHandle, Caller {
   confirm(id: string): void {
     const { session } = this.#setup;
     this.#id = id;
+    this.record.turnId = id;
+    this.#setup.named();
     this.named.resolve();
     session.perform(session.machine.confirm(this, id));
   }
@@ -162,8 +168,10 @@ export class RunningTurn implements TurnHandle, Caller {
   apply(effect: TurnEffect<TurnHandle>): void {
     switch (effect.type) {
       case "emit":
-        this.emit(effect.event);
+        this.emit(effect.event, effect.message);
         return void (this.#spending && this.#spend(this.#spending, effect.event));
+      case "retract":
+        return void this.stream.log.withdraw(effect.messageId);
       case "delegated":
         return void this.#enforce(this.#spending?.toolCall());
       case "ask":
@@ -198,11 +206,15 @@ export class RunningTurn implements TurnHandle, Caller {
     }
   }
 
-  emit(event: Progress): void {
+  desk(): Desk {
+    return this.#setup.desk();
+  }
+
+  emit(event: Progress, message?: MessageLabel): void {
     if (event.type === "item" && event.item.type === "command") this.#ranCommand = true;
     else if (event.type === "warning" && event.code === "historyUnsaved") this.#unsaved = event.message;
     this.#setup.observe(event);
-    this.stream.push(event);
+    this.stream.push(event, message);
   }
 
   journal(invocation: Invocation, background: boolean): JournalledCall {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Item } from "../../conversations/events.js";
+import type { Item, MessageLabel } from "../../conversations/events.js";
 import type { FileChange } from "../../conversations/requests.js";
 import { defined } from "../../defined.js";
 import { maybe, text } from "../wire.js";
@@ -14,10 +14,17 @@ const change = z
 const part = z.object({ type: z.string(), text, url: text, path: text });
 
 const knownItem = z.discriminatedUnion("type", [
-  z.object({ type: z.literal("userMessage"), clientId: text, content: maybe(z.array(part)) }),
+  z.object({
+    type: z.literal("userMessage"),
+    id: text,
+    startedAtMs: maybe(z.number()),
+    clientId: text,
+    content: maybe(z.array(part)),
+  }),
   z.object({
     type: z.literal("agentMessage"),
     id: text,
+    startedAtMs: maybe(z.number()),
     text: z.string(),
     phase: text,
     delivery: text,
@@ -81,6 +88,12 @@ export type WireItem = z.output<typeof itemShape>;
 /** Names a file change across threads. Item ids come from the model, so two threads may use the same one. */
 export function changeKey(threadId: string, itemId: string): string {
   return `${threadId} ${itemId}`;
+}
+
+/** Whether a message is commentary or the answer, if it says. */
+export function phaseOf({ phase, delivery }: WireItem & { type: "agentMessage" }): MessageLabel["phase"] {
+  // A message that the agent sends while it works calls itself final too.
+  return phase === "commentary" ? phase : phase === "final_answer" && delivery !== "async" ? "final" : undefined;
 }
 
 /** The item as a piece of work, if it is one. */

@@ -4,7 +4,7 @@ import type { Ending, Notice } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { faultShape, toError } from "./faults.js";
-import { changeKey, itemShape, toWork, type WireItem } from "./items.js";
+import { changeKey, itemShape, phaseOf, toWork, type WireItem } from "./items.js";
 import { receiptIn } from "./outgoing.js";
 
 /** What a notification is read with. */
@@ -172,11 +172,14 @@ function readItem(
 ): void {
   switch (item.type) {
     case "agentMessage": {
-      if (!ended) return;
-      // A message that the agent sends while it works calls itself final too.
-      const isFinal = item.phase === "final_answer" && item.delivery !== "async";
-      const phase = item.phase === "commentary" ? "commentary" : isFinal ? "final" : "unknown";
-      emit({ type: "message", ...where, itemId: item.id, text: item.text, phase });
+      const phase = phaseOf(item);
+      if (!ended)
+        return void (
+          item.id &&
+          item.delivery !== "async" &&
+          emit({ type: "opening", ...where, itemId: item.id, phase })
+        );
+      emit({ type: "message", ...where, itemId: item.id, text: item.text, phase: phase ?? "unknown" });
       const questions = item.questions?.map(({ title, options = [] }, index) => ({
         id: `q${index + 1}`,
         question: title,

@@ -7,15 +7,21 @@ import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
 import type { Account, Model } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
-import { itemShape, toWork, type WireItem } from "./items.js";
+import { itemShape, phaseOf, toWork, type WireItem } from "./items.js";
 import { turnShape } from "./notifications.js";
 import type { Server } from "./server.js";
 
 const NO_SUCH_THREAD =
   /no rollout found|is empty|thread not (found|loaded)|not materialized|invalid (session|thread) id/;
 
+const seconds = maybe(z.number().transform((count) => 1000 * count));
 const readTurns = reading(
-  z.object({ data: z.array(turnShape.extend({ items: z.array(maybe(itemShape)).catch([]) })), nextCursor: text }),
+  z.object({
+    data: z.array(
+      turnShape.extend({ items: z.array(maybe(itemShape)).catch([]), startedAt: seconds, completedAt: seconds }),
+    ),
+    nextCursor: text,
+  }),
 );
 const readItems = reading(z.object({ data: z.array(z.object({ item: maybe(itemShape) })), nextCursor: text }));
 const readPath = reading(z.object({ thread: z.object({ path: text }) }));
@@ -87,8 +93,9 @@ function unlessTooLong(error: unknown): undefined {
 export async function history(server: Server, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
   const { data, nextCursor } = await listTurns(server, threadId, query, "full");
   const turns = data.map(
-    ({ id = "", status, items }): HistoryTurn => ({
+    ({ id = "", status, items, startedAt, completedAt }): HistoryTurn => ({
       id,
+      ...defined({ startedAt, endedAt: completedAt }),
       status:
         status === "inProgress" ? "running" : status === "completed" || status === "interrupted" ? status : "failed",
       items: items.flatMap((item) => (item && toHistoryItem(item)) ?? []),
@@ -175,13 +182,15 @@ export function forked(refusal?: AdapterError): AdapterError {
 }
 
 function toHistoryItem(item: WireItem): HistoryItem | undefined {
-  if (item.type === "agentMessage") return { type: "message", role: "assistant", text: item.text };
-  if (item.type !== "userMessage") return toWork(item, true);
+  if (item.type !== "userMessage" && item.type !== "agentMessage") return toWork(item, true);
+  const message = { type: "message", ...defined({ id: item.id, startedAt: item.startedAtMs }) } as const;
+  if (item.type === "agentMessage")
+    return defined({ ...message, role: "assistant", text: item.text, phase: phaseOf(item) });
   const parts = item.content ?? [];
   const images = parts.flatMap(({ type, url, path }): ImagePart[] => {
     if (type === "image" && url) return [{ type, url }];
     return type === "localImage" && path ? [{ type, path }] : [];
   });
   const said = parts.flatMap((part) => part.text ?? []).join("\n");
-  return { type: "message", role: "user", text: said, ...(images.length > 0 && { images }) };
+  return { ...message, role: "user", text: said, ...(images.length > 0 && { images }) };
 }
