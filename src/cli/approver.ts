@@ -2,22 +2,30 @@ import { createInterface } from "node:readline/promises";
 import PQueue from "p-queue";
 import type { AdapterOptions, ApprovalRequest, Decision } from "../index.js";
 import { printable } from "./output.js";
-import { describeRequest, type Progress } from "./progress.js";
+import type { Progress } from "./progress.js";
+import { explainRequest } from "./requests.js";
+import type { Task, Tasks } from "./tasks.js";
 
-/** Asks for approvals on a terminal, one at a time. Anywhere else they are declined. */
-export function approverFor(progress: Progress): NonNullable<AdapterOptions["onApproval"]> {
-  if (!process.stdin.isTTY || !process.stderr.isTTY) return () => "decline";
+/** Answers as the task's `--approval` says. By default it asks on a terminal, one at a time, and declines elsewhere. */
+export function approverFor(
+  tasks: Tasks,
+  { handle, flags }: Task,
+  progress: Progress,
+): NonNullable<AdapterOptions["onApproval"]> {
+  if (flags.approver === "wait") {
+    return (request) => {
+      tasks.addRequest(handle, request);
+      return "defer";
+    };
+  }
+  if (flags.approver === "decline" || !process.stdin.isTTY || !process.stderr.isTTY) return () => "decline";
   const line = new PQueue({ concurrency: 1 });
   return (request, { signal }) => line.add(() => progress.aside(() => ask(request, signal)));
 }
 
 async function ask(request: ApprovalRequest, signal: AbortSignal): Promise<Decision> {
   signal.throwIfAborted();
-  const details = request.type === "fileChange" ? request.changes.map(({ diff }) => diff) : [];
-  const reason = request.reason ? [`Reason: ${request.reason}`] : [];
-  process.stderr.write(
-    printable([`The agent wants to ${describeRequest(request)}`, ...details, ...reason, ""].join("\n")),
-  );
+  process.stderr.write(`${printable(explainRequest(request))}\n`);
   // Not as a terminal, so that Ctrl-C stays a signal.
   const terminal = createInterface({ input: process.stdin, output: process.stderr, terminal: false });
   const always = request.decisions.includes("acceptForSession");

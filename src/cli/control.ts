@@ -43,7 +43,8 @@ export function cancel(handle: string, output: Output): Promise<void> {
   });
 }
 
-function finished(task: Task): Failure {
+/** The refusal of a command that needs an unfinished task. */
+export function finished(task: Task): Failure {
   const { handle, state } = task;
   return new Failure(`task ${handle} has finished (${state})`, hintAfter(task), { task: handle, state });
 }

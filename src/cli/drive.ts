@@ -53,7 +53,7 @@ export async function drive(tasks: Tasks, handle: string, output: Output): Promi
     // The adapter is closed before the task ends, so that the conversation is free as soon as the task is seen to be.
     // Text that is sent in between gets another run.
     while (!tasks.get(handle).outcome) {
-      const ended = await new Run(tasks, tasks.get(handle), progress, stopper)
+      const ended = await new Run(tasks, tasks.get(handle), progress, output, stopper)
         .toEnd(outcome !== undefined)
         .catch(judge);
       outcome = ended;

@@ -3,6 +3,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Failure, type Output } from "./output.js";
 import { Progress } from "./progress.js";
+import { announcer, hintTo } from "./requests.js";
 import { POLL_MS, type Task, Tasks } from "./tasks.js";
 import { flagFor } from "./workspace.js";
 
@@ -10,13 +11,17 @@ import { flagFor } from "./workspace.js";
 export function wait(handle: string, output: Output): Promise<void> {
   if (handle === process.env.CODEX_HOST_TASK_ID) throw new Failure(`task ${handle} cannot wait for itself`, "list");
   return Tasks.use(handle, async (tasks) => {
+    const announce = announcer(handle, output);
     for (let first = true; !tasks.get(handle).outcome; first = false) {
       const claimed = tasks.get(handle).state === "resumable" && tasks.claim(handle);
       // `spawn --detached` waits for this word.
       if (first) process.send?.("started", undefined, undefined, () => {});
       if (claimed) await driveHere(tasks, handle, output);
       else if (first) output.note(`task ${handle}: waiting for the process that is running its conversation`);
-      else await sleep(POLL_MS);
+      else {
+        announce(tasks.requests(handle));
+        await sleep(POLL_MS);
+      }
     }
     conclude(tasks.get(handle), output);
   });
@@ -27,17 +32,26 @@ export function watch(handle: string, output: Output): Promise<void> {
   return Tasks.use(handle, async (tasks) => {
     let task = tasks.get(handle);
     const progress = await Progress.open(output);
+    const announce = announcer(handle, output, (text) => progress.say(text));
+    // A decision is recorded by the command that makes it, and again by a turn that was there to get it.
+    const decided = new Set<string>();
     try {
       // The state is read before the events, so that a task's last events are not missed.
       for (let seen = 0; ; task = tasks.get(handle)) {
+        const requests = tasks.requests(handle);
         for (const { position, event } of tasks.events(handle, seen)) {
+          seen = position;
+          if (event.type === "decision") {
+            if (decided.has(event.requestId)) continue;
+            decided.add(event.requestId);
+          }
           output.print(
             () => [{ task: handle, ...event }],
             () => [],
           );
           progress.show(event);
-          seen = position;
         }
+        announce(requests);
         if (task.state !== "running") break;
         await sleep(POLL_MS);
       }
@@ -46,7 +60,9 @@ export function watch(handle: string, output: Output): Promise<void> {
     }
     if (task.outcome) return conclude(task, output, hintAfter(task));
     output.note(`task ${handle}: resumable; nothing is running it`);
-    output.succeed({ task: handle, state: task.state, usage: task.usage }, undefined, `wait ${handle}`);
+    const [request] = tasks.requests(handle);
+    const next = request ? hintTo("approve", handle, request) : `wait ${handle}`;
+    output.succeed({ task: handle, state: task.state, usage: task.usage }, undefined, next);
   });
 }
 

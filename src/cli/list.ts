@@ -1,12 +1,14 @@
+import type { ApprovalRequest } from "../index.js";
 import { type Database, readDatabase } from "../store/sqlite/database.js";
 import { command, type Output, printableJson } from "./output.js";
+import { describeWait, hintTo } from "./requests.js";
 import { storePath } from "./store-path.js";
-import { firstOf, type Selection, select, TASKS } from "./task-table.js";
+import { firstOf, requestsOf, type Selection, select, TASKS } from "./task-table.js";
 import { flagFor, workspaceAt } from "./workspace.js";
 
 // SQLite writes the lines itself: making an object of each row and formatting that takes several times as long.
 const MINUTES = `(${Date.now()} - activity) / 60000`;
-const TEXT_LINE = `format('%s  %-9s  %8s  %s', handle, state,
+const textLine = (state: string): string => `format('%s  %-9s  %8s  %s', handle, ${state},
   CASE
     WHEN ${MINUTES} < 1 THEN 'just now'
     WHEN ${MINUTES} < 60 THEN format('%dm ago', ${MINUTES})
@@ -20,6 +22,9 @@ const JSON_LINE = `format(
   input_tokens, output_tokens,
   CASE state WHEN 'unknown' THEN '' WHEN 'resumable' THEN 'wait ' ELSE 'watch ' END,
   iif(state = 'unknown', :afresh, handle))`;
+
+/** For a task that waits for approval, the members that its JSON line gets. NULL for any other. */
+const WAITING = ":waiting -> format('$.\"%s\"', handle)";
 
 /** `list`. It creates nothing. */
 export function list(path: string | undefined, output: Output): void {
@@ -39,20 +44,36 @@ export function list(path: string | undefined, output: Output): void {
     }
     const busy = busyConversations(database, tasks);
     const more = output.json ? { busy: JSON.stringify(busy), afresh: printableJson(afresh).slice(1, -1) } : {};
+    const waiting = [...requestsOf(database, "workspace", key)];
+    let line = output.json ? JSON_LINE : textLine("state");
+    if (waiting.length > 0) {
+      line = output.json
+        ? `iif(${WAITING} ISNULL, ${line}, json_patch(${line}, ${WAITING}))`
+        : textLine(`iif(${WAITING} ISNULL, state, 'waiting')`);
+    }
     const { lines } = database.db
-      .prepare(
-        `SELECT CAST(group_concat(${output.json ? JSON_LINE : TEXT_LINE}, char(10)) AS BLOB) AS lines FROM ${tasks.sql}`,
-      )
-      .get({ ...tasks.parameters, ...more });
+      .prepare(`SELECT CAST(group_concat(${line}, char(10)) AS BLOB) AS lines FROM ${tasks.sql}`)
+      .get({ ...tasks.parameters, ...more, ...(waiting.length > 0 && { waiting: membersFor(waiting) }) });
     output.printBytes(lines);
+    for (const [handle, requests] of waiting) for (const each of requests) output.note(describeWait(handle, each));
 
+    const [asker, [request] = []] = waiting[0] ?? [];
     const latest = firstOf(database, tasks, "driven");
-    if (latest && !busy.includes(latest.conversation)) output.hint(`spawn --continue <PROMPT>${where}`);
+    if (asker && request) output.hint(hintTo("approve", asker, request));
+    else if (latest && !busy.includes(latest.conversation)) output.hint(`spawn --continue <PROMPT>${where}`);
     else if (first.state === "unknown") output.hint(afresh);
     else output.hint(`${first.state === "resumable" ? "wait" : "watch"} ${first.handle}`);
   } finally {
     database?.db.close();
   }
+}
+
+function membersFor(waiting: [string, ApprovalRequest[]][]): string {
+  const members = waiting.map(([handle, requests]) => [
+    handle,
+    { waiting: requests, next: requests[0] && command(hintTo("approve", handle, requests[0])) },
+  ]);
+  return printableJson(Object.fromEntries(members));
 }
 
 function busyConversations({ db }: Database, { parameters }: Selection): string[] {

@@ -14,6 +14,8 @@ const TEXT_REMEDIES: Record<string, string> = {
   "commander.unknownOption": "A text that starts with a dash goes after --",
 };
 
+const REQUEST_HELP = "the request's id, or the start of it (default: the only one that waits)";
+
 const words = process.argv.slice(2);
 const output = new Output(words.slice(0, words.includes("--") ? words.indexOf("--") : undefined).includes("--json"));
 
@@ -39,6 +41,12 @@ program
       "workspace-write",
       "danger-full-access",
     ]),
+  )
+  .option(
+    "--approval <when,who>",
+    "when the agent must ask: untrusted, on-request (default) or never; and who answers: terminal (default; " +
+      "declines if there is none), decline, or wait for `approve`. Give one or both, as in untrusted,wait",
+    (words: string, earlier?: string) => (earlier === undefined ? words : `${earlier},${words}`),
   )
   .option("--deadline <duration>", "fail a run that takes longer, such as 90s, 5m or 1h30m")
   .option("--tools <file>", "a module that exports tools")
@@ -66,6 +74,20 @@ program
   .argument("<handle>")
   .argument("<text>", "- reads it from stdin")
   .action(async (handle, text) => (await import("./control.js")).send(handle, text, output));
+program
+  .command("approve")
+  .description("allow what a task waits to do")
+  .argument("<handle>")
+  .argument("[request]", REQUEST_HELP)
+  .option("--always", "allow repeats too, for as long as the task's driver runs")
+  .action(async (handle, id, { always }) => (await import("./decide.js")).approve(handle, id, always, output));
+program
+  .command("decline")
+  .description("refuse what a task waits to do; the task goes on")
+  .argument("<handle>")
+  .argument("[request]", REQUEST_HELP)
+  .option("--reason <text>", "what the model is told; - reads it from stdin")
+  .action(async (handle, id, { reason }) => (await import("./decide.js")).decline(handle, id, reason, output));
 program
   .command("cancel")
   .description("interrupt a task for good")

@@ -1,5 +1,6 @@
-import type { ApprovalRequest, Item } from "../index.js";
+import type { Item } from "../index.js";
 import { excerpt, type Output, printable } from "./output.js";
+import { describeRequest } from "./requests.js";
 import type { TaskEvent } from "./tasks.js";
 
 /** The bottom of a terminal, which is redrawn in place. */
@@ -15,8 +16,12 @@ export class Progress {
   readonly #requests = new Map<string, string>();
   readonly #warned = new Set<string>();
   readonly #timer: NodeJS.Timeout | undefined;
-  /** What the model has said since anything else happened. If nothing else does, it is the answer. */
+  /** What the model has said in one message since anything else happened. If nothing else does, it is the answer. */
   #text = "";
+  /** The message that `#text` is from. */
+  #message: Pick<TaskEvent, "messageId" | "phase"> = {};
+  /** What has been printed of that message already. */
+  #printed = "";
   #tokens = 0;
   /** Lines that wait while the terminal is lent out. */
   #held: string[] | undefined;
@@ -34,10 +39,21 @@ export class Progress {
   }
 
   show(event: TaskEvent): void {
-    if (event.type === "text") this.#text += event.delta;
-    else if (event.type === "usage") this.#tokens += event.usage.inputTokens + event.usage.outputTokens;
+    if (event.withdrawn !== undefined && event.withdrawn === this.#message.messageId) this.#withdraw();
+    if (event.type === "text") {
+      if (event.messageId !== this.#message.messageId) {
+        this.#keepText();
+        this.#printed = "";
+      }
+      this.#message = event;
+      this.#text += event.delta;
+    } else if (event.type === "usage") this.#tokens += event.usage.inputTokens + event.usage.outputTokens;
     const line = this.#describe(event);
-    if (line === undefined) return;
+    if (line !== undefined) this.say(line);
+  }
+
+  /** Prints a line, after the text that came before it. */
+  say(line: string): void {
     this.#keepText();
     this.#print(line);
   }
@@ -59,7 +75,7 @@ export class Progress {
   /** With `answered`, the last text is left for stdout. */
   close(answered: boolean): void {
     clearInterval(this.#timer);
-    if (!answered) this.#keepText();
+    if (!answered || this.#message.phase === "commentary") this.#keepText();
     this.#screen?.clear();
   }
 
@@ -78,6 +94,8 @@ export class Progress {
         return this.#warned.has(event.message)
           ? undefined
           : this.#warned.add(event.message) && `warning: ${event.message}`;
+      case "gap":
+        return "(some events came too fast to be recorded)";
       case "compaction":
         return event.status === "running" ? "compacting the conversation" : undefined;
       case "approval":
@@ -92,7 +110,14 @@ export class Progress {
   #keepText(): void {
     const text = this.#text.trim();
     this.#text = "";
+    this.#printed ||= text;
     if (text) this.#print(text);
+  }
+
+  #withdraw(): void {
+    if (this.#printed) this.#print(`withdrawn: ${excerpt(this.#printed, 200)}`);
+    this.#text = "";
+    this.#printed = "";
   }
 
   #print(line: string): void {
@@ -109,20 +134,6 @@ export class Progress {
       .join("\n");
     const status = `working: ${Math.floor((Date.now() - this.#since) / 1000)}s, ${this.#tokens.toLocaleString("en")} tokens`;
     this.#screen?.(`${text && `${text}\n`}${process.env.NO_COLOR ? status : `\x1b[2m${status}\x1b[22m`}`);
-  }
-}
-
-/** What the agent asks to do, to follow "wants to". */
-export function describeRequest(request: ApprovalRequest): string {
-  switch (request.type) {
-    case "command":
-      return `run ${request.command}`;
-    case "fileChange":
-      return `change ${request.changes.map(({ path }) => path).join(", ")}`;
-    case "permissions":
-      return `have the permissions ${JSON.stringify(request.permissions)}`;
-    case "tool":
-      return `call ${request.name} with ${JSON.stringify(request.arguments)}`;
   }
 }
 

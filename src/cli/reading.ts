@@ -3,12 +3,16 @@
 import { readFile } from "node:fs/promises";
 import { messageOf } from "../errors.js";
 import { type Output, usageError } from "./output.js";
+import type { Flags } from "./tasks.js";
 
 /** The most characters that the server takes in one message. */
 export const MAX_TEXT = 2 ** 20;
 
 const UNITS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const DURATION_PART = /(\d+(?:\.\d+)?)(ms|[smhd])/g;
+
+const POLICIES = ["untrusted", "on-request", "never"] as const;
+const APPROVERS = ["terminal", "decline", "wait"] as const;
 
 /** A prompt or message: the argument itself, or stdin if that is `-`. */
 export async function readText(argument: string, what: string, help: string, output: Output): Promise<string> {
@@ -39,13 +43,20 @@ export async function readSchema(path: string): Promise<Record<string, unknown>>
     Promise.reject(usageError(`${what} cannot be read: ${messageOf(error)}`)),
   );
   const text = decode(bytes, what);
+  const refuse = (why: string): Error => usageError(`${what} is not a JSON Schema: ${why}`);
+  if (text.trim() === "") throw refuse("the file is empty");
+  let schema: Record<string, unknown> | null;
   try {
-    const schema = JSON.parse(text);
-    if (schema?.constructor !== Object) throw new Error("it does not hold an object");
-    return schema;
+    schema = JSON.parse(text);
   } catch (error) {
-    throw usageError(`${what} is not a JSON Schema: ${messageOf(error)}`);
+    // The parser either counts characters, or quotes the text around the fault.
+    const fault = messageOf(error)
+      .replace(/at position (\d+).*/, (_, at) => `on line ${text.slice(0, Number(at)).split("\n").length}`)
+      .replace(/\s+/g, " ");
+    throw refuse(`${fault}. Write plain JSON, with no comments, trailing commas, NaN, Infinity or Markdown fence`);
   }
+  if (schema?.constructor !== Object) throw refuse("it does not hold an object");
+  return schema;
 }
 
 /** A duration such as `1h30m`, in milliseconds. */
@@ -59,6 +70,18 @@ export function readDuration(text: string, flag = "--deadline", longest = 2 ** 3
   throw usageError(
     `${flag} ${JSON.stringify(text)} is not a duration ${range}. Write it as 90s, 5m, 1h30m or 7d`,
     help,
+  );
+}
+
+/** The words of `--approval`: when the server asks, who answers, or both. */
+export function readApproval(text: string): Pick<Flags, "approvalPolicy" | "approver"> {
+  const words = new Set(text.split(",").map((word) => word.trim()));
+  const approvalPolicy = POLICIES.find((word) => words.delete(word));
+  const approver = APPROVERS.find((word) => words.delete(word));
+  if (words.size === 0) return { approvalPolicy, approver };
+  throw usageError(
+    `--approval ${JSON.stringify(text)} is not understood. Give one word for when to ask (${POLICIES.join(", ")}), ` +
+      `one for who answers (${APPROVERS.join(", ")}), or both, as in untrusted,wait`,
   );
 }
 

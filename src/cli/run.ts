@@ -1,21 +1,21 @@
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter, AdapterError, type Turn } from "../index.js";
-import { merge } from "../turns/event-stream.js";
 import { approverFor } from "./approver.js";
+import type { Output } from "./output.js";
 import type { Progress } from "./progress.js";
 import { MAX_TEXT } from "./reading.js";
+import { Recorder } from "./recorder.js";
+import { announcer } from "./requests.js";
 import { storePath } from "./store-path.js";
 import { taskStore } from "./task-store.js";
-import { type Outcome, POLL_MS, type Task, type TaskEvent, type Tasks } from "./tasks.js";
+import { type Outcome, POLL_MS, type Task, type Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 
 const RESUMING =
   "Your earlier run of this task was cut off. Finish it, without repeating what is already done. The task:";
 /** How long a killed driver's server may take to let go of the thread. */
 const HANDOVER_MS = 10_000;
-/** How long streamed text is gathered into one stored event. */
-const DELTAS_MS = 500;
 
 /** One adapter's work on a task: its turns, until the model has answered and no job is left. */
 export class Run {
@@ -23,19 +23,23 @@ export class Run {
   readonly #task: Task;
   readonly #progress: Progress;
   readonly #stopper: AbortController;
-  #unsaved: TaskEvent[] = [];
-  #savedAt = 0;
+  /** Stops the running turn, which withdraws its requests for approval. */
+  readonly #interrupter = new AbortController();
+  readonly #recorder: Recorder;
+  readonly #announce: ReturnType<typeof announcer>;
   /** Turns that the server has started, as it does for a job that ends just as a turn does. */
   readonly #unasked: Turn[] = [];
   /** Whether a message may be in the inbox. Results alone wait there for the last job. */
   #hasMessage = false;
   #forwarding: Promise<void> | undefined;
 
-  constructor(tasks: Tasks, task: Task, progress: Progress, stopper: AbortController) {
+  constructor(tasks: Tasks, task: Task, progress: Progress, output: Output, stopper: AbortController) {
     this.#tasks = tasks;
     this.#task = task;
     this.#progress = progress;
     this.#stopper = stopper;
+    this.#recorder = new Recorder(tasks, task.handle, progress);
+    this.#announce = announcer(task.handle, output, (text) => progress.say(text));
   }
 
   /** With `answered`, the prompt has had its answer and only new messages are sent. */
@@ -44,8 +48,12 @@ export class Run {
     const { signal } = this.#stopper;
     const adapter = await this.#open();
     const done = new AbortController();
-    const attending = this.#attend(adapter, done.signal).catch((error) => this.#stopper.abort(error));
+    const fail = (error: unknown): void => this.#stopper.abort(error);
+    const recording = this.#recorder.follow(adapter.watch(key)).catch(fail);
+    const attending = this.#attend(adapter, done.signal).catch(fail);
+    signal.addEventListener("abort", () => this.#stop(adapter), { signal: done.signal });
     try {
+      await this.#awaitDecisions(adapter);
       let outcome = await this.#ask(adapter, this.#opening(answered));
       while (outcome.state === "succeeded") {
         await this.#forward(adapter);
@@ -61,24 +69,43 @@ export class Run {
       done.abort();
       await attending;
       await adapter.close();
-      this.#save();
+      await recording;
+      this.#recorder.save();
+    }
+  }
+
+  /** An error as the reason leaves the task resumable, so what it waits for must stay open. Closing leaves it so. */
+  #stop(adapter: Adapter): void {
+    const isResumable = this.#stopper.signal.reason instanceof Error;
+    if (isResumable && this.#task.flags.approver === "wait") adapter.close().catch(() => {});
+    else this.#interrupter.abort();
+  }
+
+  /** Holds the task until all that an earlier run asked for is decided. The model then hears the decisions. */
+  async #awaitDecisions(adapter: Adapter): Promise<void> {
+    const { conversation: key, handle } = this.#task;
+    const { signal } = this.#stopper;
+    for (let asked = this.#tasks.requests(handle); asked.length > 0; asked = this.#tasks.requests(handle)) {
+      const pending = new Set((await adapter.pendingApprovals(key)).map(({ id }) => id));
+      for (const { id } of asked) if (!pending.has(id)) this.#tasks.removeRequest(handle, id);
+      await sleep(POLL_MS, undefined, { signal });
     }
   }
 
   async #open(): Promise<Adapter> {
     const { handle, flags } = this.#task;
-    const { folder: cwd, model, sandbox, baseUrl } = flags;
+    const { folder: cwd, model, sandbox, approvalPolicy, baseUrl } = flags;
     process.env.CODEX_HOST_TASK_ID = handle;
     // The task's commands run in another folder, where a relative path would mean another store.
     if (process.env.CODEX_HOST_DATA_DIR) process.env.CODEX_HOST_DATA_DIR = dirname(storePath());
     return Adapter.open({
-      ...{ cwd, model, sandbox },
+      ...{ cwd, model, sandbox, approvalPolicy },
       provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
       tools: flags.tools ? await loadTools(flags.tools) : undefined,
       inheritEnv: true,
       store: taskStore(),
       onSettingsChange: "migrate",
-      onApproval: approverFor(this.#progress),
+      onApproval: approverFor(this.#tasks, this.#task, this.#progress),
       onTurn: (turn) => this.#unasked.push(turn),
       onUsage: ({ usage }) => this.#tasks.addUsage(handle, usage),
     });
@@ -101,20 +128,20 @@ export class Run {
         room -= text.length + 2;
         return room >= 0;
       });
-      if (runs === 0) this.#unsaved.push({ type: "prompt", text: prompt });
+      if (runs === 0) tasks.addEvents(handle, [{ type: "prompt", text: prompt }]);
       for (const { position, text } of fresh) {
         tasks.moveMessage(position, "prompted");
-        this.#note({ type: "message", text });
+        this.#recorder.note({ type: "message", text });
       }
       tasks.countRun(handle);
-      this.#save();
+      this.#recorder.save();
       return [[...earlier, ...fresh.map(({ text }) => text)].join("\n\n")];
     });
   }
 
   async #ask(adapter: Adapter, input: string[]): Promise<Outcome> {
     const { conversation: key, flags } = this.#task;
-    const options = { signal: this.#stopper.signal, outputSchema: flags.outputSchema };
+    const options = { signal: this.#interrupter.signal, outputSchema: flags.outputSchema };
     for (const deadline = Date.now() + HANDOVER_MS; ; await sleep(POLL_MS)) {
       try {
         return await this.#follow(await adapter.startTurn(key, input, options));
@@ -127,16 +154,15 @@ export class Run {
   async #follow(turn: Turn<unknown>): Promise<Outcome> {
     const { signal } = this.#stopper;
     const stop = (): unknown => turn.interrupt();
-    signal.addEventListener("abort", stop);
+    this.#interrupter.signal.addEventListener("abort", stop);
     try {
       signal.throwIfAborted();
-      for await (const event of turn) if (event.type !== "done") this.#note(event);
       const result = await turn.result();
       if (result.status === "completed") return { state: "succeeded", answer: result.text, output: result.output };
       signal.throwIfAborted();
       return { state: "cancelled" };
     } finally {
-      signal.removeEventListener("abort", stop);
+      this.#interrupter.signal.removeEventListener("abort", stop);
     }
   }
 
@@ -144,8 +170,8 @@ export class Run {
   async #attend(adapter: Adapter, done: AbortSignal): Promise<void> {
     const { handle } = this.#task;
     while (await sleep(POLL_MS, true, { signal: done }).catch(() => false)) {
-      const isStreaming = this.#unsaved.every((event) => "delta" in event);
-      if (!isStreaming || Date.now() - this.#savedAt >= DELTAS_MS) this.#save();
+      this.#recorder.saveIfDue();
+      if (this.#task.flags.approver === "wait") this.#announce(this.#tasks.requests(handle));
       if (this.#tasks.isCancelling(handle)) this.#stopper.abort({ state: "cancelled" });
       await this.#forward(adapter);
     }
@@ -165,20 +191,9 @@ export class Run {
         await adapter.inbox(conversation).add(text, { deliver: "now" });
         this.#hasMessage = true;
         this.#tasks.moveMessage(position, "steered");
-        this.#note({ type: "message", text });
+        this.#recorder.note({ type: "message", text });
       }
     });
     return this.#forwarding;
-  }
-
-  #note(event: TaskEvent): void {
-    if (!merge(this.#unsaved.at(-1), event)) this.#unsaved.push({ ...event });
-    this.#progress.show(event);
-  }
-
-  #save(): void {
-    this.#tasks.addEvents(this.#task.handle, this.#unsaved);
-    this.#unsaved = [];
-    this.#savedAt = Date.now();
   }
 }

@@ -7,7 +7,7 @@ import { MARK } from "../process/descendants.js";
 import { answerFormat } from "../tools/answer-format.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, usageError } from "./output.js";
-import { readDuration, readSchema, readText } from "./reading.js";
+import { readApproval, readDuration, readSchema, readText } from "./reading.js";
 import { type Flags, type Task, Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 import { flagFor, type Workspace, workspaceAt, workspaceKeyOf } from "./workspace.js";
@@ -15,6 +15,7 @@ import { flagFor, type Workspace, workspaceAt, workspaceKeyOf } from "./workspac
 /** The flags of `spawn`, as they were typed. */
 interface Given extends Pick<Flags, "model" | "baseUrl" | "sandbox" | "tools"> {
   C?: string;
+  approval?: string;
   deadline?: string;
   outputSchema?: string;
   resumable?: true;
@@ -73,6 +74,7 @@ async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Fla
       "--base-url must be an http or https URL with no password in it. The key goes in CODEX_HOST_API_KEY",
     );
   }
+  const approval = given.approval === undefined ? {} : readApproval(given.approval);
   const deadlineMs = given.deadline === undefined ? undefined : readDuration(given.deadline);
   const outputSchema = given.outputSchema === undefined ? undefined : await readSchema(given.outputSchema);
   const tools = given.tools === undefined ? undefined : resolve(given.tools);
@@ -82,7 +84,7 @@ async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Fla
   } catch (error) {
     throw usageError(messageOf(error));
   }
-  return { folder, model, baseUrl, sandbox, deadlineMs, tools, outputSchema };
+  return { folder, model, baseUrl, sandbox, ...approval, deadlineMs, tools, outputSchema };
 }
 
 /** The task whose conversation the new one goes on with, if it is to. */

@@ -1,5 +1,6 @@
 // How tasks are stored, and how they are read.
 
+import type { ApprovalRequest } from "../index.js";
 import type { Database } from "../store/sqlite/database.js";
 import { isPresent } from "../store/sqlite/presence.js";
 import type { Component } from "../store/sqlite/schema.js";
@@ -7,6 +8,7 @@ import type { Component } from "../store/sqlite/schema.js";
 /**
  * The command line's tables, in the same file as the conversations. Texts are stored as JSON, which keeps a NUL or a
  * lone surrogate whole. SQLite judges a record's `standing` at every write, whoever makes it, so readers need not.
+ * `task_messages` has what people `send` to a task and, at the stage `asking`, the requests that it puts to them.
  */
 export const TASKS: Component = {
   name: "tasks",
@@ -92,4 +94,19 @@ export function firstOf({ db }: Database, { sql, parameters }: Selection, condit
     driven: driven === 1,
     usage: { input_tokens, output_tokens },
   };
+}
+
+/** What the unfinished tasks of one workspace or one handle wait to have approved, by handle and oldest first. */
+export function requestsOf(
+  { db }: Database,
+  column: "workspace" | "handle",
+  value: string,
+): Map<string, ApprovalRequest[]> {
+  // CROSS makes SQLite start from the messages, which are few however many tasks there are.
+  const sql = `SELECT handle, text FROM task_messages CROSS JOIN tasks USING (handle)
+    WHERE stage = 'asking' AND json_valid(text) AND standing = 'resumable' AND ${column} = ? ORDER BY position`;
+  const requests = new Map<string, ApprovalRequest[]>();
+  for (const { handle, text } of db.prepare(sql).all(value))
+    requests.set(handle, [...(requests.get(handle) ?? []), JSON.parse(text)]);
+  return requests;
 }

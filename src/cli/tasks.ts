@@ -1,13 +1,13 @@
 // Every change to a task. Those that check something first are one transaction, as many processes share the file.
 
 import { existsSync } from "node:fs";
-import type { AdapterOptions, TurnEvent, Usage } from "../index.js";
+import type { AdapterOptions, ApprovalRequest, TurnEvent, Usage, WatchEntry } from "../index.js";
 import { transaction } from "../store/sqlite/connection.js";
 import { type Database, openDatabase } from "../store/sqlite/database.js";
 import { holdPresence, isPresent, type Presence } from "../store/sqlite/presence.js";
 import { excerpt, Failure, printable, printableJson } from "./output.js";
 import { storePath } from "./store-path.js";
-import { firstOf, type Row, select, TASKS } from "./task-table.js";
+import { firstOf, type Row, requestsOf, select, TASKS } from "./task-table.js";
 import { workspaceKeyOf } from "./workspace.js";
 
 /** What a task was spawned with. It holds no secret. */
@@ -16,6 +16,9 @@ export interface Flags {
   model?: string;
   baseUrl?: string;
   sandbox?: AdapterOptions["sandbox"];
+  approvalPolicy?: AdapterOptions["approvalPolicy"];
+  /** Who answers requests for approval. */
+  approver?: "terminal" | "decline" | "wait";
   deadlineMs?: number;
   /** The path of a module. */
   tools?: string;
@@ -34,8 +37,9 @@ export interface Task extends Row {
   outcome: Outcome | undefined;
 }
 
-/** Something that happened in a task. */
-export type TaskEvent = Exclude<TurnEvent, { type: "done" }> | { type: "prompt" | "message"; text: string };
+/** Something that happened in a task, with what `adapter.watch` says of the model's messages. */
+export type TaskEvent = Pick<WatchEntry, "messageId" | "phase" | "withdrawn"> &
+  (Exclude<TurnEvent, { type: "done" }> | { type: "prompt" | "message"; text: string } | { type: "gap" | "cut" });
 
 /** How often one process looks for what another has written. */
 export const POLL_MS = 50;
@@ -137,6 +141,7 @@ export class Tasks {
   /** Stores a task's outcome and gives up driving it. */
   finish(handle: string, outcome: Outcome): void {
     this.#touch(handle, "state = ?, outcome = ?, driver = NULL", outcome.state, JSON.stringify(outcome));
+    this.#run("DELETE FROM task_messages WHERE handle = ? AND stage = 'asking'", handle);
   }
 
   /** Leaves a request that the task's driver, in any process, acts on. */
@@ -166,6 +171,24 @@ export class Tasks {
   /** One that is `steered` is in the conversation's inbox, which sees it through from there. */
   moveMessage(position: number, stage: "prompted" | "steered"): void {
     this.#run("UPDATE task_messages SET stage = ? WHERE position = ?", stage, position);
+  }
+
+  /** Notes that a task waits for a request. The adapter has the request itself; this lets it be shown without one. */
+  addRequest(handle: string, request: ApprovalRequest): void {
+    this.atomically(() => {
+      this.removeRequest(handle, request.id);
+      const sql = "INSERT INTO task_messages (handle, text, stage) VALUES (?, ?, 'asking')";
+      this.#run(sql, handle, JSON.stringify(request));
+    });
+  }
+
+  /** The requests that a task waits for, oldest first. */
+  requests(handle: string): ApprovalRequest[] {
+    return requestsOf(this.#database, "handle", handle).get(handle) ?? [];
+  }
+
+  removeRequest(handle: string, id: string): void {
+    this.#run("DELETE FROM task_messages WHERE handle = ? AND stage = 'asking' AND text ->> 'id' = ?", handle, id);
   }
 
   addEvents(handle: string, events: TaskEvent[]): void {

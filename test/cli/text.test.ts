@@ -35,6 +35,9 @@ test.each([
   [["spawn", "- a list"], "after --"],
   [["spawn", "--deadline", "5", "go"], "90s"],
   [["spawn", "--sandbox", "open", "go"], "read-only"],
+  [["spawn", "--approval", "always", "go"], "untrusted,wait"],
+  [["spawn", "--approval", "wait", "--approval", "decline", "go"], "one for who answers"],
+  [["decline", "some/task", "--reason", ""], "reason is empty"],
   [["spawn", "--base-url", "nowhere", "go"], "http"],
   [["spawn", "--resumable", "--detached", "go"], "cannot be used with"],
   [["spawn", "--tools", "none.mjs", "go"], "exports no tool"],
@@ -46,6 +49,17 @@ test.each([
   const error = expect.stringContaining(words);
   expect(await json(args)).toEqual({ exitCode: 2, error, next: expect.stringMatching(/^codex-host /) });
   expect(model.requests).toEqual([]);
+});
+
+test.each([
+  ["", /the file is empty/],
+  ['{\r\n  "type": "object",\r\n}', /on line 3\. .*trailing commas/],
+  ["```json\n{}\n```", /^.*Markdown fence$/],
+  ["// Risk\n{}", /no comments/],
+])("the schema file %j is refused with its cause", async (text, cause) => {
+  const { json } = await startShell(echo, { "schema.json": text });
+  const result = await json(["spawn", "--output-schema", "schema.json", "go"]);
+  expect(result).toMatchObject({ exitCode: 2, error: expect.stringMatching(cause) });
 });
 
 test("a missing task is a failure, and its hint and a usage error's both run", async () => {
