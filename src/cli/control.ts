@@ -1,6 +1,7 @@
 // The commands that act on a task from outside. Its driver, if it has one, finds what they write.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import { messageOf } from "../errors.js";
 import { hintAfter } from "./follow.js";
 import { Failure, type Output } from "./output.js";
 import { readText } from "./reading.js";
@@ -28,19 +29,28 @@ export async function send(handle: string, argument: string, output: Output): Pr
 export function cancel(handle: string, output: Output): Promise<void> {
   return Tasks.use(handle, async (tasks) => {
     for (const deadline = Date.now() + CANCEL_MS; Date.now() < deadline; await sleep(POLL_MS)) {
-      const task = tasks.atomically(() => {
+      const [before, task] = tasks.atomically(() => {
         const { state } = tasks.get(handle);
         if (state === "resumable") tasks.finish(handle, { state: "cancelled" });
         if (state === "running") tasks.askToCancel(handle);
-        return tasks.get(handle);
+        return [state, tasks.get(handle)] as const;
       });
       if (task.state === "running") continue;
       if (task.state !== "cancelled") throw finished(task);
+      if (before === "resumable" && task.flags.approver === "wait" && task.runs > 0) await withdraw(task, output);
       return output.succeed({ task: handle, state: task.state }, `task ${handle}: cancelled`, hintAfter(task));
     }
     const message = `task ${handle} is told to stop, but its process has not done so. It may be suspended`;
     throw new Failure(message, `watch ${handle}`, { task: handle, state: "running" });
   });
+}
+
+/** Takes back the requests and grants of a task that had no driver to do so, or the next task would get them. */
+async function withdraw({ conversation }: Task, output: Output): Promise<void> {
+  const { withAdapter } = await import("./task-store.js");
+  await withAdapter((adapter) => adapter.interrupt(conversation)).catch((error) =>
+    output.note(`warning: an approved action may still be allowed once in its conversation: ${messageOf(error)}`),
+  );
 }
 
 /** The refusal of a command that needs an unfinished task. */

@@ -68,17 +68,24 @@ export class Run {
     } finally {
       done.abort();
       await attending;
+      // A task that is stopped for good may have had no turn to take its requests and grants with it.
+      if (this.#isStoppedForGood() && this.#task.flags.approver === "wait") await adapter.interrupt(key).catch(fail);
       await adapter.close();
       await recording;
       this.#recorder.save();
     }
   }
 
-  /** An error as the reason leaves the task resumable, so what it waits for must stay open. Closing leaves it so. */
+  /** A task that will be resumable must go on waiting for its requests, and closing leaves those open. */
   #stop(adapter: Adapter): void {
-    const isResumable = this.#stopper.signal.reason instanceof Error;
-    if (isResumable && this.#task.flags.approver === "wait") adapter.close().catch(() => {});
+    if (!this.#isStoppedForGood() && this.#task.flags.approver === "wait") adapter.close().catch(() => {});
     else this.#interrupter.abort();
+  }
+
+  /** The reason for a stop is the task's outcome, or an error that leaves it resumable. */
+  #isStoppedForGood(): boolean {
+    const { aborted, reason } = this.#stopper.signal;
+    return aborted && !(reason instanceof Error);
   }
 
   /** Holds the task until all that an earlier run asked for is decided. The model then hears the decisions. */

@@ -80,6 +80,29 @@ test("a task that is resumed before the decision waits for it, and asks the mode
   expect((await run(["watch", task])).stderr).toMatch(/declined: run .*echo x/);
 });
 
+test("a task that was sent a message while it waited hears both that and the decision", async () => {
+  const heard = ({ body }) => /Too late/.test(JSON.stringify(body.input)) && /Hurry/.test(JSON.stringify(body.input));
+  const { run, driver, task } = await startWaiting((request, index) => (index === 0 ? ASK : `${heard(request)}`));
+  driver.kill("SIGKILL");
+  await driver;
+  const resumed = run(["wait", task]);
+  await printed(resumed.stderr, WAITING);
+  await Promise.all([printed(resumed.stderr, /> Hurry/), run(["send", task, "Hurry"])]);
+  await run(["decline", task, "--reason", "Too late"]);
+  expect(await resumed).toMatchObject({ exitCode: 0, stdout: "true" });
+});
+
+test("a decision that its driver did not live to see reaches the next", async () => {
+  const { run, driver, task, model } = await startWaiting([ASK, "Understood"]);
+  process.kill(driver.pid, "SIGSTOP");
+  const declined = await run(["decline", task, "--reason", "Too late"]);
+  driver.kill("SIGKILL");
+  await driver;
+  expect(declined.exitCode).toBe(0);
+  expect(await run(["wait", task])).toMatchObject({ exitCode: 0, stdout: "Understood" });
+  expect(JSON.stringify(model.requests[1].body.input)).toContain("Too late");
+});
+
 test("a hint that was used cannot approve the next request, nor can the task itself", async () => {
   const { json, follow, driver, row, task, cwd } = await startWaiting([ASK, ASK, "Done"]);
   const again = printed(driver.stderr, WAITING);
