@@ -151,7 +151,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
       supervisor,
     },
     start: {
-      ...{ store, settings, log, limits, timeouts, compaction },
+      ...{ store, approvals, settings, log, limits, timeouts, compaction },
       takesFollowUps: () => supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns),
       replacing(begin) {
         const isIdle = (): boolean => keys.all().every(({ runner }) => !runner.active && !runner.state.leftovers);

@@ -12,6 +12,7 @@ import { orInterrupted, type TurnRequest } from "../turns/request.js";
 import type { RunningTurn } from "../turns/running-turn.js";
 import type { Turn, TurnOptions } from "../turns/turn.js";
 import { ignore, unlessAborted, within } from "../waiting.js";
+import type { Approvals } from "./approvals.js";
 import { type CompactionSetup, compactBefore } from "./compaction.js";
 import { recall } from "./idempotency.js";
 import type { Opening } from "./inbox.js";
@@ -27,6 +28,7 @@ export type StartParts = Pick<TurnParts, "runner" | "records" | "inbox" | "threa
 /** What every key's turns are started with. */
 export interface StartSetup extends CompactionSetup {
   store: RecordStore;
+  approvals: Approvals;
   settings: SettingsSource;
   log: Log;
   limits: Record<"maxQueuedTurns", number>;
@@ -162,6 +164,8 @@ export class TurnStarter {
       request.hand(this.#setup.replay(key, conclusion));
       return runner.conclude(work, conclusion);
     }
+    // The key's last owner may have died before it saw a decision.
+    if (records.approvals.length > 0) await this.#setup.approvals.carryOut(this.#parts);
     if (input.length === 0 && (await records.inboxSize()) === 0) throw nothingToSay();
     const settings = await unlessAborted(this.#setup.settings(key), signal);
     let prelude: Progress[] | undefined = this.#setup.compaction ? undefined : [];
