@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { shell } from "../support/steps.js";
+import { patch, shell } from "../support/steps.js";
 import { printed, startShell } from "./shell.js";
 
 const ASK = {
@@ -143,6 +143,29 @@ test("of several requests, each is decided by its id", async () => {
   const outputs = Object.values(model.requests[1].toolOutputs).join();
   expect(outputs).toContain("paid b");
   expect(outputs).not.toContain("paid a");
+});
+
+test("--always allows repeats of a file change, and is refused where it is not on offer", async () => {
+  const edit = (text) => patch(["*** Begin Patch", "*** Add File: notes", `+${text}`, "*** End Patch"]);
+  const { run, json, list, cwd } = await startShell([edit("one"), edit("two"), ASK, "Done"]);
+  const driver = run(["spawn", "--approval", "untrusted", "--approval", "wait", "--sandbox", "workspace-write", "go"]);
+  await printed(driver.stderr, /wants to change .*notes.*one.*to refuse it/s);
+  const [{ task }] = await list();
+  await Promise.all([printed(driver.stderr, WAITING), run(["approve", task, "--always"])]);
+  expect(readFileSync(join(cwd, "notes"), "utf8")).toBe("two\n");
+  expect(await json(["approve", task, "--always"])).toMatchObject({
+    error: expect.stringContaining("only be allowed"),
+  });
+});
+
+test("control characters in a request are dropped, and under --json escaped", async () => {
+  const justification = "Please\x1b[2J\x9b\u202e";
+  const { run, row, task } = await startWaiting([{ ...ASK, arguments: { ...ASK.arguments, justification } }]);
+  expect(row.waiting).toMatchObject([{ reason: justification }]);
+  for (const args of [["list"], ["list", "--json"], ["approve", task, "none"]]) {
+    const { stdout, stderr } = await run(args);
+    expect((stdout + stderr).replaceAll("\n", "")).not.toMatch(/[\p{Cc}\u202e]/u);
+  }
 });
 
 test("--approval untrusted asks before a command that the sandbox allows", async () => {

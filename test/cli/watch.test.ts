@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
-import { startShell } from "./shell.js";
+import { gate } from "../support/gate.js";
+import { printed, startShell } from "./shell.js";
 
 test("messages are told apart, and only the answer is on stdout", async () => {
   const { run, list, lines } = await startShell([
@@ -22,16 +23,16 @@ test("messages are told apart, and only the answer is on stdout", async () => {
   expect([...messages.values()]).toEqual(["commentary: Looking", "commentary: Nearly", "final: Found"]);
 });
 
+/** The start of a message that is never finished. */
+const HALF = [
+  {
+    raw: { type: "response.output_item.added", item: { type: "message", id: "half", role: "assistant", content: [] } },
+  },
+  { raw: { type: "response.output_text.delta", item_id: "half", delta: "Wrong sta" } },
+];
+
 test("text that a retry takes back is not shown as said", async () => {
-  const item = { type: "message", id: "half", role: "assistant", content: [] };
-  const { run, list, lines } = await startShell([
-    [
-      { raw: { type: "response.output_item.added", item } },
-      { raw: { type: "response.output_text.delta", item_id: "half", delta: "Wrong sta" } },
-      { cut: true },
-    ],
-    "Right",
-  ]);
+  const { run, list, lines } = await startShell([[...HALF, { cut: true }], "Right"]);
   const spawned = await run(["spawn", "go"]);
   const [{ task }] = await list();
   for (const { stdout, stderr } of [spawned, await run(["watch", task])]) {
@@ -41,4 +42,17 @@ test("text that a retry takes back is not shown as said", async () => {
   const events = await lines(["watch", task]);
   const { messageId } = events.find(({ delta }) => delta === "Wrong sta");
   expect(events.filter(({ withdrawn }) => withdrawn)).toMatchObject([{ withdrawn: messageId }]);
+});
+
+test("text that was printed before it was taken back is named as withdrawn", async () => {
+  const held = gate();
+  const { run, json } = await startShell((_, index) =>
+    index === 0 ? [...HALF, { waitFor: held.opened }, { cut: true }] : "Right",
+  );
+  const { task } = await json(["spawn", "--detached", "go"]);
+  await printed(run(["watch", task, "--json"]).stdout, /Wrong sta/);
+  const watching = run(["watch", task]);
+  await Promise.all([printed(watching.stderr, /Wrong sta\n> more/), run(["send", task, "more"])]);
+  held.open();
+  expect(await watching).toMatchObject({ stdout: "Right", stderr: expect.stringContaining("withdrawn: Wrong sta") });
 });
