@@ -157,7 +157,7 @@ describe.skipIf(!CHROMIUM)("the chat page", () => {
 
   test("with --scripted it writes a script, changes it and runs it", async () => {
     const { url } = await chatServer(await startCodex([]), scratch(), { args: ["--scripted"] });
-    const page = await visit(url, { viewport: { width: 1180, height: 800 }, deviceScaleFactor: 1.5 });
+    const page = await visit(url, { viewport: { width: 1280, height: 1090 } });
     const approve = (text) => page.locator(".approval", { hasText: text }).getByText("Approve").click();
     await press(page, "Save a note: buy milk");
     await approve("save_note");

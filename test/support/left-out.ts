@@ -1,5 +1,8 @@
-/** Vitest's global set-up: after the results, it says which tests had no server to run on. */
+import { CHROMIUM } from "./chromium.js";
+
+/** Vitest's global set-up: after the results, it says which tests had no server or browser to run on. */
 export function teardown() {
+  if (!CHROMIUM) console.log("Left out: the tests that need a browser. To include them, put chromium on PATH");
   const { CODEX_HOST_TEST_POSTGRES: postgres, CODEX_HOST_TEST_TEMPORAL: temporal } = process.env;
   if (postgres && temporal) return;
   const which = postgres ? "a Temporal server" : "a PostgreSQL or a Temporal server";

@@ -67,7 +67,8 @@ const STEPS = {
 };
 
 function answer({ body, userTexts, lastUserText, lastToolOutput }) {
-  const asked = userTexts.findLast((text) => !/^<(approval_decision|turn_aborted)>/.test(text));
+  // The server and the adapter add messages of their own, in tags.
+  const asked = userTexts.findLast((text) => !/^<\w+_\w+>/.test(text)) ?? "";
   // A call's id starts with its step's name, so the history says where we were, even after a restart.
   const last = body.input.findLast((item) => item.call_id)?.call_id.split("_")[0];
   const take = (name) => [
