@@ -157,7 +157,7 @@ describe.skipIf(!CHROMIUM)("the chat page", () => {
 
   test("with --scripted it writes a script, changes it and runs it", async () => {
     const { url } = await chatServer(await startCodex([]), scratch(), { args: ["--scripted"] });
-    const page = await visit(url, { viewport: { width: 1280, height: 1090 } });
+    const page = await visit(url, { viewport: { width: 1280, height: 990 } });
     const approve = (text) => page.locator(".approval", { hasText: text }).getByText("Approve").click();
     await press(page, "Save a note: buy milk");
     await approve("save_note");
@@ -165,7 +165,8 @@ describe.skipIf(!CHROMIUM)("the chat page", () => {
 
     await press(page, "New conversation");
     await press(page, "Write a script that adds up prices");
-    await approve("+total=0");
+    expect(await page.locator(".approval .added").first().textContent()).toBe("+total=0");
+    await approve("total.sh");
     await approve("sh total.sh");
     await page.getByText("Total: 50").waitFor();
     await status(page, "Ready");
@@ -175,6 +176,9 @@ describe.skipIf(!CHROMIUM)("the chat page", () => {
     await approve('-echo "Total: $total"');
     await approve("sh total.sh");
     await page.getByText("Total: 60, with 10 tax").waitFor();
+    await say(page, "Write the script again");
+    await press(page, "Decline");
+    await page.getByText("I have left that alone").waitFor();
     expect(await page.locator("nav a").allTextContents()).toEqual([
       "Write a script that adds up prices",
       "Save a note: buy milk",

@@ -192,6 +192,8 @@ function describe(id: string, tool: string, input: unknown, cwd: string): Pick<A
     if (verb) paths.push(resolve(cwd, file));
     if (verb === "Move to") Object.assign(last ?? {}, { movedTo: resolve(cwd, file) });
     else if (verb) changes.push({ path: resolve(cwd, file), kind: verb.replace(" File", "").toLowerCase(), diff: "" });
+    // As in the server's own items, a new file's `diff` is its content.
+    else if (last?.kind === "add" && line.startsWith("+")) last.diff += `${line.slice(1)}\n`;
     else if (last && !line.startsWith("*** End")) last.diff += `${line}\n`;
   }
   return { call: { id, type: "fileChange", paths }, changes };
