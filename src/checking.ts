@@ -4,6 +4,7 @@ import { AdapterError } from "./errors.js";
 import { LONGEST_TIMER } from "./waiting.js";
 
 const SECRET = new Set<PropertyKey | undefined>([
+  "connect",
   "env",
   "provider",
   "config",

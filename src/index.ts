@@ -27,6 +27,7 @@ export type { ConversationSettings } from "./keys/settings.js";
 export type { Snapshot } from "./keys/snapshot.js";
 export type { WatchEntry, WatchOptions } from "./keys/watching.js";
 export type { Logger } from "./log.js";
+export type { Address } from "./rpc/socket.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
 export { memoryStore } from "./store/memory.js";
 export type { JournalEntry, Recovered } from "./store/records.js";

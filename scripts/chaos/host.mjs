@@ -7,7 +7,7 @@ import PQueue from "p-queue";
 import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
 
 const HANG_MS = 120_000;
-const { seed, keys, steps, log, store, env } = JSON.parse(process.argv[2]);
+const { seed, keys, steps, log, store, way } = JSON.parse(process.argv[2]);
 const noted = new Set(readFileSync(log, "utf8").split("\n"));
 const note = (...words) => appendFileSync(log, `${words.join(" ")}\n`);
 process.on("disconnect", () => process.exit(1));
@@ -36,7 +36,9 @@ function unreliable(inner) {
   return { open };
 }
 const adapter = await Adapter.open({
-  env,
+  ...way,
+  // The retry of a turn that was picked up gets its result, by its idempotency key.
+  onTurn: way.connect && pickedUp,
   store: unreliable(sqliteStore(store)),
   conversation: (key) => ({ builtinTools: hasShell(key) }),
   sandbox: "danger-full-access",
@@ -118,6 +120,11 @@ async function turn(shim, key, step) {
       );
     }
   }
+}
+
+function pickedUp(turn) {
+  note("picked", turn.key);
+  return turn.result();
 }
 
 function unlessStore(error) {

@@ -1,24 +1,33 @@
 // `npm run chaos`: many keys on the real binary, while the child, the host and the store fail at seeded moments.
 // The verdict comes from what the scripted model was sent, and from the host's log of what it was promised.
-import { execFileSync, fork } from "node:child_process";
+import { execFileSync, fork, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { offlineCodex } from "codex-host/testkit";
+import { locateCodex, thisMachine } from "../../dist/process/locate.js";
 import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
 
 const defaults = { seed: "1", keys: "200", turns: "2000", "kill-every": "40" };
 const options = Object.entries(defaults).map(([name, value]) => [name, { type: "string", default: value }]);
-const { values } = parseArgs({ options: Object.fromEntries(options) });
-const { seed } = values;
+const { values } = parseArgs({ options: { ...Object.fromEntries(options), connect: { type: "boolean" } } });
+const { seed, connect } = values;
 const [keys, turns, killEvery] = [values.keys, values.turns, values["kill-every"]].map(Number);
 const steps = Math.ceil(turns / keys);
 
-const faults = { unsettled: new Set(), crossed: new Set(), repeated: new Set(), lost: new Set(), doubled: new Set() };
-const MISHAPS = { child: 0.35, host: 0.3, freeze: 0.05, restart: 0.1, stall: 0.1, fail: 0.1 };
+const faults = {
+  unsettled: new Set(),
+  cutOff: new Set(),
+  crossed: new Set(),
+  repeated: new Set(),
+  lost: new Set(),
+  doubled: new Set(),
+};
+// With --connect the server outlives its hosts, so killing one must cost nothing.
+const MISHAPS = connect ? { host: 1 } : { child: 0.35, host: 0.3, freeze: 0.05, restart: 0.1, stall: 0.1, fail: 0.1 };
 const done = Object.fromEntries(Object.keys(MISHAPS).map((name) => [name, 0]));
 const started = { commands: 0, subAgents: 0 };
 /** A command that is left running, under a name that only this run uses. */
@@ -32,14 +41,24 @@ const folder = mkdtempSync(join(tmpdir(), "codex-host-chaos-"));
 const log = join(folder, "log");
 writeFileSync(log, "");
 const codex = await offlineCodex(reply, { record: false, stock: true });
+const socket = join(folder, "server", "socket");
+const server =
+  connect &&
+  spawn(locateCodex(thisMachine(process.env.PATH)), ["app-server", "--listen", `unix://${socket}`], {
+    env: { ...process.env, ...codex.options.env },
+    stdio: "ignore",
+  });
 try {
-  const plan = { seed, keys, steps, log, store: join(folder, "store.sqlite"), env: codex.options.env };
+  while (server && server.exitCode === null && !existsSync(socket)) await sleep(20);
+  const way = connect ? { connect: { url: `unix://${socket}` } } : codex.options;
+  const plan = { seed, keys, steps, log, store: join(folder, "store.sqlite"), way };
   for (let signal = "SIGKILL"; signal === "SIGKILL"; ) {
     host = fork(new URL("host.mjs", import.meta.url), [JSON.stringify(plan)]);
     [, signal] = await once(host, "exit");
   }
   process.exitCode = (await report()) && host.exitCode === 0 ? 0 : 1;
 } finally {
+  if (server?.kill("SIGKILL")) await once(server, "exit");
   await codex.close();
   rmSync(folder, { recursive: true });
 }
@@ -54,6 +73,8 @@ function reply(request, index) {
   for (const mark of marks) {
     const name = `${mark.kind} ${mark.key} ${mark.step}`;
     if (mark.key !== key) faults.crossed.add(`${key} saw ${name}`);
+    if (connect && seen.has(name) && mark.kind === "turn" && mark.step !== "audit")
+      faults.cutOff.add(`${name} ran again`);
     if (seen.has(name) && mark.kind !== "turn")
       faults.doubled.add(`${name} (${modeOf(seed, mark.key, Number.parseInt(mark.step, 10))})`);
     seen.add(name);
@@ -64,7 +85,7 @@ function reply(request, index) {
   if (["shim", "inline", "background"].includes(mode) && !sinceTurn.some((item) => item.type === "function_call")) {
     return { toolCall: mode, callId: `${key}_${step}_${index}`, arguments: { mark: `<call ${key} ${step}>` } };
   }
-  if (step !== "audit" && mode === "plain" && hasShell(key) && !sinceTurn.some((item) => item.call_id)) {
+  if (step !== "audit" && mode === "plain" && !connect && hasShell(key) && !sinceTurn.some((item) => item.call_id)) {
     started.subAgents++;
     return [linger(), { toolCall: "spawn_agent", arguments: { message: "linger", task_name: `t${index}` } }];
   }
@@ -145,17 +166,21 @@ async function report() {
   console.log(
     `seed ${seed}: ${keys} keys, ${keys * steps} turns, ${facts("box").length} boxes, ${launches.size} launches`,
   );
-  const mishaps = [
-    `killed the child ${done.child} times and the host ${done.host}`,
-    `froze the child ${done.freeze} times and restarted it ${done.restart}`,
-    `stalled the store ${done.stall} times and failed it ${done.fail}`,
-    `left ${started.commands} commands and ${started.subAgents} sub-agents running`,
-    `${facts("recovered").length} launches cut off`,
-  ];
+  if (connect) for (const fact of facts("failed")) faults.cutOff.add(fact.join(" "));
+  const mishaps = connect
+    ? [`killed the host ${done.host} times`, `${facts("picked").length} turns picked up`]
+    : [
+        `killed the child ${done.child} times and the host ${done.host}`,
+        `froze the child ${done.freeze} times and restarted it ${done.restart}`,
+        `stalled the store ${done.stall} times and failed it ${done.fail}`,
+        `left ${started.commands} commands and ${started.subAgents} sub-agents running`,
+        `${facts("recovered").length} launches cut off`,
+      ];
   console.log(mishaps.join("; "));
   console.log(`attempts that failed: ${JSON.stringify(failures)}`);
   const verdict = {
     "turns unsettled": [...faults.unsettled],
+    ...(connect && { "turns cut off": [...faults.cutOff] }),
     "events crossed": [...faults.crossed],
     "launches repeated": [...faults.repeated],
     "boxes, steers or job results lost": [...faults.lost],

@@ -4,9 +4,11 @@ import { z } from "zod";
 import { check, duration, isDeeperThan } from "../checking.js";
 import { type Input, overLine, type Parts } from "../conversations/input.js";
 import { layered } from "../defined.js";
+import { needsChild } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import type { ConversationSettings } from "../keys/settings.js";
+import { checkAddress } from "../rpc/socket.js";
 import type { TurnOptions } from "../turns/turn.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
 import type { AdapterOptions } from "./options.js";
@@ -19,6 +21,8 @@ export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "c
 }
 
 const MAX_CONFIG_DEPTH = 64;
+/** These go on the child's command line, or in its environment. */
+const CHILD_ONLY = ["executable", "args", "env", "inheritEnv", "isolation", "beforeTool", "afterTool"] as const;
 
 const name = z.string().min(1);
 const argument = z.string().refine((value) => !value.includes("\0"), "must not contain a NUL character");
@@ -92,6 +96,14 @@ const options = settings
       "expected an object of strings",
     ),
     inheritEnv: z.boolean(),
+    connect: z.strictObject({
+      url: name,
+      token: z
+        .string()
+        .regex(/^[!-~]+$/, "expected one word of ASCII, with no newline")
+        .optional(),
+      insecure: z.boolean().optional(),
+    }),
     dialect: z.enum(Object.keys(DIALECTS)),
     conversation: callback,
     onApproval: callback,
@@ -142,6 +154,11 @@ const parts = z.array(
 export function checkOptions(given: AdapterOptions): Options {
   checkConfigDepth(Object(given));
   check(options, given, "option");
+  if (given.connect) {
+    checkAddress(given.connect);
+    const clash = CHILD_ONLY.find((option) => given[option]);
+    if (clash) throw needsChild(`\`${clash}\``);
+  }
   return {
     ...given,
     limits: layered(LIMITS, given.limits),

@@ -9,12 +9,13 @@ import { admit } from "../keys/actions.js";
 import { Approvals } from "../keys/approvals.js";
 import type { KeySetup } from "../keys/key.js";
 import type { Library } from "../keys/lineage.js";
+import { pickUp } from "../keys/picking-up.js";
 import { Questions } from "../keys/questions.js";
 import { Reaches } from "../keys/reach.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
 import { openSettings } from "../keys/settings.js";
-import { followNudges, wakeStored } from "../keys/waking.js";
+import { followNudges, followTurns, wakeStored } from "../keys/waking.js";
 import { Feeds } from "../keys/watching.js";
 import { callHost, createLog, type Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";
@@ -55,7 +56,8 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   const log = createLog(options.logger);
   const hooks = { log, beforeTool: options.beforeTool?.bind(options), afterTool: options.afterTool?.bind(options) };
   const holdsActions = hooks.beforeTool !== undefined || hooks.afterTool !== undefined;
-  dialect.check({ holdsActions });
+  const connected = options.connect !== undefined;
+  dialect.check({ holdsActions, connected });
   let home: string | undefined;
   const reaches = new Reaches(() => ({ CODEX_HOME: home, "the store": options.store?.path }));
   const settings = await openSettings(
@@ -74,7 +76,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     ? new Transcript(options.transcript, { ...process.env, ...options.env }, onFailure)
     : undefined;
   const store = await RecordStore.open(options.store ?? memoryStore(), log, options.store && timeouts.storeMs);
-  const recovery = new Recovery(store);
+  const recovery = new Recovery(store, connected);
   const sandbox = new Sandbox(limits);
   const keys = new KeyRegistry(options, () => setup);
   const approvals = new Approvals(store);
@@ -128,15 +130,24 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     // Under "never", the server also declines elicitations without asking.
     attended: onApproval !== undefined || onUserInput !== undefined,
     holdsActions,
-    isolates: options.isolation !== undefined,
+    isolates: options.isolation !== undefined && !connected,
+    connected,
     handshakeMs: timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };
   const supervisor: Supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
   const setup: KeySetup = {
     isOpen,
-    thread: { supervisor, log, timeouts },
-    records: { store, limits, copiesInbox, recover: (records) => recovery.recover(records) },
+    thread: { supervisor, connected, log, timeouts },
+    records: {
+      store,
+      limits,
+      copiesInbox,
+      recover: (records) => recovery.recover(records),
+      pickUp: connected
+        ? (name) => keys.use(name, (key) => pickUp({ store, supervisor, settings }, recovery, log, key))
+        : undefined,
+    },
     inbox: {
       log,
       limits,
@@ -164,9 +175,11 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     },
   };
 
+  let stopPickingUp = ignore;
   try {
     await Promise.all([supervisor.session(), recovery.survey(log)]);
     if (onTurn) await wakeStored(store, keys, log);
+    if (connected) stopPickingUp = await followTurns(store, keys, log);
   } catch (error) {
     await supervisor.close(new AdapterError("Unavailable", "the adapter could not be opened"));
     await store.close().catch(ignore);
@@ -178,6 +191,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     const closed = new AdapterError("Interrupted", "the adapter was closed");
     state = "draining";
     stopFollowing();
+    stopPickingUp();
     // While draining, the first in line has as good as started, though what runs may be its compaction.
     for (const { runner } of keys.all()) runner.dropWaiting(closed, drainMs > 0 ? 1 : 0);
     if (drainMs > 0) await within(keys.quiet(), drainMs);

@@ -3,6 +3,7 @@ import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest 
 import type { UsageReport } from "../keys/meter.js";
 import type { ConversationSettings } from "../keys/settings.js";
 import type { Logger } from "../log.js";
+import type { Address } from "../rpc/socket.js";
 import type { Store } from "../store/store.js";
 import type { RequestContext } from "../turns/approvals.js";
 import type { AfterToolContext, BeforeToolContext } from "../turns/hooks.js";
@@ -19,6 +20,8 @@ export interface AdapterOptions extends ConversationSettings {
   env?: Record<string, string | undefined>;
   /** Gives the child all of the host's environment, secrets included. */
   inheritEnv?: boolean;
+  /** A server that someone else started, in place of a child. Its turns outlive this adapter. */
+  connect?: Address;
   /** Which kind of server it is. The default is `"codex"`. */
   dialect?: "codex" | "vv-agent";
   /** A key's own settings, asked for before each turn and laid over the defaults. */
@@ -32,7 +35,7 @@ export interface AdapterOptions extends ConversationSettings {
   afterTool?(call: Call, context: AfterToolContext): unknown;
   /** Answers the agent's questions and MCP elicitations. Without it they are declined. */
   onUserInput?(request: UserInputRequest, context: RequestContext): UserInputAnswer | Promise<UserInputAnswer>;
-  /** Gets the turns that no caller is waiting for: those the server starts, and those an inbox entry wakes. */
+  /** Gets the turns that no caller is waiting for: those that the server starts, an entry wakes, or another host left. */
   onTurn?(turn: Turn): unknown;
   /** Hears of every model call that the server counts, once. */
   onUsage?(report: UsageReport): unknown;

@@ -83,6 +83,12 @@ export class Machine<Owner, Turn> {
     return this.#threads.get(id)?.children ?? [];
   }
 
+  /** The keys' own threads, each with its turn if it has one. */
+  roots(): Map<string, Turn | undefined> {
+    const own = [...this.#threads.values()].filter(({ subAgent }) => !subAgent);
+    return new Map(own.map(({ id, run }) => [id, run?.turn]));
+  }
+
   /** Whether any thread has a turn. */
   get hasTurns(): boolean {
     return this.#running.size > 0;

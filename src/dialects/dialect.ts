@@ -3,7 +3,7 @@ import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { Ending, Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
-import type { Connection, RequestId } from "../rpc/connection.js";
+import type { Connection, Requester, RequestId } from "../rpc/connection.js";
 
 /** A value in the server's configuration. */
 export type ConfigValue = string | number | boolean | readonly ConfigValue[] | { readonly [name: string]: ConfigValue };
@@ -53,6 +53,8 @@ export interface ServerOptions {
   holdsActions: boolean;
   /** Whether the child must be fit for isolated keys. */
   isolates: boolean;
+  /** Whether someone else started the server, so that none of our options is on its command line. */
+  connected: boolean;
   handshakeMs: number;
   warn(message: string): void;
 }
@@ -106,6 +108,15 @@ export interface UnconfirmedDelivery {
   sentAt: number;
 }
 
+/** Which turn to look for: by its id or, if the server has not named it to us, by a receipt of its input. */
+export interface Sought {
+  turnId: string | undefined;
+  receipts: readonly string[];
+}
+
+/** What a turn has done so far, as the notices that would have said so. It was `lost` if its server died under it. */
+export type Rejoined = { turnId: string; notices: Notice[]; last: Notice | undefined } | "absent" | "lost";
+
 /** A thread that is loaded in the child. A method that the dialect lacks is absent. */
 export interface Thread {
   readonly id: string;
@@ -131,6 +142,10 @@ export interface Thread {
   unload(): Promise<void>;
   /** Has the server start a turn with this input once that turn completes. False if that turn is over. */
   followUp?(turnId: string, input: Parts): Promise<boolean>;
+  /** Listens to the thread again, by way of `through` if given, and finds a turn that ran on without us. */
+  rejoin?(sought: Sought, through?: Requester): Promise<Rejoined>;
+  /** Listens to a sub-agent again if it is at work, and says whether it is. */
+  rejoinSubAgent?(threadId: string): Promise<boolean>;
   /** Asks for a compaction, which the server then runs as a turn of its own. */
   compact?(): Promise<void>;
   /** Gives this new thread what the model remembers of another. */
@@ -155,6 +170,8 @@ export interface Thread {
 export interface Client {
   /** It may find that the child is of no use as it was started, and give the config to start another with. */
   handshake(): Promise<ServerInfo | { startAgainWith: Config }>;
+  /** Shakes hands again, on a new connection to the same server. */
+  greetAgain?(through: Requester): Promise<void>;
   /** Reads a notification, and passes on what it means to us, if anything. It never throws. */
   notice(method: string, params: unknown, emit: (notice: Notice) => void): void;
   /** Reads a request. It never throws. */
@@ -231,4 +248,10 @@ export interface Dialect {
 /** The error for something that this server does not offer. */
 export function unsupported(what: string, dialect: string): AdapterError {
   return new AdapterError("Unsupported", `the ${dialect} server does not offer ${what}`);
+}
+
+/** The error for something that cannot be done with a server that someone else started. */
+export function needsChild(what: string): AdapterError {
+  const message = `${what} needs a child of the adapter's own, and cannot go with \`connect\`. Leave one of them out`;
+  return new AdapterError("InvalidArgument", message, { code: "needsChild" });
 }

@@ -6,6 +6,7 @@ import type { RecordStore } from "../store/record-store.js";
 import type { Remembered, TurnRecord } from "../store/records.js";
 import { unlessAborted } from "../waiting.js";
 import type { KeyRecords } from "./records.js";
+import type { KeyRunner } from "./runner.js";
 import type { SettingsSource } from "./settings.js";
 import { type KeyThread, type Loaded, ownThreads } from "./thread.js";
 
@@ -16,7 +17,7 @@ const POLL_MS = 100;
  * none, or if that did nothing that must not be repeated. While another process is running it, this waits.
  */
 export async function recall(
-  { records, thread }: { records: KeyRecords; thread: KeyThread },
+  { runner, records, thread }: { runner: KeyRunner; records: KeyRecords; thread: KeyThread },
   { store, settings }: { store: RecordStore; settings: SettingsSource },
   idempotencyKey: string,
   signal: AbortSignal,
@@ -25,6 +26,8 @@ export async function recall(
   for (;;) {
     const refusal = await records.own().catch((error: AdapterError) => error);
     if (refusal && refusal.kind !== "Busy") throw refusal;
+    // Taking the key may have picked up the first turn.
+    if (runner.active?.record.idempotencyKey === idempotencyKey) await unlessAborted(runner.turnOver(), signal);
     // In this order, because a turn's record goes as its result is remembered.
     const running = refusal ? await store.list("turn", key) : [];
     const remembered = await store.get("receipt", key, idempotencyKey);

@@ -99,7 +99,7 @@ export class Key implements RunnerHooks, ThreadParts {
 
   /** Takes the key if it is free, which ends what its last owner left open. With `wake`, its inbox may start a turn. */
   async takeOver(wake: boolean): Promise<void> {
-    if (!this.records.owned) await this.runner.maintain(() => this.records.own());
+    await this.#own();
     if (this.records.approvals.length > 0) await this.#setup.turns.approvals.carryOut(this);
     if (wake) await this.inbox.refresh();
   }
@@ -110,6 +110,7 @@ export class Key implements RunnerHooks, ThreadParts {
     const mayHaveWakes = runner.state.waking.length > 0 || !records.owned;
     this.#wantNoTurn();
     runner.dropWaiting(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
+    if (records.owning && this.#setup.thread.connected) await records.owning.catch(ignore);
     const { active } = runner;
     active?.running?.stop();
     // The turn first, or it could start more while the rest is being ended.
@@ -136,7 +137,13 @@ export class Key implements RunnerHooks, ThreadParts {
   }
 
   #withdrawApprovals(): Promise<void> {
-    return this.#setup.turns.approvals.withdraw(this, () => this.runner.maintain(() => this.records.own()));
+    return this.#setup.turns.approvals.withdraw(this, () => this.#own());
+  }
+
+  /** Taking the key can pick up a turn, behind which a second try would wait. */
+  async #own(): Promise<void> {
+    const { runner, records } = this;
+    await (records.owning ?? (records.owned || runner.maintain(() => records.own())));
   }
 
   #wantNoTurn(): void {

@@ -48,6 +48,8 @@ export interface RecordsSetup {
   copiesInbox: boolean;
   /** Closes what the key's last owner left open. */
   recover(records: KeyRecords): Promise<void>;
+  /** Takes on the turn that it left running, on a server where that can be. */
+  pickUp: ((key: string) => Promise<void>) | undefined;
 }
 
 /** One key's records: the store's, and the owner's picture of them. */
@@ -56,6 +58,7 @@ export class KeyRecords {
   readonly #setup: RecordsSetup;
   readonly #runner: Pick<KeyRunner, "state" | "dispatch" | "grip" | "letGo">;
   #owned = false;
+  #owning: Promise<void> | undefined;
   #conversation: ConversationRecord | undefined;
   #deliveries: readonly OpenDelivery[] = NONE;
   #approvals: readonly ApprovalRecord[] = NONE;
@@ -74,6 +77,11 @@ export class KeyRecords {
     return this.#owned;
   }
 
+  /** The taking of the key, while that is under way. */
+  get owning(): Promise<void> | undefined {
+    return this.#owning;
+  }
+
   get conversation(): ConversationRecord | undefined {
     return this.#conversation;
   }
@@ -88,9 +96,16 @@ export class KeyRecords {
 
   /** Makes this adapter the key's owner. With `despiteDamage`, records that cannot be read count as absent. */
   async own(despiteDamage = false): Promise<void> {
-    const { store, recover } = this.#setup;
     if (this.#runner.state.unwritten.length > 0) await this.flush();
     if (this.#owned) return;
+    this.#owning = this.#take(despiteDamage).finally(() => {
+      this.#owning = undefined;
+    });
+    await this.#owning;
+  }
+
+  async #take(despiteDamage: boolean): Promise<void> {
+    const { store, recover, pickUp } = this.#setup;
     const unlessDamaged = (error: AdapterError): undefined => {
       if (!despiteDamage || error.code !== "damagedRecord") throw error;
     };
@@ -107,12 +122,14 @@ export class KeyRecords {
         store.list("approval", this.key).then((found) => (found[0] ? found : NONE), unlessDamaged),
         recover(this).catch(unlessDamaged),
       ]);
+      this.#owned = true;
+      await pickUp?.(this.key).catch(unlessDamaged);
     } catch (error) {
+      this.#owned = false;
       // A claim that timed out may still land.
       if (Object(error).kind !== "Busy") store.release(this.key).catch(ignore);
       throw error;
     }
-    this.#owned = true;
   }
 
   /** Gives the key up. */

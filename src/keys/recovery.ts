@@ -12,11 +12,14 @@ const LOST =
 /** Finds what dead owners left behind, and keeps it for `recovered()`. */
 export class Recovery {
   readonly #store: RecordStore;
+  readonly #outliveHosts: boolean;
   readonly #turns = new Map<string, Recovered["turns"][number]>();
   readonly #calls = new Map<string, Recovered["launches"][number]>();
 
-  constructor(store: RecordStore) {
+  /** Where turns `outliveHosts`, one is cut off only once the server has said so. */
+  constructor(store: RecordStore, outliveHosts: boolean) {
     this.#store = store;
+    this.#outliveHosts = outliveHosts;
   }
 
   get found(): Recovered {
@@ -51,6 +54,12 @@ export class Recovery {
     );
   }
 
+  /** Ends turns that could not be picked up. */
+  cutOff(records: KeyRecords, turns: TurnRecord[]): Promise<void> {
+    this.#note(records.key, turns);
+    return records.endCutOff(turns, [], []);
+  }
+
   /** A key has been deleted. */
   forget(key: string): void {
     for (const reports of [this.#turns, this.#calls])
@@ -58,9 +67,16 @@ export class Recovery {
   }
 
   async #look(key: string): Promise<[TurnRecord[], JournalEntry[]]> {
-    const [turns, calls] = await Promise.all([this.#store.list("turn", key), this.#store.list("launch", key)]);
-    for (const { id, ...turn } of turns) this.#turns.set(id, defined({ key, ...turn }));
+    const [turns, calls] = await Promise.all([
+      this.#outliveHosts ? [] : this.#store.list("turn", key),
+      this.#store.list("launch", key),
+    ]);
+    this.#note(key, turns);
     for (const { id, status, ...call } of calls) this.#calls.set(id, { key, ...call });
     return [turns, calls];
+  }
+
+  #note(key: string, turns: TurnRecord[]): void {
+    for (const { id, budget, ...turn } of turns) this.#turns.set(id, defined({ key, ...turn }));
   }
 }

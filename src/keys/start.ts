@@ -177,7 +177,8 @@ export class TurnStarter {
       if (runner.active) await unlessAborted(runner.turnOver(), signal);
       try {
         const loaded = await thread.load(settings);
-        const isClear = (): boolean => !runner.active && loaded.session.alive && !this.#setup.replacing(false);
+        const isClear = (): boolean =>
+          !runner.active && thread.loaded === loaded && loaded.session.alive && !this.#setup.replacing(false);
         signal.throwIfAborted();
         if (!isClear()) continue;
         if (!prelude) {
@@ -195,7 +196,7 @@ export class TurnStarter {
           record,
         );
       } catch (error) {
-        if (Object(error).code !== "restarted") throw error;
+        if (!["restarted", "connectionDropped"].includes(Object(error).code)) throw error;
       }
       signal.throwIfAborted();
     }
@@ -203,7 +204,7 @@ export class TurnStarter {
 
   async #send(work: TurnWork, loaded: Loaded, prepared: Prepared): Promise<void> {
     const { inbox, thread, turns } = this.#parts;
-    const { options } = work.request;
+    const { options, record } = work.request;
     const { late, format } = prepared;
     const turn = turns.send(work, loaded, format);
     for (const delivery of prepared.deliveries) delivery.turn = turn;
@@ -217,7 +218,7 @@ export class TurnStarter {
       late,
     };
     const ask: Ask = (input, receipt, accepted) =>
-      loaded.thread.startTurn(input, receipt, settings, (id) => {
+      loaded.thread.startTurn(input, receipt ?? (loaded.session.seams && record.id), settings, (id) => {
         accepted?.();
         turn.confirm(id);
       });
@@ -226,6 +227,8 @@ export class TurnStarter {
       this.#refused = undefined;
       inbox.catchUp();
     } catch (cause) {
+      // Only the answer was lost, and the turn has been found on the new connection.
+      if (turn.id !== "" && Object(cause).code === "connectionDropped") return inbox.catchUp();
       const error = asAdapterError(cause, "Protocol", "the turn could not start");
       if (error.kind === "Timeout") turns.disownNext();
       turn.conclude({ status: "failed", error: error.kind === "Timeout" ? unretryable(error) : error });

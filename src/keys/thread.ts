@@ -31,6 +31,7 @@ export interface ThreadParts {
 /** What every key's thread is loaded with. */
 export interface ThreadSetup {
   supervisor: Supervisor;
+  connected: boolean;
   log: Log;
   timeouts: Record<"interruptMs", number>;
 }
@@ -112,7 +113,8 @@ export class KeyThread {
     const { supervisor } = this.#setup;
     const loaded = this.#loaded;
     const { cwd } = settings.thread;
-    if (cwd && !existsSync(cwd)) {
+    // A server that we did not start may be on another machine.
+    if (cwd && !this.#setup.connected && !existsSync(cwd)) {
       const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
       throw new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
     }

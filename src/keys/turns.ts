@@ -7,6 +7,7 @@ import { layered } from "../defined.js";
 import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import { callHost } from "../log.js";
 import type { Supervisor } from "../servers/supervisor.js";
+import type { TurnRecord } from "../store/records.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
 import type { Conclusion } from "../turns/event-log.js";
 import { toHandle } from "../turns/handle.js";
@@ -65,11 +66,13 @@ export class KeyTurns {
   }
 
   /** A turn that the key's machine has yet to hear of. */
-  create(options: TurnOptions): TurnWork {
+  create(options: TurnOptions, inherited?: TurnRecord): TurnWork {
     const { runner, records } = this.#parts;
     const { tracing, addDiagnostics } = this.#setup;
     const giveUp = (error: AdapterError): void => runner.conclude(work, { error });
-    const work = { request: new TurnRequest(options, { trace: tracing?.(records.key), giveUp, addDiagnostics }) };
+    const work = {
+      request: new TurnRequest(options, { trace: tracing?.(records.key), giveUp, addDiagnostics }, inherited),
+    };
     return work;
   }
 
@@ -100,6 +103,19 @@ export class KeyTurns {
     else if (this.#disowned) void handle?.[Symbol.asyncDispose]();
     else if (handle) this.announce(handle);
     this.#disowned = false;
+  }
+
+  /** Takes on a turn that another host left running, which had `begun` these calls, and hands it to `onTurn`. */
+  inherit(loaded: Loaded, turnId: string, record: TurnRecord, begun: ReadonlySet<string>): void {
+    const work = this.create({ idempotencyKey: record.idempotencyKey, budget: record.budget }, record);
+    this.#parts.runner.dispatch({ type: "serverTurn", work });
+    this.#run(work, loaded, undefined, begun).confirm(turnId);
+    if (work.request.handle) this.announce(work.request.handle);
+  }
+
+  /** The receipts that a turn's input may have been sent under. With no entries in it, that is its own id. */
+  receiptsOf({ id }: TurnRecord): string[] {
+    return [id, ...this.#parts.records.deliveries.map((delivery) => delivery.id)];
   }
 
   /** Waits for the server to start an expected turn, if `asked` says that it will. False if it did not. */
@@ -145,7 +161,12 @@ export class KeyTurns {
     });
   }
 
-  #run(work: TurnWork, { session, thread, settings }: Loaded, format: AnswerFormat | undefined): RunningTurn {
+  #run(
+    work: TurnWork,
+    { session, thread, settings }: Loaded,
+    format: AnswerFormat | undefined,
+    begun?: ReadonlySet<string>,
+  ): RunningTurn {
     const { runner, records, inbox, jobs, meter } = this.#parts;
     const { rules, questions, approvals, feeds, checkInput, addDiagnostics, isClosed } = this.#setup;
     const { request } = work;
@@ -159,9 +180,11 @@ export class KeyTurns {
       model: request.options.model ?? thread.model ?? settings.thread.model,
       isolated: settings.thread.isolation !== undefined,
       budget: (settings.budget || request.options.budget) && layered(settings.budget ?? {}, request.options.budget),
+      begun,
+      receipts: () => this.receiptsOf(record),
       desk: () => approvals.deskFor(this.#parts, () => !session.alive),
       named() {
-        if (record.idempotencyKey) records.saveTurn(record).catch(fail);
+        if (record.idempotencyKey || session.seams) records.saveTurn(record).catch(fail);
         feeds.add(records.key, { id: turn.id, log: turn.stream.log });
       },
       tell: (text) =>

@@ -1,7 +1,8 @@
-// Inbox entries that ask for a turn and that this adapter did not add: an earlier one did, or one that runs beside it.
+// Work that this adapter did not add: an earlier one did, or one that runs beside it.
 
 import type { Log } from "../log.js";
 import type { RecordStore } from "../store/record-store.js";
+import { ignore } from "../waiting.js";
 import type { KeyRegistry } from "./registry.js";
 
 const POLL_MS = 500;
@@ -43,5 +44,16 @@ export function followNudges(store: RecordStore, keys: KeyRegistry, log: Log, ad
     looking = false;
   };
   const timer = setInterval(look, POLL_MS).unref();
+  return () => clearInterval(timer);
+}
+
+/** Takes the keys whose turns have lost their host, now and whenever one does. It returns the way to stop. */
+export async function followTurns(store: RecordStore, keys: KeyRegistry, log: Log): Promise<() => void> {
+  const look = async (): Promise<void> => {
+    for (const key of new Set((await store.rows("turn")).map(({ key }) => key)))
+      if (!keys.peek(key)?.records.owned) void takeOver(keys, key, false, log);
+  };
+  await look();
+  const timer = setInterval(() => look().catch(ignore), POLL_MS).unref();
   return () => clearInterval(timer);
 }

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { existsSync, statSync } from "node:fs";
-import type { Readable, Writable } from "node:stream";
 import { execa } from "execa";
 import { AdapterError } from "../errors.js";
+import type { Transport } from "../rpc/transport.js";
 import { within } from "../waiting.js";
 import { MARK, startSweeper } from "./descendants.js";
 
@@ -14,24 +14,14 @@ export interface Command {
   env: NodeJS.ProcessEnv;
 }
 
-/** A running server process. */
-export interface Child {
-  readonly pid: number | undefined;
-  readonly stdin: Writable;
-  readonly stdout: Readable;
-  /** Resolves once the process is gone and its last output has been read, with how it ended. */
-  readonly gone: Promise<AdapterError>;
-  /** Closes stdin, then sends SIGTERM, then SIGKILL, waiting `patienceMs` after each. */
-  stop(patienceMs: number): Promise<void>;
-  /** Sends SIGKILL at once. */
-  kill(): void;
-}
-
 const WINDOWS = process.platform === "win32";
 const LAST_OUTPUT_MS = 1000;
 
-/** Starts the child in a process group of its own, so that its whole tree can be ended. */
-export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (chunk: Buffer) => void): Child {
+/**
+ * Starts the child in a process group of its own, so that its whole tree can be ended.
+ * `stop` closes its stdin, then sends SIGTERM, then SIGKILL.
+ */
+export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (chunk: Buffer) => void): Transport {
   if (cwd !== undefined && !(existsSync(cwd) && statSync(cwd).isDirectory())) {
     throw cannotStart(
       `the working folder ${JSON.stringify(cwd)} does not exist. Create it, or change the \`cwd\` option`,

@@ -8,6 +8,9 @@ import { Writer } from "./writer.js";
 /** The id of a request. `41` and `"41"` are different ids. */
 export type RequestId = number | string;
 
+/** Our answer to a request of the server's. */
+export type Answer = { result: unknown } | { error: { code: number; message: string } };
+
 /** What the server sends unasked, and what goes wrong on the way. */
 export interface Listener {
   notification(method: string, params: unknown): void;
@@ -30,10 +33,15 @@ export interface ConnectionOptions {
   graceMs: number;
 }
 
+/** The part of a connection that asks. */
+export type Requester = Pick<Connection, "request" | "notify">;
+
 interface Pending {
   method: string;
   params: unknown;
   attempt: number;
+  /** One that is `urgent` goes out while the connection is suspended. One that is `lost` will get no answer. */
+  state: "waiting" | "sent" | "urgent" | "lost";
   deadline: NodeJS.Timeout;
   resolve(result: unknown): void;
   reject(error: AdapterError): void;
@@ -60,6 +68,7 @@ export class Connection {
   readonly #options: ConnectionOptions;
   readonly #listener: Listener;
   #nextId = 0;
+  #suspended = false;
   #closed: AdapterError | undefined;
 
   constructor(pipes: { stdin: Writable; stdout: Readable }, options: ConnectionOptions, listener: Listener) {
@@ -92,6 +101,7 @@ export class Connection {
     params: unknown,
     read: (result: unknown) => Result = (result) => result as Result,
     timeout = { ms: this.#options.requestMs, option: "requestMs" },
+    state: "waiting" | "urgent" = "waiting",
   ): Promise<Result> {
     return new Promise((fulfil, reject) => {
       if (this.#closed) return reject(this.#closed);
@@ -112,6 +122,7 @@ export class Connection {
         method,
         params,
         attempt: 0,
+        state,
         deadline: setTimeout(expire, timeout.ms),
         resolve,
         reject,
@@ -131,8 +142,30 @@ export class Connection {
   }
 
   /** Answers one of the server's requests, and resolves on the write. */
-  reply(id: RequestId, answer: { result: unknown } | { error: { code: number; message: string } }): Promise<void> {
-    return this.#send({ id, ...answer });
+  reply(id: RequestId, answer: Answer): Promise<void> {
+    return this.#suspended ? Promise.resolve() : this.#send({ id, ...answer });
+  }
+
+  /** The link has dropped. Until `resume`, replies are lost and requests wait, but for those made through the result. */
+  suspend(): Requester {
+    this.#suspended = true;
+    for (const [id, pending] of this.#pending) {
+      if (pending.state === "urgent") this.#take(id)?.reject(dropped(pending.method));
+      else if (pending.state === "sent") pending.state = "lost";
+    }
+    return {
+      request: (method, params, read, timeout) => this.request(method, params, read, timeout, "urgent"),
+      notify: (method) => this.notify(method),
+    };
+  }
+
+  /** Sends the requests that have waited, and fails those that were on their way when the link dropped. */
+  resume(): void {
+    this.#suspended = false;
+    for (const [id, pending] of [...this.#pending]) {
+      if (pending.state === "lost") this.#take(id)?.reject(dropped(pending.method));
+      else if (pending.state === "waiting" && this.#pending.delete(id)) this.#ask(pending, 0);
+    }
   }
 
   /** Fails every request, now and later, with `error`, and stops listening. */
@@ -153,6 +186,8 @@ export class Connection {
     const id = this.#nextId++;
     this.#pending.set(id, pending);
     const send = (): void => {
+      if (pending.state !== "urgent") pending.state = this.#suspended ? "waiting" : "sent";
+      if (pending.state === "waiting") return;
       try {
         if (this.#pending.has(id)) void this.#send({ id, method: pending.method, params: pending.params });
       } catch (error) {
@@ -220,4 +255,10 @@ export class Connection {
       `the app-server sent a line of over ${maxLineBytes} bytes. Raise limits.maxLineBytes to read it`,
     );
   }
+}
+
+function dropped(method: string): AdapterError {
+  return new AdapterError("Unavailable", `the connection dropped before ${method} was answered`, {
+    code: "connectionDropped",
+  });
 }

@@ -21,7 +21,10 @@ export function watchLiveness({ output, hasWork, ping, dead }: Watched, ms: numb
   const tick = (): void => {
     silent = hasWork() ? silent + 1 : 0;
     if (silent === TICKS + 1) ping();
-    else if (silent > 2 * TICKS) dead();
+    else if (silent > 2 * TICKS) {
+      silent = 0;
+      dead();
+    }
   };
   const timer = setInterval(tick, ms / TICKS).unref();
   return () => clearInterval(timer);

@@ -2,18 +2,24 @@ import type { Action, Admission } from "../conversations/actions.js";
 import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
 import type { Ask, Signal } from "../conversations/signals.js";
-import type { Client, Dialect, ServerOptions, Thread } from "../dialects/dialect.js";
+import type { Client, Dialect, ServerOptions, Sought, Thread } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
-import type { Child } from "../process/child.js";
 import type { Diagnostics } from "../process/diagnostics.js";
-import { Connection, RPC_CODES } from "../rpc/connection.js";
+import { type Answer, Connection, type RequestId, RPC_CODES } from "../rpc/connection.js";
+import type { Address } from "../rpc/socket.js";
 import type { Transcript } from "../rpc/transcript.js";
+import type { Transport } from "../rpc/transport.js";
 import { ignore } from "../waiting.js";
 import { watchLiveness } from "./liveness.js";
+import { Seams } from "./seams.js";
 
 /** A turn, as the session sees it. */
 export interface TurnHandle {
+  readonly thread: Thread;
+  /** How to find it again on the server. */
+  readonly sought: Sought;
+  confirm(id: string): void;
   apply(effect: TurnEffect<TurnHandle>): void;
 }
 
@@ -32,11 +38,12 @@ export interface SessionListener {
 export interface SessionSetup {
   dialect: Dialect;
   options: {
+    connect?: Address;
     cwd?: string;
     env?: NodeJS.ProcessEnv;
     inheritEnv?: boolean;
     limits: Record<"maxLineBytes" | "maxHeldEvents" | "maxOpenCalls" | "maxRestarts", number>;
-    timeouts: Record<"requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs", number>;
+    timeouts: Record<"requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs" | "reconnectMs", number>;
   };
   server: ServerOptions;
   log: Log;
@@ -52,7 +59,9 @@ const REFUSED_CALL = { success: false, output: "the call was not run to its end:
  * machine, whose effects are carried out here.
  */
 export class ServerSession {
-  readonly child: Child;
+  readonly transport: Transport;
+  /** Only where turns can outlive a connection. */
+  readonly seams: Seams | undefined;
   readonly connection: Connection;
   readonly client: Client;
   readonly machine: Machine<string, TurnHandle>;
@@ -63,37 +72,44 @@ export class ServerSession {
   readonly #atWork = new Set<string>();
   #closed: AdapterError | undefined;
 
-  constructor(child: Child, setup: SessionSetup, env: NodeJS.ProcessEnv) {
+  constructor(transport: Transport, setup: SessionSetup, env: NodeJS.ProcessEnv) {
     const { dialect, options, listener } = setup;
     const { limits, timeouts } = options;
-    const receive = (signal: Signal): void => this.receive(signal);
-    this.child = child;
+    const pass = (signal: Signal): void => this.receive(signal);
+    const seams = transport.link && new Seams(pass, (id, answer) => void this.connection.reply(id, answer));
+    const receive = seams ? (signal: Signal): void => seams.take(signal) : pass;
+    this.transport = transport;
+    this.seams = seams;
     this.#setup = setup;
     this.machine = new Machine(limits);
     this.connection = new Connection(
-      child,
+      transport,
       { envelope: dialect.envelope, transcript: setup.transcript, maxLineBytes: limits.maxLineBytes, ...timeouts },
       {
         notification: (method, params) => {
           this.client.notice(method, params, receive);
           listener.notification(method, params);
         },
-        request: (id, method, params) => receive(this.client.request(id, method, params)),
+        request: (id, method, params) => {
+          const signal = this.client.request(id, method, params);
+          if (seams) seams.take(signal, () => this.client.request(id, method, params));
+          else pass(signal);
+        },
         noise: (line) => setup.diagnostics.append(`[stdout] ${line}\n`),
         lost: (excerpt, error) =>
           this.perform(this.machine.fail(error, dialect.threadNamedIn(excerpt), (id) => excerpt.includes(`"${id}"`))),
-        broken: (error) => void this.close(error),
+        broken: (error) => void (seams ? transport.kill() : this.close(error)),
       },
     );
     this.client = dialect.connect(this.connection, setup.server, {
-      pid: child.pid,
+      pid: transport.pid,
       env,
       admit: (action) => listener.admit(this.machine.ownerOf(action.threadId), action),
     });
     // With either pipe gone the child is of no use. Its exit then says why.
-    child.stdin.on("error", () => void child.stop(timeouts.closeMs));
-    child.stdout.on("end", () => void child.stop(timeouts.closeMs));
-    void child.gone.then((error) => {
+    transport.stdin.on("error", () => void transport.stop(timeouts.closeMs));
+    transport.stdout.on("end", () => void transport.stop(timeouts.closeMs));
+    void transport.gone.then((error) => {
       if (this.alive) setup.transcript?.add({ dir: "exit" });
       this.#fail(error);
     });
@@ -116,12 +132,14 @@ export class ServerSession {
     const { livenessMs } = options.timeouts;
     const dead = (): void => {
       const message = `the app-server stopped answering (timeouts.livenessMs is ${livenessMs}), and was killed. The next use starts another`;
-      this.#fail(new AdapterError("Unavailable", message, { code: "unresponsive" }));
-      this.child.kill();
+      // A connection that is cut is made again.
+      if (!this.seams) this.#fail(new AdapterError("Unavailable", message, { code: "unresponsive" }));
+      this.transport.kill();
     };
     const hasWork = (): boolean => this.machine.hasTurns || this.connection.isWaiting;
     const ping = (): void => void this.connection.request(dialect.ping.method, dialect.ping.params).catch(ignore);
-    if (livenessMs > 0) this.whenClosed(watchLiveness({ output: this.child.stdout, hasWork, ping, dead }, livenessMs));
+    if (livenessMs > 0)
+      this.whenClosed(watchLiveness({ output: this.transport.stdout, hasWork, ping, dead }, livenessMs));
   }
 
   /** Ends a thread's sub-agents and, with `commands`, its own commands. The server lets both outlive their turn. */
@@ -173,11 +191,11 @@ export class ServerSession {
         if (!routed)
           log("warn", { requestId: ask.id, kind: ask.kind }, "refused a request that belongs to no running turn");
         const result = ask.kind === "call" ? ask.encode(REFUSED_CALL) : ask.encode("decline");
-        return void this.connection.reply(ask.id, { result });
+        return void this.#reply(ask.id, { result });
       }
       case "reject":
         log("warn", { requestId: effect.id }, `rejected a request: ${effect.message}`);
-        return void this.connection.reply(effect.id, {
+        return void this.#reply(effect.id, {
           error: { code: RPC_CODES[effect.flaw], message: effect.message },
         });
       case "adopt": {
@@ -199,13 +217,18 @@ export class ServerSession {
 
   /** Answers a request if it is still open, and resolves on the write. A late answer is dropped. */
   answer(ask: Ask, result: unknown): Promise<void> {
-    return this.machine.claim(ask) ? this.connection.reply(ask.id, { result }) : Promise.resolve();
+    return this.machine.claim(ask) ? this.#reply(ask.id, { result }) : Promise.resolve();
   }
 
-  /** Fails everything in progress with `error`, and stops the child. */
+  /** Fails everything in progress with `error`, and stops the child or leaves the server. */
   close(error: AdapterError): Promise<void> {
     this.#fail(error);
-    return this.child.stop(this.#setup.options.timeouts.closeMs);
+    return this.transport.stop(this.#setup.options.timeouts.closeMs);
+  }
+
+  #reply(id: RequestId, answer: Answer): Promise<void> {
+    this.seams?.noteAnswer(id, answer);
+    return this.connection.reply(id, answer);
   }
 
   #fail(error: AdapterError): void {

@@ -1,9 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Config, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import { type Config, needsChild, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { spawnChild } from "../process/child.js";
 import { childEnvironment } from "../process/environment.js";
+import { openSocket } from "../rpc/socket.js";
 import { backoff, ignore } from "../waiting.js";
+import { keepConnected } from "./reconnecting.js";
 import { ServerSession, type SessionSetup } from "./session.js";
 
 const START_ATTEMPTS = 6;
@@ -35,7 +37,7 @@ export class Supervisor {
 
   /** The running child's process id, and how often a child has died. */
   get vitals(): { pid: number | undefined; crashes: number } {
-    return { pid: this.#latest?.alive ? this.#latest.child.pid : undefined, crashes: this.#crashes.total };
+    return { pid: this.#latest?.alive ? this.#latest.transport.pid : undefined, crashes: this.#crashes.total };
   }
 
   /** The session with a child that has shaken hands. */
@@ -55,6 +57,7 @@ export class Supervisor {
 
   /** Replaces the child once `drained` has resolved. What is still running on it then fails. */
   replace(drained: () => Promise<void>): Promise<void> {
+    if (this.#setup.options.connect) throw needsChild("`restart`");
     if (this.#setup.dialect.forgetsThreads)
       throw unsupported("restarts, as its threads may end with it", this.info.dialect);
     this.#replacing ??= (async () => {
@@ -72,6 +75,7 @@ export class Supervisor {
 
   /** Has the child fit for isolated keys from now on. One that is not is replaced, once its turns have had `drainMs`. */
   isolate(drainMs: number): Promise<void> | undefined {
+    if (this.#setup.options.connect) throw needsChild("`isolation`");
     if (this.#isolates) return this.#isolating;
     this.#isolates = true;
     const drained = async (): Promise<void> => {
@@ -87,7 +91,7 @@ export class Supervisor {
 
   /** A turn has failed for the server's own login, which it reads only once. */
   noteUnauthorized(session: ServerSession): void {
-    if (session.client.loginChanged) this.#unauthorized = session;
+    if (session.client.loginChanged && !session.seams) this.#unauthorized = session;
   }
 
   /** Whether only a new child can have the user's login. Where that is a guess, it costs no running work. */
@@ -109,7 +113,7 @@ export class Supervisor {
   async #launch(): Promise<ServerSession> {
     const { limits, timeouts } = this.#setup.options;
     // The old child holds its threads' files until it is gone.
-    const cause = await this.#latest?.child.gone;
+    const cause = await this.#latest?.transport.gone;
     if (Date.now() - this.#crashes.lastAt > timeouts.crashLoopMs) this.#crashes.inARow = 0;
     const { inARow } = this.#crashes;
     if (inARow > limits.maxRestarts) {
@@ -138,17 +142,23 @@ export class Supervisor {
     };
     this.#closing.signal.throwIfAborted();
     const env = childEnvironment(options.env ?? {}, options.inheritEnv === true);
-    const command = dialect.command(server, env);
     let ready = false;
-    const child = spawnChild({ ...command, cwd: options.cwd, env: { ...env, ...command.env } }, (chunk) => {
+    const onStderr = (chunk: Buffer): void => {
       this.#setup.diagnostics.append(chunk);
       if (!ready) stderr.tail = (stderr.tail + chunk).slice(-8192);
-    });
-    const session = new ServerSession(child, { ...this.#setup, server }, env);
+    };
+    const way = options.connect ?? dialect.command(server, env);
+    const transport =
+      "url" in way
+        ? await openSocket(way, server.handshakeMs, options.limits.maxLineBytes)
+        : spawnChild({ ...way, cwd: options.cwd, env: { ...env, ...way.env } }, onStderr);
+    const session = new ServerSession(transport, { ...this.#setup, server }, env);
+    keepConnected(session, options.timeouts.reconnectMs, this.#setup.log);
+    if (this.#closing.signal.aborted) void session.close(this.#closing.signal.reason);
     this.#latest = session;
     const greeting = await session.client.handshake().catch(async (error) => {
       await session.close(new AdapterError("Unavailable", "the handshake failed"));
-      throw dialect.explainExit?.(stderr.tail) ?? explainHandshake(error, command.executable);
+      throw "url" in way ? error : (dialect.explainExit?.(stderr.tail) ?? explainHandshake(error, way.executable));
     });
     if ("startAgainWith" in greeting) {
       await session.close(new AdapterError("Unavailable", "the app-server is started again"));

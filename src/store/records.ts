@@ -1,3 +1,4 @@
+import type { Budget } from "../conversations/budget.js";
 import type { Delivery } from "../conversations/deliveries.js";
 import type { Artifact, Summary } from "../conversations/events.js";
 import type { LateResult, Parts } from "../conversations/input.js";
@@ -46,6 +47,8 @@ export interface TurnRecord {
   /** The server's name for the turn, once it has given one. */
   turnId?: string;
   idempotencyKey?: string;
+  /** The turn's own, for a host that picks it up. */
+  budget?: Budget;
   toolStarted: boolean;
   startedAt: number;
 }
@@ -70,7 +73,7 @@ export interface JournalEntry {
 
 /** The work that was running when its host died or closed. None of it is run again. */
 export interface Recovered {
-  turns: ({ key: string } & Omit<TurnRecord, "id">)[];
+  turns: ({ key: string } & Omit<TurnRecord, "id" | "budget">)[];
   /** Calls that may or may not have had their effect. */
   launches: ({ key: string } & Omit<JournalEntry, "id" | "status">)[];
 }

@@ -32,6 +32,8 @@ export interface Caller extends Asker {
   trace: Scope["trace"];
   /** Sends the answer to a request, unless it comes too late. */
   answer(ask: Ask, result: unknown): Promise<void>;
+  /** The calls that an earlier host began in this turn, by id. */
+  begun: ReadonlySet<string> | undefined;
   /** Whether the key may not leave its sandbox, whoever approves. */
   isolated: boolean;
   /** Counts a call against the turn's budget. */
@@ -51,6 +53,12 @@ interface HandedOver {
 }
 
 const UNATTENDED = { success: false, output: "the host does not answer calls of this tool" };
+
+const MAY_HAVE_RUN = {
+  success: false,
+  output:
+    "the host was restarted during this call, so it may have run, and its result is lost. It was not run again. Check before you repeat it",
+};
 
 const EXCLUSIVE =
   "this call was refused because exec is running, and exec is exclusive. Make it again after exec has ended, or inside the cell";
@@ -155,6 +163,7 @@ export class Calls {
     if (ask.kind === "approval") return ask.encode(await this.#approve(ask.proposal, stop.signal));
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
     const { call, inCell } = ask;
+    if (this.#turn.begun?.has(call.callId)) return ask.encode(MAY_HAVE_RUN);
     const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
     const answer = await toAnswer(result, this.#turn.rules.limits);
     // The model sees only what the cell makes of it.

@@ -36,11 +36,12 @@ export class TurnRequest {
   readonly #result = deferred<TurnResult<unknown>>();
   #sent: { running: RunningTurn; handle: Turn<unknown> } | undefined;
 
-  constructor(options: TurnOptions, setup: RequestSetup) {
+  constructor(options: TurnOptions, setup: RequestSetup, inherited?: TurnRecord) {
     this.options = options;
-    this.record = {
+    this.record = inherited ?? {
       id: randomUUID(),
       idempotencyKey: options.idempotencyKey,
+      budget: options.budget,
       toolStarted: false,
       startedAt: Date.now(),
     };

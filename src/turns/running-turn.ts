@@ -4,7 +4,7 @@ import { type MessageLabel, type Progress, startsWork } from "../conversations/e
 import type { Inquiry } from "../conversations/requests.js";
 import type { Ask, Ending } from "../conversations/signals.js";
 import type { Usage } from "../conversations/usage.js";
-import type { Thread } from "../dialects/dialect.js";
+import type { Sought, Thread } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { ServerSession, TurnHandle } from "../servers/session.js";
 import type { TurnRecord } from "../store/records.js";
@@ -36,6 +36,9 @@ export interface TurnSetup {
   journal: Journal;
   isolated: boolean;
   budget: Budget | undefined;
+  /** The receipts that its input may have been sent under. */
+  receipts(): string[];
+  begun: Caller["begun"];
   desk(): Desk;
   /** The server has named the turn. */
   named(): void;
@@ -99,6 +102,14 @@ export class RunningTurn implements TurnHandle, Caller {
   /** Empty until the server has named the turn. */
   get id(): string {
     return this.#id;
+  }
+
+  get sought(): Sought {
+    return { turnId: this.#id || undefined, receipts: this.#setup.receipts() };
+  }
+
+  get begun(): Caller["begun"] {
+    return this.#setup.begun;
   }
 
   get model(): string | undefined {

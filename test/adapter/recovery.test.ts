@@ -251,10 +251,13 @@ test("a turn that outlasts drainMs is interrupted, and listed after the restart"
   ]);
 });
 
-test("a short chaos run, with real kills of the child and the host, finds no fault", { timeout: 300_000 }, async () => {
-  const flags = ["--keys", "10", "--turns", "60", "--kill-every", "15", "--seed", "7"];
+test.for([
+  ["the child and the host", [], /killed the child [1-9]\d* times and the host [1-9]/],
+  ["a connected server's hosts", ["--connect"], /killed the host [1-9]\d* times; [1-9]\d* turns picked up/],
+])("a short chaos run, with real kills of %s, finds no fault", { timeout: 300_000 }, async ([, mode, done]) => {
+  const flags = ["--keys", "10", "--turns", "60", "--kill-every", "15", "--seed", "7", ...mode];
   const { stdout, exitCode } = await execa("node", ["scripts/chaos/run.mjs", ...flags], { cwd: root, reject: false });
-  expect(stdout).toMatch(/killed the child [1-9]\d* times and the host [1-9]/);
+  expect(stdout).toMatch(done);
   expect(
     stdout
       .split("\n")

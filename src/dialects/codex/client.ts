@@ -5,7 +5,7 @@ import type { FileChange } from "../../conversations/requests.js";
 import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
-import type { RequestId } from "../../rpc/connection.js";
+import type { Requester, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
 import type {
   Account,
@@ -85,6 +85,7 @@ export class CodexClient implements Client {
     this.#host = {
       server,
       warn: options.warn,
+      changes: this.#changes,
       takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
       setup: () => this.#askSetup(),
     };
@@ -95,17 +96,9 @@ export class CodexClient implements Client {
   }
 
   async handshake(): Promise<ServerInfo | { startAgainWith: Config }> {
-    const { notifications = [], handshakeMs } = this.#options;
-    const params: Params<"initialize"> = {
-      clientInfo: { name: "codex-host", version: VERSION },
-      capabilities: {
-        experimentalApi: true,
-        optOutNotificationMethods: UNUSED_NOTIFICATIONS.filter((name) => !notifications.includes(name)),
-      },
-    };
-    const { userAgent, codexHome } = await this.#server
-      .request("initialize", params, readGreeting, { ms: handshakeMs, option: "handshakeMs" })
-      .catch((error) => Promise.reject(refused(error, /: Invalid Request$/) ? otherDialect(error) : error));
+    const { userAgent, codexHome } = await this.#initialize(this.#server).catch((error) =>
+      Promise.reject(refused(error, /: Invalid Request$/) ? otherDialect(error) : error),
+    );
     if (userAgent?.startsWith("vv-agent")) throw otherDialect();
     const version = /^[^/]*\/(\d+\.\d+\.\d+\S*)/.exec(userAgent ?? "")?.[1];
     if (version && isBefore(version, OLDEST)) {
@@ -116,9 +109,15 @@ export class CodexClient implements Client {
     this.#version = version;
     this.#login = loginStamp(codexHome);
     await this.#server.notify("initialized");
-    const startAgainWith = version && (await useApiKey(this.#server, this.#child.env, this.#options.config));
+    const startAgainWith =
+      version && !this.#options.connected && (await useApiKey(this.#server, this.#child.env, this.#options.config));
     if (startAgainWith) return { startAgainWith };
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
+  }
+
+  async greetAgain(through: Requester): Promise<void> {
+    await this.#initialize(through);
+    await through.notify("initialized");
   }
 
   get home(): string | undefined {
@@ -153,13 +152,14 @@ export class CodexClient implements Client {
     const setup = settings.tools.length > 0 ? await this.#askSetup() : undefined;
     const model = settings.model ?? settings.config?.model?.toString();
     const layout = setup && (setup.knows(model) ? "namespace" : "plain");
+    const shared = await this.#threadParams(settings, layout ?? "plain");
     const params: Params<"thread/start"> = {
-      ...(await this.#threadParams(settings, layout ?? "plain")),
+      ...shared,
       environments: settings.builtinTools === false ? [] : undefined,
       dynamicTools: declareTools(settings, layout),
     };
     const opened = await this.#server.request("thread/start", params, readThread).catch(explainThread);
-    return this.#toThread(opened, params, settings, layout ?? "plain");
+    return this.#toThread(opened, shared, settings, layout ?? "plain");
   }
 
   resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
@@ -221,6 +221,18 @@ export class CodexClient implements Client {
     return account(this.#server);
   }
 
+  #initialize(server: Server): Promise<ReturnType<typeof readGreeting>> {
+    const { notifications = [], handshakeMs } = this.#options;
+    const params: Params<"initialize"> = {
+      clientInfo: { name: "codex-host", version: VERSION },
+      capabilities: {
+        experimentalApi: true,
+        optOutNotificationMethods: UNUSED_NOTIFICATIONS.filter((name) => !notifications.includes(name)),
+      },
+    };
+    return server.request("initialize", params, readGreeting, { ms: handshakeMs, option: "handshakeMs" });
+  }
+
   async #load(
     method: "thread/resume" | "thread/fork",
     threadId: string,
@@ -247,7 +259,7 @@ export class CodexClient implements Client {
     settings: ThreadSettings,
     layout: Layout,
   ): Promise<Thread> {
-    const thread = new CodexThread(this.#host, opened, settings, layout);
+    const thread = new CodexThread(this.#host, opened, settings, layout, this.#options.connected ? asked : undefined);
     // A thread that the server still holds keeps its old settings without a word.
     if (settings.isolation && opened.activePermissionProfile?.id !== asked.permissions) {
       await thread.unload();

@@ -164,11 +164,12 @@ export function toEnding({ status, error }: z.output<typeof turnShape>): Ending 
   return { status: "failed", error: toError(error ?? unknown) };
 }
 
-function readItem(
+/** Passes on what an item's start or end means to us. */
+export function readItem(
   item: WireItem,
   ended: boolean,
   where: { threadId: string; turnId?: string },
-  { emit, changes }: Reading,
+  { emit, changes }: Pick<Reading, "emit" | "changes">,
 ): void {
   switch (item.type) {
     case "agentMessage": {

@@ -15,14 +15,14 @@ const NO_SUCH_THREAD =
   /no rollout found|is empty|thread not (found|loaded)|not materialized|invalid (session|thread) id/;
 
 const seconds = maybe(z.number().transform((count) => 1000 * count));
-const readTurns = reading(
-  z.object({
-    data: z.array(
-      turnShape.extend({ items: z.array(maybe(itemShape)).catch([]), startedAt: seconds, completedAt: seconds }),
-    ),
-    nextCursor: text,
-  }),
-);
+/** A page of turns. */
+export const turnsShape = z.object({
+  data: z.array(
+    turnShape.extend({ items: z.array(maybe(itemShape)).catch([]), startedAt: seconds, completedAt: seconds }),
+  ),
+  nextCursor: text,
+});
+const readTurns = reading(turnsShape);
 const readItems = reading(z.object({ data: z.array(z.object({ item: maybe(itemShape) })), nextCursor: text }));
 const readPath = reading(z.object({ thread: z.object({ path: text }) }));
 const model = z.object({

@@ -98,7 +98,8 @@ export function threadParams(
   const approvalPolicy = settings.approvalPolicy ?? (options.attended ? "on-request" : "never");
   const window = options.compaction?.contextWindow;
   const config = defined({
-    model_reasoning_effort: reasoningEffort === options.reasoningEffort ? undefined : reasoningEffort,
+    model_reasoning_effort:
+      reasoningEffort === options.reasoningEffort && !options.connected ? undefined : reasoningEffort,
     model_context_window: window,
     model_auto_compact_token_limit: window && options.compaction && Math.floor(window * options.compaction.threshold),
     [`model_providers.${HOST_PROVIDER}`]: provider && {
@@ -109,7 +110,7 @@ export function threadParams(
     },
     ...(settings.builtinTools === false &&
       Object.fromEntries(Object.entries(SHELL_ONLY).filter(([name]) => options.config?.[name] === undefined))),
-    ...byPath(secretEntries(options.config)),
+    ...byPath(options.connected ? options.config : secretEntries(options.config)),
     ...byPath(settings.config),
     ...guards,
     ...(settings.builtinTools === false && NO_BUILT_INS),

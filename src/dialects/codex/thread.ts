@@ -1,19 +1,22 @@
 import { z } from "zod";
 import type { LateResult, Parts } from "../../conversations/input.js";
+import type { FileChange } from "../../conversations/requests.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
+import type { Requester } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
-import type { Thread, ThreadSettings, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
+import type { Rejoined, Sought, Thread, ThreadSettings, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import type { Layout } from "./host-tools.js";
 import { inlineImages } from "./isolation.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput } from "./outgoing.js";
 import { explainThread, listTurns, pathOf } from "./queries.js";
+import { rejoin, rejoinSubAgent } from "./rejoining.js";
 import type { Params, Server } from "./server.js";
 import { outputLimit, type Setup } from "./setup.js";
 import { memoryOf, metaOf } from "./thread-files/index.js";
-import { HOST_PROVIDER } from "./thread-params.js";
+import { HOST_PROVIDER, type ThreadParams } from "./thread-params.js";
 import { findDeliveries } from "./unconfirmed.js";
 
 /** Reads the answer to starting, resuming or forking a thread. */
@@ -48,6 +51,7 @@ export interface ThreadHost {
   /** Undefined for a server that is not asked how it is set up. */
   setup(): Promise<Setup> | undefined;
   warn(message: string): void;
+  changes: Map<string, FileChange[]>;
 }
 
 /** A thread loaded in `codex app-server`. */
@@ -61,11 +65,20 @@ export class CodexThread implements Thread {
   readonly #effort: string | undefined;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
   readonly #environments: [] | undefined;
+  /** What it was loaded with, where it may have to be resumed under a turn. */
+  readonly #params: ThreadParams | undefined;
   /** What an earlier turn set for itself, which the server would keep. */
   #lingering: TurnSettings | undefined;
 
-  constructor(host: ThreadHost, opened: ReturnType<typeof readThread>, settings: ThreadSettings, layout: Layout) {
+  constructor(
+    host: ThreadHost,
+    opened: ReturnType<typeof readThread>,
+    settings: ThreadSettings,
+    layout: Layout,
+    params: ThreadParams | undefined,
+  ) {
     this.#host = host;
+    this.#params = params;
     this.#settings = settings;
     this.id = opened.thread.id;
     this.model = opened.model;
@@ -141,6 +154,19 @@ export class CodexThread implements Thread {
         .request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) })
         .catch(ignore);
     await this.#host.server.request("thread/unsubscribe", { threadId: this.id });
+  }
+
+  rejoin(sought: Sought, through?: Requester): Promise<Rejoined> {
+    return rejoin(
+      through ?? this.#host.server,
+      { ...this.#params, threadId: this.id, excludeTurns: true },
+      sought,
+      this.#host.changes,
+    );
+  }
+
+  rejoinSubAgent(threadId: string): Promise<boolean> {
+    return rejoinSubAgent(this.#host.server, threadId);
   }
 
   async compact(): Promise<void> {

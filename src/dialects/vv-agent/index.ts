@@ -33,6 +33,7 @@ export const vvAgent: Dialect = {
       ...(tools.length > 0 ? ["host `tools`"] : []),
       ...IGNORED.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
       ...(Object.keys(config).length > 0 ? ["`config`"] : []),
+      ...(settings.connected ? ["`connect`"] : []),
       ...(settings.isolates ? ["`isolation`"] : []),
       ...(settings.holdsActions ? ["`beforeTool`, `afterTool`"] : []),
       ...(builtinTools === false ? ["`builtinTools: false`"] : []),

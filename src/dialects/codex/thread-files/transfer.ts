@@ -1,6 +1,7 @@
 // Threads move between homes as rollouts. A chain of files becomes one, so that it depends on no other thread.
 
 import { randomUUID } from "node:crypto";
+import { existsSync } from "node:fs";
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { z } from "zod";
@@ -29,6 +30,8 @@ export async function importThreads(
   texts: string[],
   isTaken: (id: string) => Promise<boolean>,
 ): Promise<string[]> {
+  if (!existsSync(home))
+    throw new AdapterError("Unsupported", "the server's home is not on this machine. Import where the server runs");
   const ids: string[] = [];
   for (const { id: former, text } of texts.map((text) => ({ id: idIn(text), text }))) {
     const id = (await isTaken(former)) ? randomUUID() : former;

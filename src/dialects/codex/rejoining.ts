@@ -1,0 +1,62 @@
+// A turn runs on when its client goes. A resume sends its open requests again, and its answer has the rest.
+
+import { z } from "zod";
+import type { FileChange } from "../../conversations/requests.js";
+import type { Notice } from "../../conversations/signals.js";
+import type { Rejoined, Sought } from "../dialect.js";
+import { maybe, reading } from "../wire.js";
+import { readItem, toEnding } from "./notifications.js";
+import { explainThread, turnsShape } from "./queries.js";
+import type { Params, Server } from "./server.js";
+
+const readStatus = reading(z.object({ thread: z.object({ status: maybe(z.object({ type: z.string() })) }) }));
+const readPage = reading(z.object({ initialTurnsPage: turnsShape }));
+const readIsActive = (result: unknown): boolean => readStatus(result).thread.status?.type === "active";
+
+/** Resumes a thread, and tells what the sought turn has done. */
+export async function rejoin(
+  server: Server,
+  params: Params<"thread/resume">,
+  { turnId: known, receipts }: Sought,
+  changes: Map<string, FileChange[]>,
+): Promise<Rejoined> {
+  const { threadId } = params;
+  // Unlike the list of turns, this page also has the items that are still under way.
+  const initialTurnsPage = { limit: 3, sortDirection: "desc", itemsView: "full" } as const;
+  const [isActive, { data }] = await server
+    .request(
+      "thread/resume",
+      { ...params, initialTurnsPage },
+      (result) => [readIsActive(result), readPage(result).initialTurnsPage] as const,
+    )
+    .catch(explainThread);
+  const turn = data.find(({ id, status, items }) => {
+    if (known !== undefined) return id === known;
+    const said = items.find((item) => item?.type === "userMessage");
+    return said ? receipts.includes(said.clientId ?? "") : status === "inProgress";
+  });
+  if (!turn?.id) return known === undefined ? "absent" : "lost";
+  // The server lists a turn that it did not live to end as interrupted.
+  if (turn.status === "interrupted" && turn.completedAt === undefined) return "lost";
+
+  // The usage of a thread at rest comes just behind the answer, and should not come after the turn's end.
+  if (!isActive) await server.request("thread/read", { threadId });
+  const where = { threadId, turnId: turn.id };
+  const notices: Notice[] = [];
+  const sink = { emit: (notice: Notice) => void notices.push(notice), changes };
+  for (const item of turn.items) {
+    if (!item) continue;
+    readItem(item, false, where, sink);
+    if (!("status" in item && item.status === "inProgress")) readItem(item, true, where, sink);
+  }
+  if (turn.status !== "inProgress")
+    return { turnId: turn.id, notices, last: { type: "ended", ...where, ending: toEnding(turn) } };
+  // The list can lag behind the status.
+  return { turnId: turn.id, notices, last: isActive ? undefined : { type: "quiet", ...where } };
+}
+
+/** Resumes a sub-agent's thread if it is at work. One that is not would be loaded without its parent's settings. */
+export async function rejoinSubAgent(server: Server, threadId: string): Promise<boolean> {
+  if (!(await server.request("thread/read", { threadId }, readIsActive))) return false;
+  return server.request("thread/resume", { threadId, excludeTurns: true }, readIsActive);
+}

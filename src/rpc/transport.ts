@@ -1,0 +1,18 @@
+import type { Readable, Writable } from "node:stream";
+import type { AdapterError } from "../errors.js";
+
+/** The way to a server: lines in, and lines out. */
+export interface Transport {
+  /** Of a server that is our own child. */
+  readonly pid: number | undefined;
+  readonly stdin: Writable;
+  readonly stdout: Readable;
+  /** Resolves once it is over and its last output has been read, with how it ended. */
+  readonly gone: Promise<AdapterError>;
+  /** Ends it in good order. Each step of that gets `patienceMs`. */
+  stop(patienceMs: number): Promise<void>;
+  /** Cuts it off at once. */
+  kill(): void;
+  /** Only where the server outlives its connection. The streams stay the same from one connection to the next. */
+  readonly link?: { onDrop(handler: () => void): void; redial(): Promise<void> };
+}

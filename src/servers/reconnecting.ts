@@ -1,0 +1,101 @@
+// A connection to a server that lives on is made again, under the same session, so that its turns notice nothing.
+
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Rejoined, Thread } from "../dialects/dialect.js";
+import { AdapterError, messageOf, unlessMissing } from "../errors.js";
+import type { Log } from "../log.js";
+import type { Transport } from "../rpc/transport.js";
+import { backoff, ignore } from "../waiting.js";
+import type { Seams } from "./seams.js";
+import type { ServerSession, TurnHandle } from "./session.js";
+
+type Link = NonNullable<Transport["link"]>;
+
+/** Sees to a session's link, if it has one. It gives up, and ends the session, after `reconnectMs` without one. */
+export function keepConnected(session: ServerSession, reconnectMs: number, log: Log): void {
+  const {
+    seams,
+    transport: { link },
+  } = session;
+  if (!link || !seams) return;
+  let reconnecting = false;
+  let drops = 0;
+  link.onDrop(async () => {
+    drops++;
+    session.connection.suspend();
+    if (reconnecting) return;
+    // With no turn to save, the next use connects anew.
+    if (!session.machine.hasTurns)
+      return session.close(
+        new AdapterError("Unavailable", "the connection to the app-server dropped", { code: "connectionDropped" }),
+      );
+    log("warn", {}, "the connection to the app-server dropped, and is made again");
+    reconnecting = true;
+    const threads: Thread[] = [];
+    for (const [threadId, turn] of session.machine.roots()) {
+      if (turn) threads.push(turn.thread);
+      else session.receive({ type: "unloaded", threadId });
+    }
+    for (const { id } of threads) seams.hold(id);
+
+    let cause: unknown = "no answer";
+    const giveUp = (): void => {
+      const message = `the connection to the app-server dropped, and could not be made again within ${reconnectMs} ms (timeouts.reconnectMs): ${messageOf(cause)}. If the server lives, the turn may run on`;
+      void session.close(new AdapterError("Unavailable", message, { code: "connectionLost", retryable: false }));
+    };
+    const deadline = setTimeout(giveUp, reconnectMs);
+    const forget = session.whenClosed(() => clearTimeout(deadline));
+    for (let attempt = 0; session.alive; attempt++) {
+      try {
+        const before = drops;
+        const found = await findTurns(session, link, threads);
+        if (drops !== before) continue;
+        clearTimeout(deadline);
+        forget();
+        reconnecting = false;
+        return goOn(session, seams, found);
+      } catch (error) {
+        cause = error;
+        await sleep(Math.min(backoff(attempt, 50), 1000), undefined, { ref: false });
+      }
+    }
+  });
+}
+
+/** Gives a rejoined thread what it has missed, and listens to its sub-agents again. */
+export function catchUp(session: ServerSession, seams: Seams, thread: Thread, found: Rejoined): void {
+  seams.mend(thread.id, found);
+  for (const threadId of session.machine.subAgentsOf(thread.id)) {
+    thread.rejoinSubAgent?.(threadId).then((atWork) => {
+      const ending = { status: "completed" } as const;
+      session.receive(atWork ? { type: "started", threadId, turnId: "" } : { type: "ended", threadId, ending });
+    }, ignore);
+  }
+}
+
+type Found = { thread: Thread; turn: TurnHandle | undefined; found: Rejoined };
+
+async function findTurns(session: ServerSession, link: Link, threads: Thread[]): Promise<Found[]> {
+  const through = session.connection.suspend();
+  await link.redial();
+  await session.client.greetAgain?.(through);
+  const turns = session.machine.roots();
+  const finding = threads.map(async (thread): Promise<Found> => {
+    const turn = turns.get(thread.id);
+    const found = await thread.rejoin?.(turn?.sought ?? { turnId: "", receipts: [] }, through).catch(unlessMissing);
+    return { thread, turn, found: turn ? (found ?? "lost") : "absent" };
+  });
+  return Promise.all(finding);
+}
+
+function goOn(session: ServerSession, seams: Seams, all: Found[]): void {
+  session.connection.resume();
+  for (const { thread, turn, found } of all) {
+    if (typeof found === "object" && turn?.sought.turnId === undefined) turn?.confirm(found.turnId);
+    catchUp(session, seams, thread, found);
+  }
+  if (all.some(({ found }) => found === "lost"))
+    void session.close(
+      new AdapterError("Unavailable", "the app-server was stopped and started again, and has lost the turn"),
+    );
+}

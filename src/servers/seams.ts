@@ -1,0 +1,99 @@
+// Where a thread is rejoined, what it did meanwhile is replayed and its open requests come again. This sits before the
+// state machine, and lets each thing through once and in order.
+
+import type { Signal } from "../conversations/signals.js";
+import type { Rejoined } from "../dialects/dialect.js";
+import type { Answer, RequestId } from "../rpc/connection.js";
+
+/** What has passed of one thread's running turn. */
+interface Passed {
+  names: Set<string>;
+  requests: Map<RequestId, Answer | undefined>;
+  rejoined?: true;
+  /** Set while the message under way may lack deltas. Its end has all of its text. */
+  torn?: boolean;
+}
+
+/** The seams in one session's threads. */
+export class Seams {
+  readonly #receive: (signal: Signal) => void;
+  readonly #reply: (id: RequestId, answer: Answer) => void;
+  readonly #passed = new Map<string | undefined, Passed>();
+  readonly #held = new Map<string | undefined, (() => Signal)[]>();
+
+  constructor(receive: (signal: Signal) => void, reply: (id: RequestId, answer: Answer) => void) {
+    this.#receive = receive;
+    this.#reply = reply;
+  }
+
+  /** Takes a signal. A request that has to wait is read `again`, as it may need what the replay tells. */
+  take(signal: Signal, again?: () => Signal): void {
+    const held = this.#held.get(signal.threadId);
+    if (held) held.push(again ?? (() => signal));
+    else if (this.#isNew(signal)) this.#receive(signal);
+  }
+
+  /** Keeps an answer, which may be lost on its way. */
+  noteAnswer(id: RequestId, answer: Answer): void {
+    for (const { requests } of this.#passed.values()) if (requests.has(id)) requests.set(id, answer);
+  }
+
+  /** Keeps back a thread's signals until `mend`. */
+  hold(threadId: string): void {
+    if (!this.#held.has(threadId)) this.#held.set(threadId, []);
+  }
+
+  /** Passes on what was missed, and then what was held. */
+  mend(threadId: string, found?: Rejoined): void {
+    const held = this.#held.get(threadId) ?? [];
+    this.#held.delete(threadId);
+    if (typeof found === "object") {
+      const passed = this.#of(threadId);
+      passed.rejoined = true;
+      for (const notice of found.notices) this.take(notice);
+      passed.torn = true;
+    }
+    for (const read of held) this.take(read());
+    if (typeof found === "object" && found.last) this.take(found.last);
+  }
+
+  #isNew(signal: Signal): boolean {
+    const { threadId } = signal;
+    if (signal.type === "ended" || signal.type === "unloaded") {
+      this.#passed.delete(threadId);
+    } else if (signal.type === "text") {
+      const passed = this.#passed.get(threadId);
+      return !passed?.rejoined || !(passed.torn || passed.names.has(`message ${signal.itemId}`));
+    } else if (signal.type === "request") {
+      const { requests } = this.#of(threadId);
+      const answer = requests.get(signal.id);
+      if (answer) this.#reply(signal.id, answer);
+      if (requests.has(signal.id)) return false;
+      if (threadId !== undefined) requests.set(signal.id, undefined);
+    } else {
+      const name = nameOf(signal);
+      if (name === undefined) return true;
+      const passed = this.#of(threadId);
+      if (passed.rejoined && passed.names.has(name)) return false;
+      passed.names.add(name);
+      if (signal.type === "opening") passed.torn = false;
+    }
+    return true;
+  }
+
+  #of(threadId: string | undefined): Passed {
+    const passed = this.#passed.get(threadId) ?? { names: new Set(), requests: new Map() };
+    this.#passed.set(threadId, passed);
+    return passed;
+  }
+}
+
+/** A name for what a replay could say a second time. */
+function nameOf(signal: Signal): string | undefined {
+  if (signal.type === "opening" || signal.type === "message") return `${signal.type} ${signal.itemId}`;
+  if (signal.type === "asked") return JSON.stringify(signal.inquiry);
+  if (signal.type !== "progress") return undefined;
+  const { event } = signal;
+  if (event.type === "item") return `item ${event.item.id} ${event.item.status}`;
+  return event.type === "compaction" ? `compaction ${event.status}` : undefined;
+}
