@@ -55,14 +55,13 @@ export function exportConversation({ store, supervisor, settings }: Library, key
         (await store.rows(kind, name)).map(({ id, value }) => ({ kind, id, record: decode(kind, name, value) })),
       ),
     );
-    const data = JSON.stringify({ dialect, conversation: record, threads, records: rows.flat() });
-    return { version: VERSION, sha256: checksum(data), data };
+    return pack({ dialect, conversation: record, threads, records: rows.flat() });
   });
 }
 
 /** Gives a key the conversation in a snapshot. With `replace`, only its history, in place of any that it has. */
 export function importConversation(library: Library, key: Key, snapshot: Snapshot, replace: boolean): Promise<void> {
-  const { dialect, conversation: given, threads, records } = read(snapshot);
+  const { dialect, conversation: given, threads, records } = unpack(snapshot);
   const { supervisor, settings } = library;
   return key.whileIdle(async () => {
     const own = (await settings(key.name)).thread;
@@ -109,7 +108,17 @@ async function reservedIds(
   return new Set(stored.flatMap((other) => (other.key === name ? [] : ownThreads(other.record))));
 }
 
-function read(snapshot: Snapshot): z.output<typeof contents> {
+/** What is in a snapshot. */
+export type Contents = z.output<typeof contents>;
+
+/** The snapshot with these contents. */
+export function pack(given: Contents): Snapshot {
+  const data = JSON.stringify(given);
+  return { version: VERSION, sha256: checksum(data), data };
+}
+
+/** The contents of a snapshot, once it is known to be sound. */
+export function unpack(snapshot: Snapshot): Contents {
   const refuse = (why: string): AdapterError =>
     new AdapterError("InvalidArgument", `the snapshot ${why}. Nothing was written`);
   if (snapshot?.version > VERSION)
@@ -124,6 +133,7 @@ function read(snapshot: Snapshot): z.output<typeof contents> {
   throw refuse("is damaged. Use another copy, or export it again");
 }
 
-function checksum(data: string): string {
+/** What tells damage to a text. */
+export function checksum(data: string): string {
   return createHash("sha256").update(data).digest("hex");
 }

@@ -1,11 +1,14 @@
 import type { Context } from "@temporalio/activity";
 import { internals } from "../../adapter/adapter.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
-import type { Adapter, AdapterOptions, ApprovalRequest, Decision, Store } from "../../index.js";
-import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
+import type { Adapter, AdapterOptions, ApprovalRequest, Store } from "../../index.js";
+import { deferred, ignore } from "../../waiting.js";
 import { Checkpoints } from "./checkpoints.js";
-import type { Control, Message, Outcome, Signals } from "./messages.js";
-import { Run, toFailure } from "./run.js";
+import type { Control, Message, Report, Signals, Verdict } from "./messages.js";
+import { Run } from "./run.js";
+import { toFailure } from "./failures.js";
+import { EventWriter } from "./event-writer.js";
+import { shrink } from "./large-outcomes.js";
 import { SharedSession } from "./shared-session.js";
 
 /** How often a turn says that it is alive. The answer brings any cancellation, so this is also an interrupt's delay. */
@@ -13,7 +16,9 @@ export const HEARTBEAT_MS = 500;
 
 interface Running {
   run: Run;
-  outcome: Promise<Outcome>;
+  outcome: Promise<Report>;
+  /** The ids of the requests that its turn has made. */
+  asked: Set<string>;
   tell<Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void>;
 }
 
@@ -24,7 +29,6 @@ export class WorkerActivities {
   readonly #id: string;
   readonly #shared: SharedSession;
   readonly #running = new Map<string, Running>();
-  readonly #decisions = new Map<string, Deferred<Decision>>();
   #checkpoints!: Checkpoints;
   #closing = false;
   adapter!: Adapter;
@@ -44,7 +48,12 @@ export class WorkerActivities {
         ...options,
         // The adapter's own default, which the handler below would change.
         approvalPolicy: options.approvalPolicy ?? (options.onApproval || options.onUserInput ? undefined : "never"),
-        onApproval: options.onApproval ?? ((request, { signal }) => activities.#ask(request, signal)),
+        onApproval: async (request, context) => {
+          const fallback = activities.#running.has(request.key) ? "defer" : "decline";
+          const answer = options.onApproval ? await options.onApproval(request, context) : fallback;
+          if (answer === "defer") await activities.#announce(request, context.signal);
+          return answer;
+        },
         store: { path: options.store.path, open: async () => activities.#shared.session },
       });
     } catch (error) {
@@ -68,7 +77,7 @@ export class WorkerActivities {
   }
 
   /** Runs a message's turn. A retry that finds it still running waits for the same one. */
-  async turn(key: string, message: Message, context: Context): Promise<Outcome> {
+  async turn(key: string, message: Message, context: Context): Promise<Report> {
     const beat = setInterval(() => context.heartbeat(), HEARTBEAT_MS);
     try {
       const former = this.#running.get(key);
@@ -89,17 +98,18 @@ export class WorkerActivities {
   }
 
   /** Hands over a steer or a decision. */
-  async control(key: string, control: Control, { log }: Context): Promise<void> {
-    if ("requestId" in control) return this.#decisions.get(control.requestId)?.resolve(control.decision);
+  async control(key: string, control: Control, { log }: Context): Promise<"told" | undefined> {
     try {
+      if ("requestId" in control) return await this.#decide(key, control);
       await this.adapter.inbox(key).add(control.steer, { deliver: "now" });
     } catch (error) {
       await this.#requireStore(key);
       const { kind, message } = toFailure(error);
       // Sending it again would hold up every later turn of the key.
       if (kind === "Store" || kind === "Unavailable") throw error;
-      log.warn(`a steer was refused: ${message}`);
+      log.warn(`a steer or a decision was refused: ${message}`);
     }
+    return undefined;
   }
 
   /** Closes the adapter. The turns that this cuts off are tried again elsewhere. */
@@ -109,32 +119,39 @@ export class WorkerActivities {
   }
 
   #start(key: string, message: Message, { client, info, log }: Context): Running {
-    const run = new Run(this.adapter, key, message, (warning) => log.warn(warning));
+    const warn = (warning: string): void => log.warn(warning);
+    const run = new Run(this.adapter, key, message, warn);
+    const { session } = this.#shared;
     const workflow = client.workflow.getHandle(info.workflowExecution?.workflowId ?? "");
     const outcome = this.#shared
-      .hold(key, () => run.perform(this.#checkpoints))
-      .catch(async (error): Promise<Outcome> => {
+      .hold(key, async (): Promise<Report> => {
+        const ended = await run.perform(this.#checkpoints, await EventWriter.open(session, key, warn));
+        const open = (await this.adapter.pendingApprovals(key)).map(({ id }) => id);
+        return { ...(await shrink(session, key, message.id, ended)), open };
+      })
+      .catch(async (error): Promise<Report> => {
         await this.#requireStore(key);
         return { failure: toFailure(error) };
       })
       .finally(() => this.#running.delete(key));
-    const running: Running = { run, outcome, tell: (signal, value) => workflow.signal<[unknown]>(signal, value) };
+    const running: Running = { run, outcome, asked: new Set(), tell: (signal, value) => workflow.signal<[unknown]>(signal, value) };
     this.#running.set(key, running);
     return running;
   }
 
-  async #ask(request: ApprovalRequest, signal: AbortSignal): Promise<Decision> {
+  /** Has the workflow list a deferred request. If it cannot, this throws, and the request is declined. */
+  async #announce(request: ApprovalRequest, signal: AbortSignal): Promise<void> {
     const running = this.#running.get(request.key);
-    if (!running) return "decline";
-    const decision = deferred<Decision>();
-    this.#decisions.set(request.id, decision);
-    try {
-      await running.tell("asked", { id: running.run.id, request });
-      return await unlessAborted(decision.promise, signal);
-    } finally {
-      this.#decisions.delete(request.id);
-      if (signal.aborted) running.tell("withdrawn", request.id).catch(ignore);
-    }
+    if (!running) return;
+    running.asked.add(request.id);
+    await running.tell("asked", { id: running.run.id, request, deferred: true });
+  }
+
+  /** Only the workflow starts turns, so the model of a turn that is gone is told by the key's next. */
+  async #decide(key: string, { requestId, decision, reason }: Verdict): Promise<"told" | undefined> {
+    const waits = this.#running.get(key)?.asked.has(requestId);
+    const decided = await this.adapter.decide(requestId, { decision, reason }, { wake: false });
+    return decided && waits ? "told" : undefined;
   }
 
   /** Tells a fault of one key, which is reported, from the end of the session, which sends the key elsewhere. */

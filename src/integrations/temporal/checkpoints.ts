@@ -2,10 +2,11 @@
 // from the end of the last turn, the turn begun since, and the inbox entries that the snapshot may lack.
 
 import { internals } from "../../adapter/adapter.js";
-import type { Adapter, Change, Input, Snapshot, StoreSession } from "../../index.js";
+import type { Adapter, Change, Input, StoreSession } from "../../index.js";
 import type { KeyRecords } from "../../keys/records.js";
 import { seal, unseal } from "../../store/envelope.js";
 import type { Message } from "./messages.js";
+import { dropHistory, readHistory, writeHistory } from "./stored-history.js";
 
 /** A turn that began after the last snapshot. */
 export interface Unsaved {
@@ -26,7 +27,6 @@ const KIND = "snapshot";
 /** The version of these rows, which each of them carries. */
 const FORMAT = 1;
 const HEAD = "head";
-const HISTORY = "history";
 
 /** Moves histories between one worker and the shared store. The caller of `begin` and `save` owns the key. */
 export class Checkpoints {
@@ -52,10 +52,10 @@ export class Checkpoints {
     const moved = head !== undefined && head.worker !== this.#worker;
     if (!(await this.#exists(key))) {
       // The conversation was closed, and its snapshot must not bring it back.
-      await this.#session.write([{ op: "delete", kind: KIND, key, id: HISTORY }]);
+      await this.#session.write(dropHistory(key));
     } else if (moved) {
       await this.#ask(key, (records) => records.restoreInbox());
-      const snapshot = await this.#read<Snapshot>(key, HISTORY);
+      const snapshot = await readHistory(this.#session, key);
       if (snapshot) await this.#adapter.importConversation(key, snapshot, { replace: true });
       // The first turn was lost, and only its worker had the thread.
       else await this.#adapter.closeConversation(key);
@@ -75,7 +75,7 @@ export class Checkpoints {
 
   /** Stores the key's history as it now is. */
   async save(key: string): Promise<void> {
-    const history = (await this.#exists(key)) ? [put(key, HISTORY, await this.#adapter.exportConversation(key))] : [];
+    const history = (await this.#exists(key)) ? await writeHistory(this.#session, key, await this.#adapter.exportConversation(key)) : dropHistory(key);
     await this.#session.write([
       { op: "trim", kind: KIND, key, keep: 0 },
       put(key, HEAD, { worker: this.#worker } satisfies Head),

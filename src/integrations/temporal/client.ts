@@ -6,7 +6,12 @@ import { checkInput } from "../../adapter/arguments.js";
 import { LIMITS } from "../../adapter/limits.js";
 import { check, checkKey } from "../../checking.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
-import type { Decision, Input, TurnResult } from "../../index.js";
+import type { ApprovalAnswer, Input, Store, StoreSession, TurnResult, WatchEntry } from "../../index.js";
+import { ignore } from "../../waiting.js";
+import { type Cursor, follow, locate } from "./event-reader.js";
+import { fromFailure } from "./failures.js";
+import { isInStore, readOutcome } from "./large-outcomes.js";
+import { borrow } from "./reading-sessions.js";
 import { type ConversationStatus, type MessageOptions, type Queries, type Signals, WORKFLOW } from "./messages.js";
 
 /** A key's workflow, from any process that can reach Temporal. */
@@ -23,7 +28,9 @@ export interface TemporalConversation {
   /** A stop button: interrupts the running turn, and drops the queued ones. */
   interrupt(): Promise<void>;
   /** Answers one of the requests in `status().approvals`. */
-  decide(requestId: string, decision: Decision): Promise<void>;
+  decide(requestId: string, decision: ApprovalAnswer): Promise<void>;
+  /** As `adapter.watch`: the running turn from its start, then every later one. It needs the `store` option. */
+  watch(options?: { after?: string; signal?: AbortSignal }): AsyncIterable<WatchEntry>;
   status(): Promise<ConversationStatus>;
 }
 
@@ -44,13 +51,24 @@ const messageOptions = z
   })
   .partial();
 const decisions = z.enum(["accept", "acceptForSession", "decline", "cancel"]);
+const answers = z.strictObject({ decision: decisions, reason: z.string().optional() });
+const clientOptions = z.strictObject({
+  store: z.custom<Store>((store) => typeof Object(store).open === "function", "expected the workers' store").optional(),
+});
+const watchOptions = z.strictObject({ after: z.string(), signal: z.instanceof(AbortSignal) }).partial();
 
-/** A handle on the conversation of `key`, in the fleet that polls `taskQueue`. Its first message starts its workflow. */
-export function temporalConversation(client: Client, taskQueue: string, key: string): TemporalConversation {
+/**
+ * A handle on the conversation of `key`, in the fleet that polls `taskQueue`. Its first message starts its workflow.
+ * With the workers' `store` it can also watch, and fetch a result that is too large for Temporal.
+ */
+export function temporalConversation(client: Client, taskQueue: string, key: string, options: { store?: Store } = {}): TemporalConversation {
   if (typeof client?.workflow?.signalWithStart !== "function")
     throw new AdapterError("InvalidArgument", "temporalConversation needs a Client from @temporalio/client");
   const workflowId = `${check(name, taskQueue, "task queue")}/${labelOf(checkKey(key))}`;
   const handle = client.workflow.getHandle(workflowId);
+  const { store } = check(clientOptions, options, "conversation option");
+  /** Resolves once every watcher so far knows where it begins, so that none misses a turn that is sent later. */
+  let watchersReady: Promise<void> | undefined;
 
   const tell = async <Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void> => {
     const bytes = Buffer.byteLength(JSON.stringify(value));
@@ -58,6 +76,7 @@ export function temporalConversation(client: Client, taskQueue: string, key: str
       const message = `the message is ${bytes} bytes, and one that goes through Temporal may have ${MAX_MESSAGE_BYTES}. Put large input in a file that the workers can read`;
       throw new AdapterError("LimitExceeded", message);
     }
+    await watchersReady;
     await client.workflow
       .signalWithStart(WORKFLOW, { workflowId, taskQueue, args: [key], signal, signalArgs: [value] })
       .catch(explain);
@@ -84,10 +103,12 @@ export function temporalConversation(client: Client, taskQueue: string, key: str
           const message = `this key's workflow has no message ${JSON.stringify(id)}, or keeps its result no longer. Send it again with that id: a finished turn is not repeated`;
           throw new AdapterError("InvalidArgument", message, { code: "unknownMessage" });
         }
-        if (outcome === "pending") await sleep(delay);
-        else if (outcome.failure)
-          throw new AdapterError(outcome.failure.kind, outcome.failure.message, outcome.failure);
-        else return outcome.result;
+        if (outcome !== "pending") {
+          const whole = store && isInStore(outcome) ? await read(store, (it) => readOutcome(it, key, id)) : outcome;
+          if (whole.failure) throw fromFailure(whole.failure);
+          return whole.result;
+        }
+        await sleep(delay);
       }
       throw new AdapterError("Interrupted", "the wait was aborted by its signal", { cause: signal.reason });
     },
@@ -98,17 +119,54 @@ export function temporalConversation(client: Client, taskQueue: string, key: str
       await tell("control", { steer });
     },
     interrupt: () => handle.signal("interrupt").catch(unlessAbsent).catch(explain),
-    async decide(requestId, decision) {
-      check(decisions, decision, "decision");
+    async decide(requestId, given) {
+      const answer = check(answers, typeof given === "object" ? given : { decision: given }, "decision");
       if (!(await conversation.status()).approvals.some(({ id }) => id === requestId)) {
-        const message = `no request ${JSON.stringify(requestId)} is open: it has been answered, or its turn has ended. status() lists the open ones`;
+        const message = `no request ${JSON.stringify(requestId)} is open: it has been answered, or withdrawn. status() lists the open ones`;
         throw new AdapterError("InvalidArgument", message);
       }
-      await tell("control", { requestId, decision });
+      await tell("control", { requestId, ...answer });
+    },
+    watch(options = {}) {
+      const { after, signal } = check(watchOptions, options, "watch option");
+      if (!store) {
+        const message = "events come by way of the store. Give temporalConversation the workers' `store`";
+        throw new AdapterError("InvalidArgument", message);
+      }
+      const start = read(store, (session) => locate(session, key, after));
+      watchersReady = Promise.allSettled([watchersReady, start]).then(ignore);
+      return watchFrom(store, key, start, signal);
     },
     status: async () => (await ask("status").catch(explain)) ?? { pending: [], approvals: [] },
   };
   return conversation;
+}
+
+async function read<Value>(store: Store, work: (session: StoreSession) => Promise<Value>): Promise<Value> {
+  const loan = borrow(store);
+  try {
+    return await work(await loan.opening);
+  } catch (error) {
+    throw loan.fail(error);
+  } finally {
+    loan.giveBack();
+  }
+}
+
+async function* watchFrom(
+  store: Store,
+  key: string,
+  start: Promise<Cursor>,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<WatchEntry> {
+  const loan = borrow(store);
+  try {
+    yield* follow(await loan.opening, key, await start, signal);
+  } catch (error) {
+    throw loan.fail(error);
+  } finally {
+    loan.giveBack();
+  }
 }
 
 /** A plain key is shown as it is. Any string may be a key, but not a workflow's id. */

@@ -34,8 +34,14 @@ export interface Failure {
 /** What came of a message. */
 export type Outcome = { result: TurnResult<unknown>; failure?: undefined } | { failure: Failure };
 
-/** Something for the worker that runs the key's turn. */
-export type Control = { steer: Input } | { requestId: string; decision: Decision };
+/** An outcome as a worker reports it, with the ids of the key's requests that still wait for a decision. */
+export type Report = Outcome & { open?: string[] };
+
+/** A decision on its way to the store. One that is `alone` is delivered without waiting for a turn. */
+export type Verdict = { requestId: string; decision: Decision; reason?: string; alone?: boolean };
+
+/** Something for the worker that has the key. */
+export type Control = { steer: Input } | Verdict;
 
 /** The worker that has a key, and the terms on which it keeps it. */
 export interface Placement {
@@ -49,7 +55,7 @@ export interface Placement {
 export interface ConversationStatus {
   /** The ids of the messages that have not settled. The first is running. */
   pending: string[];
-  /** The requests that the running turn waits on. */
+  /** The requests that wait for a decision. One can outlive its turn and its worker. */
   approvals: ApprovalRequest[];
   /** The `id` of the worker that had the key last. */
   worker?: string;
@@ -60,8 +66,8 @@ export interface Signals {
   message: Message;
   control: Control;
   interrupt: null;
-  /** From a worker: the turn for this message waits for an approval. */
-  asked: { id: string; request: ApprovalRequest };
+  /** From a worker: the turn for this message waits for an approval. A `deferred` one is in the store. */
+  asked: { id: string; request: ApprovalRequest; deferred?: boolean };
   /** From a worker: the request with this id needs no answer any more. */
   withdrawn: string;
 }
@@ -75,6 +81,7 @@ export interface Queries {
 /** What a worker does for workflows. `place` comes by the fleet's task queue, and the others by its own. */
 export interface Activities {
   place(key: string): Promise<Placement>;
-  turn(key: string, message: Message): Promise<Outcome>;
-  control(key: string, control: Control): Promise<void>;
+  turn(key: string, message: Message): Promise<Report>;
+  /** It gives `"told"` if a running turn has taken a decision, so that no other is needed to tell the model. */
+  control(key: string, control: Control): Promise<"told" | undefined>;
 }

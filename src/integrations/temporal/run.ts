@@ -1,8 +1,10 @@
-import { asAdapterError } from "../../errors.js";
+import { setImmediate } from "node:timers/promises";
 import type { Adapter, Turn, TurnResult } from "../../index.js";
 import { ignore } from "../../waiting.js";
 import type { Checkpoints, Unsaved } from "./checkpoints.js";
-import type { Failure, Message, Outcome } from "./messages.js";
+import type { Message, Outcome } from "./messages.js";
+import { toFailure } from "./failures.js";
+import type { EventWriter } from "./event-writer.js";
 import { recap } from "./recap.js";
 
 /** A message that this worker is running, from the import of its key's history to the next snapshot. */
@@ -24,17 +26,18 @@ export class Run {
   }
 
   /** Gives what came of the turn, once that is in a snapshot. It rejects if the history could not be moved. */
-  async perform(checkpoints: Checkpoints): Promise<Outcome> {
+  async perform(checkpoints: Checkpoints, events: EventWriter): Promise<Outcome> {
     const key = this.#key;
     const lost = await checkpoints.restore(key);
     const earlier = lost?.id === this.id ? lost : undefined;
     if (lost && !earlier) await this.#recap(lost);
     await checkpoints.begin(key, this.#message, earlier);
 
-    const outcome = await this.#run().then(
+    const outcome = await this.#run(events).then(
       (result): Outcome => ({ result }),
       (error): Outcome => ({ failure: toFailure(error) }),
     );
+    await events.end(outcome);
     // Nothing was learnt of the lost attempt, so it stays on record for the next.
     if (earlier && !this.#turn && outcome.failure?.retryable) return outcome;
     if (earlier && outcome.failure && !this.#turn) await this.#recap(earlier);
@@ -50,16 +53,29 @@ export class Run {
     else this.#starting.abort();
   }
 
-  async #run(): Promise<TurnResult<unknown>> {
+  async #run(events: EventWriter): Promise<TurnResult<unknown>> {
     const { id, input, ...options } = this.#message;
     const { signal } = this.#starting;
-    this.#turn = await this.#adapter.startTurn(this.#key, input, {
-      ...options,
-      signal,
-      idempotencyKey: id,
-      whenBusy: "queue",
-    });
-    return this.#turn.result();
+    const watching = new AbortController();
+    const entries = this.#adapter.watch(this.#key, { signal: watching.signal });
+    try {
+      const turn = await this.#adapter.startTurn(this.#key, input, {
+        ...options,
+        signal,
+        idempotencyKey: id,
+        whenBusy: "queue",
+      });
+      this.#turn = turn;
+      const copy = async (): Promise<void> => {
+        for await (const entry of entries) if (entry.turnId === turn.id) events.add(entry);
+      };
+      copy().catch(ignore);
+      return await turn.result();
+    } finally {
+      // The turn's last entries are in memory by now. One that a stored result stands in for has none to wait for.
+      await setImmediate();
+      watching.abort();
+    }
   }
 
   async #recap(lost: Unsaved, result?: TurnResult<unknown>): Promise<void> {
@@ -79,10 +95,4 @@ export class Run {
     const { turns } = await this.#adapter.history(this.#key, { order: "newest", limit: 5 });
     return turns.some(({ id }) => id === turnId);
   }
-}
-
-/** An error, as it travels to the client. */
-export function toFailure(error: unknown): Failure {
-  const { kind, message, retryable, code, text } = asAdapterError(error, "Store", "the key's snapshot failed");
-  return { kind, message, retryable, code, text };
 }

@@ -1,7 +1,7 @@
 // What a key's workflow knows, and hands on when it continues as new.
 
 import type { ApprovalRequest } from "../../index.js";
-import type { Control, Message, Outcome, Placement, Queries } from "./messages.js";
+import type { Control, Message, MessageOptions, Outcome, Placement, Queries, Report, Signals, Verdict } from "./messages.js";
 
 /** A workflow's whole state. It is JSON. */
 export interface State {
@@ -12,6 +12,8 @@ export interface State {
   /** Steers and decisions that no worker has yet. */
   controls: Control[];
   approvals: ApprovalRequest[];
+  /** Those of them that are in the store, by id, each with the options of the message that led to it. */
+  deferred?: Record<string, MessageOptions>;
   /** The latest outcomes, oldest first. */
   settled: { id: string; outcome: Outcome }[];
   placement?: Placement;
@@ -22,7 +24,8 @@ export interface State {
 // Temporal refuses a payload over 2 MB.
 const MAX_STATE_BYTES = 1_500_000;
 const MAX_SETTLED_BYTES = 500_000;
-const MAX_SETTLED = 100;
+/** How many outcomes a workflow keeps. */
+export const MAX_SETTLED = 100;
 
 /** The state of a key that has had no message. */
 export function newState(): State {
@@ -36,11 +39,48 @@ export function lookUp({ queue, settled }: State, id: string): ReturnType<Querie
 }
 
 /** Takes a message out of the queue, and keeps its outcome for a while. */
-export function settle(state: State, id: string, outcome: Outcome): void {
-  if (state.queue[0]?.id === id) Object.assign(state, { attempts: 0, approvals: [] });
+export function settle(state: State, id: string, { open, ...outcome }: Report): void {
+  if (state.queue[0]?.id === id) {
+    state.attempts = 0;
+    keepApprovals(state, (requestId) => open?.includes(requestId) ?? isDeferred(state, requestId));
+  }
   state.queue = state.queue.filter((message) => message.id !== id);
   state.settled = [...state.settled, { id, outcome }].slice(-MAX_SETTLED);
   while (state.settled.length > 1 && bytesOf(state.settled) > MAX_SETTLED_BYTES) state.settled.shift();
+}
+
+/** Lists a request, if its message is still the one being run. A retry asks again under the same id. */
+export function addApproval(state: State, { id, request, deferred }: Signals["asked"]): void {
+  const [running] = state.queue;
+  const decided = state.controls.some((control) => "requestId" in control && control.requestId === request.id);
+  if (running?.id !== id || decided) return;
+  state.approvals = [...state.approvals.filter((other) => other.id !== request.id), request];
+  const { input, ...options } = running;
+  if (deferred) state.deferred = { ...state.deferred, [request.id]: options };
+}
+
+/** Forgets all other requests. */
+export function keepApprovals(state: State, wanted: (requestId: string) => boolean): void {
+  state.approvals = state.approvals.filter(({ id }) => wanted(id));
+  state.deferred &&= Object.fromEntries(Object.entries(state.deferred).filter(([id]) => wanted(id)));
+}
+
+/** Whether a request outlives its worker. Those of an older worker do not. */
+export function isDeferred({ deferred = {} }: State, requestId: string): boolean {
+  return Object.hasOwn(deferred, requestId);
+}
+
+/**
+ * Queues a decision for a worker. The turn that asked may be gone, so a message with the request's id and no input
+ * is queued too, whose turn would tell the model.
+ */
+export function addVerdict(state: State, verdict: Verdict): void {
+  const { requestId: id, decision } = verdict;
+  const deferred = isDeferred(state, id);
+  if (deferred && decision !== "cancel" && lookUp(state, id) === "unknown")
+    state.queue.push({ ...state.deferred?.[id], id, input: [] });
+  state.controls.push(deferred ? { ...verdict, alone: true } : verdict);
+  keepApprovals(state, (other) => other !== id);
 }
 
 /** The outcome of a message that was stopped with no turn to show for it. */

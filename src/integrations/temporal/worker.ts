@@ -15,8 +15,8 @@ import type { Activities } from "./messages.js";
 export interface TemporalWorkerOptions extends Pick<WorkerOptions, "connection" | "namespace" | "dataConverter"> {
   /** The fleet's task queue. No other kind of worker may poll it. */
   taskQueue: string;
-  /** For this worker's adapter. Without an `onApproval`, requests wait in the key's workflow. */
-  adapter: Omit<AdapterOptions, "onTurn"> & { store: Store };
+  /** For this worker's adapter. Without an `onApproval`, every request is deferred, and a client decides it. */
+  adapter: Omit<AdapterOptions, "onTurn" | "connect"> & { store: Store };
   /** How long this worker may be silent before a workflow looks for another. The default is 10,000. */
   failoverMs?: number;
   /** A workflow continues as new after the turn that takes its history past this. The default is 2,000. */
@@ -42,6 +42,9 @@ const workerOptions = z.strictObject({
   adapter: z.looseObject({
     store: z.custom((store) => typeof Object(store).open === "function", "expected the store that the fleet shares"),
     onTurn: z.undefined("a worker's turns come from workflows").optional(),
+    connect: z
+      .undefined("a worker moves conversations through the files of a server that it starts itself. Leave `connect` out")
+      .optional(),
   }),
   failoverMs: z
     .int()

@@ -16,7 +16,7 @@ import {
   workflowInfo,
 } from "@temporalio/workflow";
 import type { Activities, Message, Outcome, Placement, Queries, Signals } from "./messages.js";
-import { fitsOnePayload, interrupted, lookUp, newState, type State, settle } from "./state.js";
+import { addApproval, addVerdict, fitsOnePayload, interrupted, isDeferred, keepApprovals, lookUp, newState, type State, settle } from "./state.js";
 
 /** How often a turn may start and come to nothing. Waiting for a worker or for the key does not count. */
 const MAX_ATTEMPTS = 5;
@@ -27,16 +27,20 @@ export async function codexHostConversation(key: string, state: State = newState
   let running: CancellationScope | undefined;
   const interrupt = (): void => {
     for (const { id } of state.queue.slice(running ? 1 : 0)) settle(state, id, interrupted());
+    for (const requestId of Object.keys(state.deferred ?? {})) addVerdict(state, { requestId, decision: "cancel" });
     running?.cancel();
   };
   listen(state, interrupt);
 
   try {
     for (;;) {
-      await condition(() => state.queue.length > 0 || isDue(state));
+      await condition(() => state.queue.length > 0 || hasErrand(state) || isDue(state));
       if (isDue(state)) await continueAsNew<typeof codexHostConversation>(key, state);
       const [message] = state.queue;
-      if (!message) continue;
+      if (!message) {
+        if (hasErrand(state)) await runErrand(key, state);
+        continue;
+      }
       running = new CancellationScope();
       const outcome = await running.run(() => attempt(key, state, message)).catch(unlessCancelled);
       if (outcome || running.consideredCancelled) settle(state, message.id, outcome ?? interrupted());
@@ -52,17 +56,11 @@ export async function codexHostConversation(key: string, state: State = newState
 function listen(state: State, interrupt: () => void): void {
   const on = <Name extends keyof Signals>(name: Name, handler: (value: Signals[Name]) => unknown): void =>
     setHandler(defineSignal<[Signals[Name]]>(name), (value) => void handler(value));
-  const withdraw = (requestId: string): void => {
-    state.approvals = state.approvals.filter(({ id }) => id !== requestId);
-  };
   on("message", (message) => lookUp(state, message.id) === "unknown" && state.queue.push(message));
-  on("control", (control) => {
-    if ("requestId" in control) withdraw(control.requestId);
-    state.controls.push(control);
-  });
+  on("control", (control) => ("requestId" in control ? addVerdict(state, control) : state.controls.push(control)));
   on("interrupt", interrupt);
-  on("asked", ({ id, request }) => state.queue[0]?.id === id && state.approvals.push(request));
-  on("withdrawn", withdraw);
+  on("asked", (asked) => addApproval(state, asked));
+  on("withdrawn", (requestId) => keepApprovals(state, (id) => id !== requestId));
   const queries: Queries = {
     status: () => ({
       pending: state.queue.map(({ id }) => id),
@@ -82,9 +80,24 @@ function isDue(state: State): boolean {
   return (continueAsNewSuggested || long) && fitsOnePayload(state);
 }
 
+/** Whether a decision waits that must reach the store, turn or no turn. */
+function hasErrand({ controls }: State): boolean {
+  return controls.some((control) => "alone" in control);
+}
+
+async function runErrand(key: string, state: State): Promise<void> {
+  try {
+    await flush(key, state, known(state) ?? (await place(key, state)));
+  } catch (error) {
+    if (!(error instanceof ActivityFailure) || isCancellation(error)) throw error;
+    state.doubted = true;
+    await sleep(RETRY_MS);
+  }
+}
+
 /** Tries a message once. It gives nothing if it is to be tried again. */
 async function attempt(key: string, state: State, message: Message): Promise<Outcome | undefined> {
-  const placement = state.placement && !state.doubted ? state.placement : await place(key, state);
+  const placement = known(state) ?? (await place(key, state));
   const outcome = await runTurn(key, state, message, placement).catch((error): Outcome | undefined => {
     if (!(error instanceof ActivityFailure) || isCancellation(error)) throw error;
     const { cause } = error;
@@ -100,40 +113,34 @@ async function attempt(key: string, state: State, message: Message): Promise<Out
   return undefined;
 }
 
+function known({ placement, doubted }: State): Placement | undefined {
+  return doubted ? undefined : placement;
+}
+
 async function place(key: string, state: State): Promise<Placement> {
   const fleet = proxyActivities<Activities>({ startToCloseTimeout: "5s", retry: { maximumInterval: "10s" } });
   const placement = await fleet.place(key);
-  if (placement.worker !== state.placement?.worker) state.approvals = [];
+  if (placement.worker !== state.placement?.worker) keepApprovals(state, (id) => isDeferred(state, id));
   Object.assign(state, { placement, doubted: false });
   return placement;
 }
 
 async function runTurn(key: string, state: State, message: Message, placement: Placement): Promise<Outcome> {
-  const { worker, failoverMs } = placement;
-  // Temporal's own retry would go back to the same worker.
-  const route = { taskQueue: worker, scheduleToStartTimeout: failoverMs, retry: { maximumAttempts: 1 } };
-  const { control } = proxyActivities<Activities>({ ...route, startToCloseTimeout: failoverMs });
+  const { failoverMs } = placement;
   const { turn } = proxyActivities<Activities>({
-    ...route,
+    ...routeTo(placement),
     startToCloseTimeout: "365 days",
     heartbeatTimeout: failoverMs,
     cancellationType: "WAIT_CANCELLATION_COMPLETED",
   });
-  const flush = async (): Promise<void> => {
-    for (let [next] = state.controls; next; [next] = state.controls) {
-      // An interrupt must not leave it in doubt whether a steer was delivered.
-      await CancellationScope.nonCancellable(control.bind(undefined, key, next));
-      state.controls.shift();
-    }
-  };
 
-  await flush();
+  await flush(key, state, placement);
   let over = false;
   const relay = CancellationScope.nonCancellable(async () => {
     for (;;) {
       await condition(() => over || state.controls.length > 0);
       if (over) return;
-      await flush().catch(async (error) => {
+      await flush(key, state, placement).catch(async (error) => {
         log.warn("a steer or an approval did not reach the worker, and is kept", { error: String(error) });
         await condition(() => over, failoverMs);
       });
@@ -145,6 +152,23 @@ async function runTurn(key: string, state: State, message: Message, placement: P
     over = true;
     await relay;
   }
+}
+
+/** Hands the worker every steer and decision that waits. */
+async function flush(key: string, state: State, placement: Placement): Promise<void> {
+  const { control } = proxyActivities<Activities>({ ...routeTo(placement), startToCloseTimeout: placement.failoverMs });
+  for (let [next] = state.controls; next; [next] = state.controls) {
+    // An interrupt must not leave it in doubt whether a steer was delivered.
+    const answer = await CancellationScope.nonCancellable(control.bind(undefined, key, next));
+    state.controls.shift();
+    const needless = answer === "told" && "requestId" in next ? next.requestId : undefined;
+    state.queue = state.queue.filter(({ id }, position) => position === 0 || id !== needless);
+  }
+}
+
+function routeTo({ worker, failoverMs }: Placement) {
+  // Temporal's own retry would go back to the same worker.
+  return { taskQueue: worker, scheduleToStartTimeout: failoverMs, retry: { maximumAttempts: 1 } };
 }
 
 function unlessCancelled(error: unknown): undefined {
