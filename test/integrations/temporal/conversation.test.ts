@@ -1,15 +1,19 @@
+import { readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { DefaultLogger, Runtime, Worker } from "@temporalio/worker";
 import { describe, expect, test } from "vitest";
 import { z } from "zod";
 import { memoryStore } from "../../../src/index.js";
 import { startWorker, temporalConversation } from "../../../src/integrations/temporal/index.js";
 import { gate } from "../../support/gate.js";
 import { failureOf } from "../../support/outcomes.js";
-import { eventually, HAS_SERVERS, saidIn, startFleet } from "./fleet.js";
+import { eventually, HAS_SERVERS, saidIn, startFleet, textOf, upTo } from "./fleet.js";
 
 test.each([
   [{ taskQueue: "", adapter: { store: memoryStore() } }, "`taskQueue`"],
   [{ taskQueue: "q", adapter: {} }, "the store that the fleet shares"],
   [{ taskQueue: "q", adapter: { store: memoryStore(), onTurn() {} } }, "turns come from workflows"],
+  [{ taskQueue: "q", adapter: { store: memoryStore(), connect: { url: "unix:///unused" } } }, "Leave `connect` out"],
   [{ taskQueue: "q", adapter: { store: memoryStore() }, failoverMs: 5 }, "`failoverMs`"],
 ])("startWorker names a bad option (%#)", async (options, named) => {
   const error = await failureOf(startWorker(options));
@@ -21,6 +25,9 @@ test("a handle refuses bad input before anything is sent", async () => {
   expect(() => temporalConversation({}, "q", "alpha")).toThrow("needs a Client");
   expect(() => temporalConversation(client, "q", "")).toThrow("a key must be");
   const chat = temporalConversation(client, "q", "alpha");
+  expect(() => temporalConversation(client, "q", "alpha", { store: "postgres://" })).toThrow("the workers' store");
+  expect(() => chat.watch()).toThrow("the workers' `store`");
+  expect(() => chat.watch({ after: 5 })).toThrow("`after`");
   const calls = [
     chat.send(5),
     chat.send("go", { outputSchema: z.object({}) }),
@@ -30,6 +37,14 @@ test("a handle refuses bad input before anything is sent", async () => {
   ];
   for (const call of calls.map(failureOf)) expect(await call).toMatchObject({ kind: "InvalidArgument" });
   expect(await failureOf(chat.send("x".repeat(1_000_001)))).toMatchObject({ kind: "LimitExceeded" });
+});
+
+test("the workflow replays a history that the first release made", { timeout: 120_000 }, async () => {
+  const lines = readFileSync(new URL("../../../fixtures/workflow-history-1.ndjson", import.meta.url), "utf8");
+  const events = lines.trimEnd().split("\n").map((line) => JSON.parse(line));
+  const workflowsPath = fileURLToPath(new URL("../../../src/integrations/temporal/workflow.ts", import.meta.url));
+  Runtime.install({ logger: new DefaultLogger("ERROR") });
+  await expect(Worker.runReplayHistory({ workflowsPath }, { events })).resolves.toBeUndefined();
 });
 
 describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
@@ -111,6 +126,43 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     expect(await failureOf(cancelled.result(behind))).toMatchObject({ kind: "Interrupted" });
     await cancelled.run("again");
     expect(saidIn(model.requests.at(-1))).toEqual(["endless", "again"]);
+  });
+
+  test("is watched through the store, which also carries a result that is too large for Temporal", async () => {
+    const held = gate();
+    const large = "0123456789".repeat(250_000);
+    const { on, client, sql, addWorker } = await startFleet(({ lastUserText }) => {
+      if (lastUserText === "fail") return { httpError: 400 };
+      if (lastUserText === "large") return large;
+      return [{ text: "Looking. ", phase: "commentary" }, { waitFor: held.opened }, { text: "Found.", phase: "final" }];
+    });
+    const worker = await addWorker();
+    const chat = on("alpha");
+    const [begun, early] = [upTo("text", chat.watch()), upTo("done", chat.watch())];
+    const id = await chat.send("look");
+    const seen = await begun;
+    const late = chat.watch();
+    const resumed = upTo("done", chat.watch({ after: seen.at(-1).id }));
+    await chat.send("fail");
+    held.open();
+    const whole = await early;
+    expect(textOf(whole)).toBe("Looking. Found.");
+    expect(whole.at(-1).event.result).toEqual(await chat.result(id));
+    expect([...seen, ...(await resumed)]).toEqual(whole);
+    const both = await upTo("failed", late);
+    expect(both.slice(0, whole.length)).toEqual(whole);
+    expect(both.at(-1).event.error).toMatchObject({ name: "AdapterError", kind: "Server" });
+
+    expect((await chat.run("large", { id: "large" })).text === large).toBe(true);
+    expect(await failureOf(on("alpha", {}).result("large"))).toMatchObject({ code: "resultInStore" });
+    const payloads = JSON.stringify(await client.workflow.getHandle(chat.workflowId).fetchHistory());
+    const decoded = [...payloads.matchAll(/"data":"([^"]*)"/g)].map(([, data]) => atob(data)).join();
+    expect(decoded).toContain("Found.");
+    expect(decoded).not.toMatch(/Looking|0123456789/);
+
+    await worker.order("deleteConversation", "alpha");
+    expect(await sql("SELECT FROM codex_host_records")).toEqual([]);
+    expect(await failureOf(chat.result("large"))).toMatchObject({ code: "unknownMessage" });
   });
 
   test("continues as new with its queue, stays on its worker, and keeps the history out of its own", async () => {

@@ -1,7 +1,11 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { gate } from "../../support/gate.js";
 import { failureOf } from "../../support/outcomes.js";
-import { eventually, HAS_SERVERS, saidIn, startFleet } from "./fleet.js";
+import { scratch } from "../../support/scratch.js";
+import { shell } from "../../support/steps.js";
+import { eventually, HAS_SERVERS, saidIn, startFleet, textOf, upTo } from "./fleet.js";
 
 /** A model that calls `pay` when told to, and that never answers "…stall" the first time. */
 function stalling() {
@@ -109,6 +113,95 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     expect(await failureOf(stopped.result(cut))).toMatchObject({ kind: "Interrupted" });
     await stopped.run("and now?");
     expect(saidIn(model.requests.at(-1))).toEqual([expect.stringMatching(/pay {"sum":5}: completed.*cut off/s)]);
+  });
+
+  test("with a `beforeTool`, never runs a turn again once one of its commands has started", async () => {
+    const cwd = scratch();
+    const { on, model, addWorker } = await startFleet(
+      ({ lastUserText, lastToolOutput }) => {
+        if (lastUserText !== "build") return "ok";
+        return lastToolOutput === undefined ? shell("echo ran >> runs; sleep 5") : { stall: true };
+      },
+      { hooked: true, adapter: { cwd, sandbox: "workspace-write" } },
+    );
+    const chat = on("alpha");
+    const first = await addWorker();
+    await chat.run("hello");
+    await addWorker();
+    const id = await chat.send("build");
+    await eventually(() => existsSync(join(cwd, "runs")) && readFileSync(join(cwd, "runs"), "utf8"));
+    await first.kill();
+
+    expect(await failureOf(chat.result(id))).toMatchObject({ code: "cutOff", retryable: false });
+    await chat.run("and now?");
+    expect(saidIn(model.requests.at(-1))).toEqual(["hello", expect.stringMatching(/echo ran.*unknown.*and now\?$/s)]);
+    expect(readFileSync(join(cwd, "runs"), "utf8")).toBe("ran\n");
+  });
+
+  test("keeps a key to its own folder on the worker that it moves to", async () => {
+    const root = scratch({ "alice/note": "alice's note", "bob/note": "bob's note" });
+    const folders = { alice: join(root, "alice"), bob: join(root, "bob") };
+    const look = shell(`cat note ${folders.bob}/note; touch ${folders.bob}/planted; touch mine`);
+    const { on, addWorker } = await startFleet(
+      ({ lastUserText, lastToolOutput }) => (lastUserText === "look" ? (lastToolOutput ?? look) : "ok"),
+      { folders, adapter: { isolation: true, sandbox: "workspace-write" } },
+    );
+    const chat = on("alice");
+    const first = await addWorker();
+    await chat.run("hello");
+    const [second] = await Promise.all([addWorker(), first.kill()]);
+
+    const { text } = await chat.run("look");
+    expect(await chat.status()).toMatchObject({ worker: second.id });
+    expect(text).toContain("alice's note");
+    expect(text).not.toContain("bob's note");
+    expect([join(folders.alice, "mine"), join(folders.bob, "planted")].map(existsSync)).toEqual([true, false]);
+  });
+
+  test("keeps an approval past its worker, under the same id, and runs its action once", async () => {
+    const { on, model, launches, addWorker } = await startFleet(({ lastUserText, lastToolOutput }) => {
+      if (lastUserText === "hello" || lastToolOutput === "deploy done") return `re: ${lastToolOutput}`;
+      if (lastUserText === "pay first" && !lastToolOutput) return { toolCall: "pay" };
+      return lastUserText.includes("not today") ? "left alone" : { toolCall: "deploy" };
+    });
+    const keys = ["asked again", "decided meanwhile", "cut off", "declined", "stopped"];
+    const chats = keys.map((key) => on(key));
+    const [again, meanwhile, cutOff, declined, stopped] = chats;
+    const first = await addWorker();
+    await again.run("hello");
+    const watched = upTo("done", again.watch());
+    // A turn that has paid cannot be tried again.
+    for (const [n, chat] of chats.entries()) await chat.send(n < 2 ? "go" : "pay first", { id: "1", context: n });
+    const open = (chat) => eventually(async () => (await chat.status()).approvals[0]?.id);
+    const ids = await Promise.all(chats.map(open));
+    const second = await addWorker();
+    await first.kill();
+    await meanwhile.decide(ids[1], "accept");
+
+    await model.nextRequest((request) => saidIn(request).join() === "hello,go");
+    await model.nextRequest((request) => saidIn(request).join() === "hello,go");
+    expect(await meanwhile.result("1")).toMatchObject({ text: "re: deploy done" });
+    for (const chat of [cutOff, declined, stopped])
+      expect(await failureOf(chat.result("1"))).toMatchObject({ code: "cutOff" });
+    expect(await Promise.all([again, cutOff, declined, stopped].map(open))).toEqual(ids.toSpliced(1, 1));
+
+    await again.decide(ids[0], "accept");
+    expect(await again.result("1")).toMatchObject({ text: "re: deploy done" });
+    const entries = await watched;
+    expect(entries.filter(({ event }) => event.type === "failed")).toMatchObject([
+      { turnId: entries[0].turnId, event: { error: { code: "workerLost" } } },
+    ]);
+    expect(textOf(entries)).toBe("re: deploy done");
+    await cutOff.decide(ids[2], "accept");
+    expect(await cutOff.result(ids[2])).toMatchObject({ text: "re: deploy done" });
+    await declined.decide(ids[3], { decision: "decline", reason: "not today" });
+    expect(await declined.result(ids[3])).toMatchObject({ text: "left alone" });
+    await stopped.interrupt();
+    await eventually(async () => (await second.order("pendingApprovals"))[0].length === 0);
+
+    for (const chat of chats) expect(await chat.status()).toMatchObject({ pending: [], approvals: [] });
+    const deployed = launches.filter(({ name }) => name === "deploy").map(({ key, context }) => [context, key]);
+    expect(deployed.sort()).toEqual([...keys.entries()].slice(0, 3));
   });
 
   test("lets a turn finish on SIGTERM, and gives up on one that keeps failing", async () => {

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { Client, Connection } from "@temporalio/client";
 import { expect, onTestFinished } from "vitest";
 import { temporalConversation } from "../../../src/integrations/temporal/index.js";
+import { postgresStore } from "../../../src/store/postgres/index.js";
 import { offlineHome, scriptedModel } from "../../../src/testkit/index.js";
 import { emptySchema, POSTGRES } from "../../support/postgres.js";
 
@@ -48,12 +49,26 @@ export async function startFleet(script, options = {}) {
     };
   }
 
-  return { client, model, launches, sql, addWorker, on: (key) => temporalConversation(client, taskQueue, key) };
+  const store = postgresStore(config);
+  const on = (key, given = { store }) => temporalConversation(client, taskQueue, key, given);
+  return { client, model, launches, sql, addWorker, on };
 }
 
 /** What the user said in a request, without what the server adds. */
 export function saidIn(request) {
   return request.userTexts.filter((text) => !/^<(environment_context|turn_aborted)/.test(text));
+}
+
+/** A watcher's entries, up to the first event of this type. */
+export async function upTo(type, watcher) {
+  const entries = [];
+  for await (const entry of watcher) if (entries.push(entry) && entry.event.type === type) break;
+  return entries;
+}
+
+/** The text that entries carry. */
+export function textOf(entries) {
+  return entries.map(({ event }) => (event.type === "text" ? event.delta : "")).join("");
 }
 
 /** Resolves once `read` gives something. A workflow's state can only be asked for. */

@@ -5,7 +5,7 @@ import { defineTool } from "codex-host";
 import { postgresStore } from "codex-host/postgres";
 import { startWorker } from "codex-host/temporal";
 
-const { address, database, env, ...options } = JSON.parse(process.env.WORKER);
+const { address, database, env, adapter, folders, hooked, ...options } = JSON.parse(process.env.WORKER);
 Runtime.install({ logger: new DefaultLogger("ERROR") });
 
 const tool = (name, more = {}) =>
@@ -27,6 +27,10 @@ const store = {
     const write = (changes) => {
       if (changes.some(({ op, key, id }) => op === "put" && key === doomed && id === "history"))
         process.kill(process.pid, "SIGKILL");
+      // This is how a command is noted once the server reports it. With a hook, it is noted with its launch.
+      const late = !changes.some(({ kind }) => kind === "launch");
+      if (hooked && late && changes.some(({ kind, value }) => kind === "turn" && value?.includes('"toolStarted":true')))
+        return new Promise(() => {});
       return session.write(changes);
     };
     return { ...session, write };
@@ -41,6 +45,9 @@ const worker = await startWorker({
     store,
     config: { "features.shell_snapshot": false },
     tools: [tool("pay"), tool("deploy", { needsApproval: true })],
+    ...adapter,
+    ...(folders && { conversation: (key) => ({ cwd: folders[key] }) }),
+    ...(hooked && { beforeTool() {} }),
   },
 });
 
@@ -50,6 +57,9 @@ const orders = {
   },
   close: (given) => void worker.close(given),
   closeConversation: (key) => worker.adapter.closeConversation(key),
+  deleteConversation: (key) => worker.adapter.deleteConversation(key),
+  pendingApprovals: (key) => worker.adapter.pendingApprovals(key),
+  decide: (id) => worker.adapter.decide(id, "accept"),
 };
 process.on("message", async ({ order, argument }) => process.send({ done: (await orders[order](argument)) ?? true }));
 process.on("disconnect", () => process.exit(1));
