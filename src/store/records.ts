@@ -114,9 +114,12 @@ export interface Records {
   nudge: Record<string, never>;
 }
 
-/** Every kind of record that is kept on a key. A `snapshot` is written by the Temporal workers. */
-export const KINDS: (keyof Records | "snapshot")[] = [
+/** Every kind of record that is kept on a key. The first four are written by the Temporal workers. */
+export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome")[] = [
   "snapshot",
+  "piece",
+  "events",
+  "outcome",
   "conversation",
   "inbox",
   "delivery",

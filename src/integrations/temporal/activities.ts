@@ -1,14 +1,14 @@
 import type { Context } from "@temporalio/activity";
 import { internals } from "../../adapter/adapter.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
-import type { Adapter, AdapterOptions, ApprovalRequest, Store } from "../../index.js";
+import type { Adapter, AdapterOptions, ApprovalRequest, Decision, Store } from "../../index.js";
 import { deferred, ignore } from "../../waiting.js";
 import { Checkpoints } from "./checkpoints.js";
+import { EventWriter } from "./event-writer.js";
+import { toFailure } from "./failures.js";
+import { shrink } from "./large-outcomes.js";
 import type { Control, Message, Report, Signals, Verdict } from "./messages.js";
 import { Run } from "./run.js";
-import { toFailure } from "./failures.js";
-import { EventWriter } from "./event-writer.js";
-import { shrink } from "./large-outcomes.js";
 import { SharedSession } from "./shared-session.js";
 
 /** How often a turn says that it is alive. The answer brings any cancellation, so this is also an interrupt's delay. */
@@ -17,8 +17,8 @@ export const HEARTBEAT_MS = 500;
 interface Running {
   run: Run;
   outcome: Promise<Report>;
-  /** The ids of the requests that its turn has made. */
-  asked: Set<string>;
+  /** The requests that its turn waits on. Each promise settles once the workflow has heard of that one. */
+  asked: Map<string, Promise<void>>;
   tell<Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void>;
 }
 
@@ -51,7 +51,7 @@ export class WorkerActivities {
         onApproval: async (request, context) => {
           const fallback = activities.#running.has(request.key) ? "defer" : "decline";
           const answer = options.onApproval ? await options.onApproval(request, context) : fallback;
-          if (answer === "defer") await activities.#announce(request, context.signal);
+          if (answer === "defer") await activities.#announce(request);
           return answer;
         },
         store: { path: options.store.path, open: async () => activities.#shared.session },
@@ -120,7 +120,11 @@ export class WorkerActivities {
 
   #start(key: string, message: Message, { client, info, log }: Context): Running {
     const warn = (warning: string): void => log.warn(warning);
-    const run = new Run(this.adapter, key, message, warn);
+    const run = new Run(this.adapter, key, message, {
+      warn,
+      // The server withdrew it, or someone decided it without the workflow.
+      decided: (id) => running.asked.delete(id) && running.tell("withdrawn", id).catch(ignore),
+    });
     const { session } = this.#shared;
     const workflow = client.workflow.getHandle(info.workflowExecution?.workflowId ?? "");
     const outcome = this.#shared
@@ -134,24 +138,38 @@ export class WorkerActivities {
         return { failure: toFailure(error) };
       })
       .finally(() => this.#running.delete(key));
-    const running: Running = { run, outcome, asked: new Set(), tell: (signal, value) => workflow.signal<[unknown]>(signal, value) };
+    const running: Running = {
+      run,
+      outcome,
+      asked: new Map(),
+      tell: (signal, value) => workflow.signal<[unknown]>(signal, value),
+    };
     this.#running.set(key, running);
     return running;
   }
 
   /** Has the workflow list a deferred request. If it cannot, this throws, and the request is declined. */
-  async #announce(request: ApprovalRequest, signal: AbortSignal): Promise<void> {
+  async #announce(request: ApprovalRequest): Promise<void> {
     const running = this.#running.get(request.key);
     if (!running) return;
-    running.asked.add(request.id);
-    await running.tell("asked", { id: running.run.id, request, deferred: true });
+    const telling = running.tell("asked", { id: running.run.id, request, deferred: true });
+    running.asked.set(request.id, telling);
+    await telling;
   }
 
   /** Only the workflow starts turns, so the model of a turn that is gone is told by the key's next. */
   async #decide(key: string, { requestId, decision, reason }: Verdict): Promise<"told" | undefined> {
-    const waits = this.#running.get(key)?.asked.has(requestId);
-    const decided = await this.adapter.decide(requestId, { decision, reason }, { wake: false });
-    return decided && waits ? "told" : undefined;
+    const asked = this.#running.get(key)?.asked;
+    const telling = asked?.get(requestId);
+    asked?.delete(requestId);
+    // The request is stored only after that.
+    await telling?.catch(ignore);
+    const give = (answer: Decision) => this.adapter.decide(requestId, { decision: answer, reason }, { wake: false });
+    // The workflow lists the request no longer, so a decision that is not on offer must still end it.
+    const decided = await give(decision).catch((error) =>
+      error.kind === "InvalidArgument" ? give("decline") : Promise.reject(error),
+    );
+    return decided && telling ? "told" : undefined;
   }
 
   /** Tells a fault of one key, which is reported, from the end of the session, which sends the key elsewhere. */

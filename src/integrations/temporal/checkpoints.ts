@@ -2,8 +2,9 @@
 // from the end of the last turn, the turn begun since, and the inbox entries that the snapshot may lack.
 
 import { internals } from "../../adapter/adapter.js";
-import type { Adapter, Change, Input, StoreSession } from "../../index.js";
+import type { Adapter, Change, Input, Snapshot, StoreSession } from "../../index.js";
 import type { KeyRecords } from "../../keys/records.js";
+import { pack } from "../../keys/snapshot.js";
 import { seal, unseal } from "../../store/envelope.js";
 import type { Message } from "./messages.js";
 import { dropHistory, readHistory, writeHistory } from "./stored-history.js";
@@ -55,10 +56,8 @@ export class Checkpoints {
       await this.#session.write(dropHistory(key));
     } else if (moved) {
       await this.#ask(key, (records) => records.restoreInbox());
-      const snapshot = await readHistory(this.#session, key);
-      if (snapshot) await this.#adapter.importConversation(key, snapshot, { replace: true });
-      // The first turn was lost, and only its worker had the thread.
-      else await this.#adapter.closeConversation(key);
+      const snapshot = (await readHistory(this.#session, key)) ?? blank(this.#adapter.server.dialect);
+      await this.#adapter.importConversation(key, snapshot, { replace: true });
     } else if (!head) {
       // The conversation is older than the fleet. This fails, and changes nothing, unless its thread is here.
       await this.save(key);
@@ -75,7 +74,9 @@ export class Checkpoints {
 
   /** Stores the key's history as it now is. */
   async save(key: string): Promise<void> {
-    const history = (await this.#exists(key)) ? await writeHistory(this.#session, key, await this.#adapter.exportConversation(key)) : dropHistory(key);
+    const history = (await this.#exists(key))
+      ? await writeHistory(this.#session, key, await this.#adapter.exportConversation(key))
+      : dropHistory(key);
     await this.#session.write([
       { op: "trim", kind: KIND, key, keep: 0 },
       put(key, HEAD, { worker: this.#worker } satisfies Head),
@@ -96,6 +97,13 @@ export class Checkpoints {
     const value = await this.#session.get(KIND, key, id);
     return value === undefined ? undefined : decode(key, value);
   }
+}
+
+/** What a key whose first turn was lost goes back to. Closing its conversation would withdraw its approvals too. */
+function blank(dialect: string): Snapshot {
+  const context = { estimate: 0, correction: 0 };
+  const conversation = { threadId: "none", fingerprint: {}, hasHistory: false, context, updatedAt: 0 };
+  return pack({ dialect, conversation, threads: [], records: [] });
 }
 
 function put(key: string, id: string, value: unknown): Change {

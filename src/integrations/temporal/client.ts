@@ -11,8 +11,8 @@ import { ignore } from "../../waiting.js";
 import { type Cursor, follow, locate } from "./event-reader.js";
 import { fromFailure } from "./failures.js";
 import { isInStore, readOutcome } from "./large-outcomes.js";
-import { borrow } from "./reading-sessions.js";
 import { type ConversationStatus, type MessageOptions, type Queries, type Signals, WORKFLOW } from "./messages.js";
+import { borrow } from "./reading-sessions.js";
 
 /** A key's workflow, from any process that can reach Temporal. */
 export interface TemporalConversation {
@@ -61,7 +61,12 @@ const watchOptions = z.strictObject({ after: z.string(), signal: z.instanceof(Ab
  * A handle on the conversation of `key`, in the fleet that polls `taskQueue`. Its first message starts its workflow.
  * With the workers' `store` it can also watch, and fetch a result that is too large for Temporal.
  */
-export function temporalConversation(client: Client, taskQueue: string, key: string, options: { store?: Store } = {}): TemporalConversation {
+export function temporalConversation(
+  client: Client,
+  taskQueue: string,
+  key: string,
+  options: { store?: Store } = {},
+): TemporalConversation {
   if (typeof client?.workflow?.signalWithStart !== "function")
     throw new AdapterError("InvalidArgument", "temporalConversation needs a Client from @temporalio/client");
   const workflowId = `${check(name, taskQueue, "task queue")}/${labelOf(checkKey(key))}`;

@@ -2,8 +2,8 @@ import { randomUUID } from "node:crypto";
 import { messageOf } from "../../errors.js";
 import type { StoreSession, WatchEntry } from "../../index.js";
 import { putPage, putTip, readTip, type StoredEntry, type Tip } from "./event-pages.js";
-import type { Failure, Outcome } from "./messages.js";
 import { toFailure } from "./failures.js";
+import type { Failure, Outcome } from "./messages.js";
 
 /** Events that come within this time share one write. */
 const BATCH_MS = 50;

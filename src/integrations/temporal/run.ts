@@ -2,10 +2,17 @@ import { setImmediate } from "node:timers/promises";
 import type { Adapter, Turn, TurnResult } from "../../index.js";
 import { ignore } from "../../waiting.js";
 import type { Checkpoints, Unsaved } from "./checkpoints.js";
-import type { Message, Outcome } from "./messages.js";
-import { toFailure } from "./failures.js";
 import type { EventWriter } from "./event-writer.js";
+import { toFailure } from "./failures.js";
+import type { Message, Outcome } from "./messages.js";
 import { recap } from "./recap.js";
+
+/** What a run tells its worker. */
+interface Listener {
+  warn(message: string): void;
+  /** The turn waits on this request for approval no longer. */
+  decided(requestId: string): void;
+}
 
 /** A message that this worker is running, from the import of its key's history to the next snapshot. */
 export class Run {
@@ -13,16 +20,16 @@ export class Run {
   readonly #adapter: Adapter;
   readonly #key: string;
   readonly #message: Message;
-  readonly #warn: (message: string) => void;
+  readonly #listener: Listener;
   readonly #starting = new AbortController();
   #turn: Turn<unknown> | undefined;
 
-  constructor(adapter: Adapter, key: string, message: Message, warn: (message: string) => void) {
+  constructor(adapter: Adapter, key: string, message: Message, listener: Listener) {
     this.id = message.id;
     this.#adapter = adapter;
     this.#key = key;
     this.#message = message;
-    this.#warn = warn;
+    this.#listener = listener;
   }
 
   /** Gives what came of the turn, once that is in a snapshot. It rejects if the history could not be moved. */
@@ -67,7 +74,10 @@ export class Run {
       });
       this.#turn = turn;
       const copy = async (): Promise<void> => {
-        for await (const entry of entries) if (entry.turnId === turn.id) events.add(entry);
+        for await (const entry of entries) {
+          if (entry.turnId === turn.id) events.add(entry);
+          if (entry.event.type === "decision") this.#listener.decided(entry.event.requestId);
+        }
       };
       copy().catch(ignore);
       return await turn.result();
@@ -86,7 +96,7 @@ export class Run {
       const { kind, message } = toFailure(error);
       if (kind !== "LimitExceeded") throw error;
       // Only a turn drains a full inbox, so failing here would stop the key for good.
-      this.#warn(`the model could not be told of the lost turn ${JSON.stringify(lost.id)}: ${message}`);
+      this.#listener.warn(`the model could not be told of the lost turn ${JSON.stringify(lost.id)}: ${message}`);
     }
   }
 

@@ -1,7 +1,17 @@
 // What a key's workflow knows, and hands on when it continues as new.
 
 import type { ApprovalRequest } from "../../index.js";
-import type { Control, Message, MessageOptions, Outcome, Placement, Queries, Report, Signals, Verdict } from "./messages.js";
+import type {
+  Control,
+  Message,
+  MessageOptions,
+  Outcome,
+  Placement,
+  Queries,
+  Report,
+  Signals,
+  Verdict,
+} from "./messages.js";
 
 /** A workflow's whole state. It is JSON. */
 export interface State {

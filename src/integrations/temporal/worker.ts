@@ -43,7 +43,9 @@ const workerOptions = z.strictObject({
     store: z.custom((store) => typeof Object(store).open === "function", "expected the store that the fleet shares"),
     onTurn: z.undefined("a worker's turns come from workflows").optional(),
     connect: z
-      .undefined("a worker moves conversations through the files of a server that it starts itself. Leave `connect` out")
+      .undefined(
+        "a worker moves conversations through the files of a server that it starts itself. Leave `connect` out",
+      )
       .optional(),
   }),
   failoverMs: z

@@ -16,7 +16,18 @@ import {
   workflowInfo,
 } from "@temporalio/workflow";
 import type { Activities, Message, Outcome, Placement, Queries, Signals } from "./messages.js";
-import { addApproval, addVerdict, fitsOnePayload, interrupted, isDeferred, keepApprovals, lookUp, newState, type State, settle } from "./state.js";
+import {
+  addApproval,
+  addVerdict,
+  fitsOnePayload,
+  interrupted,
+  isDeferred,
+  keepApprovals,
+  lookUp,
+  newState,
+  type State,
+  settle,
+} from "./state.js";
 
 /** How often a turn may start and come to nothing. Waiting for a worker or for the key does not count. */
 const MAX_ATTEMPTS = 5;

@@ -41,7 +41,10 @@ test("a handle refuses bad input before anything is sent", async () => {
 
 test("the workflow replays a history that the first release made", { timeout: 120_000 }, async () => {
   const lines = readFileSync(new URL("../../../fixtures/workflow-history-1.ndjson", import.meta.url), "utf8");
-  const events = lines.trimEnd().split("\n").map((line) => JSON.parse(line));
+  const events = lines
+    .trimEnd()
+    .split("\n")
+    .map((line) => JSON.parse(line));
   const workflowsPath = fileURLToPath(new URL("../../../src/integrations/temporal/workflow.ts", import.meta.url));
   Runtime.install({ logger: new DefaultLogger("ERROR") });
   await expect(Worker.runReplayHistory({ workflowsPath }, { events })).resolves.toBeUndefined();
@@ -80,7 +83,7 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
       if (lastUserText === "deploy") return lastToolOutput ?? { toolCall: "deploy" };
       return `re: ${lastUserText}`;
     });
-    await addWorker();
+    const worker = await addWorker();
     const asked = (text) => model.nextRequest(({ lastUserText }) => lastUserText === text);
 
     const steered = on("steered");
@@ -116,6 +119,18 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
       expect(await failureOf(guarded.decide(request.id, "accept"))).toMatchObject({ kind: "InvalidArgument" });
     }
 
+    await guarded.send("deploy", { id: "elsewhere" });
+    const { id: requestId } = await eventually(async () => (await guarded.status()).approvals[0]);
+    await eventually(async () => (await worker.order("pendingApprovals"))[0].length > 0);
+    await worker.order("decide", requestId);
+    expect(await guarded.result("elsewhere")).toMatchObject({ text: "deploy done" });
+    await guarded.send("deploy", { id: "stopped" });
+    await eventually(async () => (await guarded.status()).approvals[0]);
+    await guarded.interrupt();
+    expect(await guarded.result("stopped")).toMatchObject({ status: "interrupted" });
+    expect(await guarded.status()).toMatchObject({ pending: [], approvals: [] });
+    expect((await worker.order("pendingApprovals"))[0]).toEqual([]);
+
     const cancelled = on("cancelled");
     const [cut, behind] = [await cancelled.send("endless"), await cancelled.send("dropped")];
     await asked("endless");
@@ -131,7 +146,7 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
   test("is watched through the store, which also carries a result that is too large for Temporal", async () => {
     const held = gate();
     const large = "0123456789".repeat(250_000);
-    const { on, client, sql, addWorker } = await startFleet(({ lastUserText }) => {
+    const { on, client, taskQueue, sql, addWorker } = await startFleet(({ lastUserText }) => {
       if (lastUserText === "fail") return { httpError: 400 };
       if (lastUserText === "large") return large;
       return [{ text: "Looking. ", phase: "commentary" }, { waitFor: held.opened }, { text: "Found.", phase: "final" }];
@@ -154,7 +169,7 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     expect(both.at(-1).event.error).toMatchObject({ name: "AdapterError", kind: "Server" });
 
     expect((await chat.run("large", { id: "large" })).text === large).toBe(true);
-    expect(await failureOf(on("alpha", {}).result("large"))).toMatchObject({ code: "resultInStore" });
+    expect(await failureOf(temporalConversation(client, taskQueue, "alpha").result("large"))).toMatchObject({ code: "resultInStore" });
     const payloads = JSON.stringify(await client.workflow.getHandle(chat.workflowId).fetchHistory());
     const decoded = [...payloads.matchAll(/"data":"([^"]*)"/g)].map(([, data]) => atob(data)).join();
     expect(decoded).toContain("Found.");

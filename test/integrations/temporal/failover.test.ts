@@ -4,7 +4,7 @@ import { describe, expect, test } from "vitest";
 import { gate } from "../../support/gate.js";
 import { failureOf } from "../../support/outcomes.js";
 import { scratch } from "../../support/scratch.js";
-import { shell } from "../../support/steps.js";
+import { outage, shell } from "../../support/steps.js";
 import { eventually, HAS_SERVERS, saidIn, startFleet, textOf, upTo } from "./fleet.js";
 
 /** A model that calls `pay` when told to, and that never answers "…stall" the first time. */
@@ -207,7 +207,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
   test("lets a turn finish on SIGTERM, and gives up on one that keeps failing", async () => {
     const held = gate();
     const { on, model, addWorker } = await startFleet(({ lastUserText }) =>
-      lastUserText === "doomed" ? { httpError: 500 } : [{ waitFor: held.opened }, "done"],
+      lastUserText === "doomed" ? outage : [{ waitFor: held.opened }, "done"],
     );
     const chat = on("alpha");
     const first = await addWorker();

@@ -50,8 +50,8 @@ export async function startFleet(script, options = {}) {
   }
 
   const store = postgresStore(config);
-  const on = (key, given = { store }) => temporalConversation(client, taskQueue, key, given);
-  return { client, model, launches, sql, addWorker, on };
+  const on = (key) => temporalConversation(client, taskQueue, key, { store });
+  return { client, taskQueue, model, launches, sql, addWorker, on };
 }
 
 /** What the user said in a request, without what the server adds. */

@@ -72,7 +72,7 @@ describe("a snapshot", () => {
 
     for (const name of ["first", "second"]) {
       const worker = await startWorker(name, store);
-      expect(await worker.run(name)).toMatchObject({ result: { text: "ok" } });
+      expect((await worker.run(name)).failure?.message).toBeUndefined();
       expect(worker.heard().join()).toMatch(new RegExp(`Remember the number 7.*a steer.*a lost turn.*${name}$`, "s"));
       await worker.close();
     }
