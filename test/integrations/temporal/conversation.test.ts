@@ -169,7 +169,9 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     expect(both.at(-1).event.error).toMatchObject({ name: "AdapterError", kind: "Server" });
 
     expect((await chat.run("large", { id: "large" })).text === large).toBe(true);
-    expect(await failureOf(temporalConversation(client, taskQueue, "alpha").result("large"))).toMatchObject({ code: "resultInStore" });
+    expect(await failureOf(temporalConversation(client, taskQueue, "alpha").result("large"))).toMatchObject({
+      code: "resultInStore",
+    });
     const payloads = JSON.stringify(await client.workflow.getHandle(chat.workflowId).fetchHistory());
     const decoded = [...payloads.matchAll(/"data":"([^"]*)"/g)].map(([, data]) => atob(data)).join();
     expect(decoded).toContain("Found.");

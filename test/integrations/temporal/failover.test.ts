@@ -204,6 +204,27 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     expect(deployed.sort()).toEqual([...keys.entries()].slice(0, 3));
   });
 
+  test("hands on a command that waits for approval when its worker closes", async () => {
+    const cwd = scratch();
+    const { on, addWorker } = await startFleet(
+      ({ lastToolOutput }) => (lastToolOutput === undefined ? shell("echo ran >> runs") : "built"),
+      { adapter: { cwd, sandbox: "workspace-write", approvalPolicy: "untrusted" } },
+    );
+    const chat = on("alpha");
+    const first = await addWorker();
+    const id = await chat.send("build");
+    const request = await eventually(async () => (await chat.status()).approvals[0]);
+    await eventually(async () => (await first.order("pendingApprovals"))[0].length > 0);
+    await Promise.all([addWorker(), first.order("close")]);
+    await first.exited;
+    await chat.decide(request.id, "accept");
+
+    // The turn is tried again, or else the decision gets one of its own.
+    expect(await chat.result(id).catch(() => chat.result(request.id))).toMatchObject({ text: "built" });
+    await eventually(async () => (await chat.status()).pending.length === 0);
+    expect(readFileSync(join(cwd, "runs"), "utf8")).toBe("ran\n");
+  });
+
   test("lets a turn finish on SIGTERM, and gives up on one that keeps failing", async () => {
     const held = gate();
     const { on, model, addWorker } = await startFleet(({ lastUserText }) =>

@@ -7,12 +7,13 @@ import { WorkerActivities } from "../../../src/integrations/temporal/activities.
 import { EventWriter } from "../../../src/integrations/temporal/event-writer.js";
 import { temporalConversation } from "../../../src/integrations/temporal/index.js";
 import { startCodex } from "../../support/open.js";
+import { lookup } from "../../support/tools.js";
 import { saidIn, textOf, upTo } from "./fleet.js";
 
 /** A worker with a home of its own, whose turns the test starts in the workflow's place. */
-async function startWorker(id, store) {
+async function startWorker(id, store, settings = {}) {
   const codex = await startCodex(() => "ok");
-  const activities = await WorkerActivities.open(id, { env: codex.options.env, store });
+  const activities = await WorkerActivities.open(id, { ...settings, env: codex.options.env, store });
   onTestFinished(() => activities.close());
   const client = { workflow: { getHandle() {} } };
   const context = { client, info: {}, log: console, heartbeat() {}, cancelled: new Promise(() => {}) };
@@ -70,9 +71,10 @@ describe("a snapshot", () => {
       rows.map(([kind, id, value]) => ({ op: "put", kind, key: "alpha", id, value: JSON.stringify([1, value]) })),
     );
 
+    const settings = { tools: [{ ...lookup, execute: () => "found" }], baseInstructions: "Be brief." };
     for (const name of ["first", "second"]) {
-      const worker = await startWorker(name, store);
-      expect((await worker.run(name)).failure?.message).toBeUndefined();
+      const worker = await startWorker(name, store, settings);
+      expect(await worker.run(name)).toMatchObject({ result: { text: "ok" } });
       expect(worker.heard().join()).toMatch(new RegExp(`Remember the number 7.*a steer.*a lost turn.*${name}$`, "s"));
       await worker.close();
     }
