@@ -1,0 +1,101 @@
+import { createHash } from "node:crypto";
+import { chmodSync, mkdirSync, readdirSync, renameSync, rmdirSync, symlinkSync, unlinkSync } from "node:fs";
+import { open } from "node:fs/promises";
+import { hasCode, look, onDisk, parentsOf } from "./names.js";
+import { entryAt, type Plan, reach } from "./planning.js";
+import type { Repository } from "./repository.js";
+import { type Difference, type Entry, isSame, LINK } from "./states.js";
+
+const OWNER = 0o700;
+
+/** Carries out a plan, and gives the files that it had to leave. Each file changes in one step, or not at all. */
+export async function restore(repository: Repository, { files, folders, conflicts }: Plan): Promise<string[]> {
+  const { cwd } = repository;
+  const left = [...conflicts];
+  // Making the plan took time, so each file gets another look just before it is changed.
+  const isAsLeft = async ({ path, to }: Difference) => isSame(await entryAt(cwd, path), to);
+
+  // A folder that a turn made read-only must open before its files can change.
+  for (const { path, from, to } of folders) {
+    if (to && reach(cwd, path)?.mode === to.mode) chmodSync(onDisk(cwd, path), (from ?? to).mode | OWNER);
+  }
+  for (const file of files.filter(({ from }) => !from)) {
+    if (await isAsLeft(file)) unlinkSync(onDisk(cwd, file.path));
+    else left.push(file.path);
+  }
+  for (const { path, from } of folders.toReversed()) {
+    if (!from && reach(cwd, path)?.isDirectory()) removeIfEmpty(onDisk(cwd, path));
+  }
+  for (const { path, from, to } of folders) {
+    if (from && !to && makeParents(cwd, path) && !look(onDisk(cwd, path))) {
+      mkdirSync(onDisk(cwd, path), OWNER);
+      chmodSync(onDisk(cwd, path), from.mode | OWNER);
+    }
+  }
+  for (const file of files) {
+    if (file.from && !(await putBack(repository, file.path, file.from, () => isAsLeft(file)))) left.push(file.path);
+  }
+  for (const { path, from } of folders.toReversed()) {
+    if (from && reach(cwd, path)?.mode === (from.mode | OWNER)) chmodSync(onDisk(cwd, path), from.mode);
+  }
+  return left.sort();
+}
+
+/** Writes a draft beside the file and renames it, so nothing is written through a link, hard or symbolic. */
+async function putBack(
+  repository: Repository,
+  path: string,
+  { mode, blob }: Entry,
+  isAsLeft: () => Promise<boolean>,
+): Promise<boolean> {
+  const { cwd } = repository;
+  if (!makeParents(cwd, path)) return false;
+  // The name is the same each time, so a draft that a crash left is cleared by the next try.
+  const name = `.codex-host-${createHash("sha256").update(path).digest("hex").slice(0, 16)}`;
+  const draft = onDisk(cwd, (parentsOf(path).at(-1) ?? "") + name);
+  if (look(draft)) unlinkSync(draft);
+  try {
+    if (mode === LINK) symlinkSync(await repository.git(["cat-file", "blob", blob]), draft);
+    else {
+      const file = await open(draft, "wx", 0o600);
+      try {
+        await repository.git(["cat-file", "blob", blob], { into: file.fd });
+        await file.chmod(mode);
+      } finally {
+        await file.close();
+      }
+    }
+    if (!(await isAsLeft())) return false;
+    const place = onDisk(cwd, path);
+    if (look(place)?.isDirectory() && !removeEmptyTree(cwd, `${path}/`)) return false;
+    renameSync(draft, place);
+    return true;
+  } finally {
+    if (look(draft)) unlinkSync(draft);
+  }
+}
+
+/** False if something other than a folder is in the way. */
+function makeParents(cwd: string, path: string): boolean {
+  return parentsOf(path).every((folder) => {
+    const stats = look(onDisk(cwd, folder));
+    if (!stats) mkdirSync(onDisk(cwd, folder));
+    return !stats || stats.isDirectory();
+  });
+}
+
+function removeEmptyTree(cwd: string, folder: string): boolean {
+  const entries = readdirSync(onDisk(cwd, folder), { withFileTypes: true, encoding: "latin1" });
+  const emptied = entries.every((entry) => entry.isDirectory() && removeEmptyTree(cwd, `${folder}${entry.name}/`));
+  return emptied && removeIfEmpty(onDisk(cwd, folder));
+}
+
+function removeIfEmpty(folder: Buffer): boolean {
+  try {
+    rmdirSync(folder);
+    return true;
+  } catch (error) {
+    if (!hasCode(error, "ENOTEMPTY", "EEXIST")) throw error;
+    return false;
+  }
+}

@@ -1,0 +1,273 @@
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
+import { afterEach, describe, expect, test, vi } from "vitest";
+import { takeState } from "../../src/workspace/index.js";
+import { contents, shell, workspace } from "./folder.js";
+
+afterEach(() => {
+  vi.unstubAllEnvs();
+  vi.useRealTimers();
+});
+
+const listed = (changes) => changes.map(({ kind, path }) => `${kind} ${path}`);
+const joined = (changes) => changes.map(({ diff }) => diff).join("");
+const conflict = (names) => ({
+  kind: "InvalidArgument",
+  code: "filesChanged",
+  message: expect.stringContaining(`: ${names}. `),
+});
+
+describe("a turn is listed, undone, and done again by its patch", () => {
+  const odd = `"$(printf 'a\\nb')" ./-rf '*' ':(glob)x' ':!y' 'q"\\' 'é ü' git~1 __x`;
+  test.each([
+    ["edits", "echo 1 >a; echo 2 >b", "echo 3 >a; rm b; : >c", ["update a", "delete b", "add c"]],
+    ["a rename", "mkdir d; echo 1 >d/a", "mv d e", ["delete d/a", "add e/a"]],
+    ["binary files", "printf '\\0\\1' >a", "printf '\\0\\377' >a", ["update a"]],
+    ["text that is not UTF-8", "printf '\\351\\n' >a", "printf '\\350\\n' >a; echo é >b", ["update a", "add b"]],
+    ["text like a patch", "echo 1 >a", "printf 'diff --git a/x b/x\\rdiff --git y\\n' >a", ["update a"]],
+    ["the executable bit", "echo 1 >a", "chmod +x a", ["update a"]],
+    ["links", "ln -s x a; echo 1 >b", "rm a b; echo 1 >a; ln -s /nowhere b", ["update a", "update b"]],
+    ["a file that becomes a folder", "echo 1 >a", "rm a; mkdir -p a/b; echo 2 >a/b/c", ["delete a", "add a/b/c"]],
+    ["a folder that becomes a file", "mkdir a; echo 1 >a/b", "rm -r a; echo 2 >a", ["add a", "delete a/b"]],
+    ["odd names", `for f in ${odd}; do echo 1 >"$f"; done`, `for f in ${odd}; do echo 2 >"$f"; done`, 9],
+    ["a name that is not UTF-8", ":", `d=$(printf '\\377'); mkdir $d; echo 1 >$d/$d`, 1],
+  ])("%s", async (_, setup, script, expected) => {
+    const work = workspace(setup);
+    const before = work.contents();
+    const step = await work.turn(script);
+    const after = work.contents();
+    const changes = await work.changes(step);
+    expect(typeof expected === "number" ? changes.length : listed(changes)).toEqual(expected);
+    await work.check(step);
+    expect(work.contents()).toEqual(after);
+    expect(await work.undo(step)).toEqual([]);
+    expect(work.contents()).toEqual(before);
+    work.sh("git -c core.protectNTFS=false apply", joined(changes));
+    expect(work.contents()).toEqual(after);
+  });
+});
+
+test("permissions and empty folders come back", async () => {
+  const work = workspace("mkdir -m 700 d empty; echo 1 | tee d/a b >c; chmod 600 d/a b; chmod 444 c");
+  const before = work.contents();
+  const step = await work.turn("rm -r d empty; chmod 644 b; chmod 400 c; mkdir -p x/y");
+  expect(listed(await work.changes(step))).toEqual(["update b", "update c", "delete d/a"]);
+  await work.undo(step);
+  expect(work.contents()).toEqual(before);
+  expect(statSync(work.repository).mode & 0o777).toBe(0o700);
+});
+
+test("an edit that keeps a file's size and time is seen", async () => {
+  const work = workspace("echo 1 >a; touch -t 200001010000 a");
+  const step = await work.turn("echo 2 >a; touch -t 200001010000 a");
+  expect(listed(await work.changes(step))).toEqual(["update a"]);
+});
+
+test.each([
+  ["echo 22 >d/a", ["update d/a"]],
+  ["echo 1 >empty/new", ["add empty/new"]],
+  ["rm d/a", ["delete d/a"]],
+  [":", []],
+])("in a folder that has long been quiet, `%s` gives %j", async (script, expected) => {
+  const work = workspace("mkdir d empty; echo 1 >d/a");
+  vi.setSystemTime(Date.now() + 60_000);
+  const before = await work.take();
+  const stored = contents(work.repository);
+  expect(await work.take()).toBe(before);
+  expect(contents(work.repository)).toEqual(stored);
+  // Adding a name must change the folder's time, however coarse the clock is.
+  work.sh(`touch ../then; until [ ../now -nt ../then ]; do touch ../now; done; ${script}`);
+  expect(listed(await work.changes({ before, after: await work.take() }))).toEqual(expected);
+});
+
+test("a huge file is undone, and its patch only names it", async () => {
+  const work = workspace("head -c 9000000 /dev/zero | tr '\\0' x >big");
+  const step = await work.turn("echo >>big; echo 1 >small");
+  const [big, small] = await work.changes(step);
+  expect(big.diff).toMatch(/^diff --git a\/big b\/big\nindex .*\nBinary files .* differ\n$/);
+  expect(small.diff).toContain("+1\n");
+  await work.undo(step);
+  expect(statSync(join(work.cwd, "big")).size).toBe(9_000_000);
+});
+
+describe("someone else's work", () => {
+  test("is named, and never overwritten", async () => {
+    const work = workspace("echo 1 | tee a b c >d");
+    const step = await work.turn("echo 2 | tee a b >new; rm c");
+    work.sh("echo mine | tee a c d >new");
+    await expect(work.check(step)).rejects.toMatchObject(conflict('"a", "c", "new"'));
+    expect(await work.undo(step)).toEqual(["a", "c", "new"]);
+    expect(work.sh("cat a b c d new")).toBe("mine\n1\nmine\nmine\nmine\n");
+  });
+
+  test("between two turns is a conflict only in a file that one of them touched", async () => {
+    const work = workspace("echo 1 | tee a b >c");
+    const first = await work.turn("echo 2 >a");
+    work.sh("echo mine | tee a >b");
+    const second = await work.turn("echo 3 | tee a >c");
+    await expect(work.check(first, second)).rejects.toMatchObject(conflict('"a"'));
+    expect(await work.undo(second)).toEqual([]);
+    expect(work.sh("cat a b c")).toBe("mine\nmine\n1\n");
+  });
+
+  test("in a folder that must become a file again is a conflict", async () => {
+    const work = workspace("echo 1 >a");
+    const step = await work.turn("rm a; mkdir a; echo 2 >a/b");
+    work.sh("echo mine >a/c");
+    await expect(work.check(step)).rejects.toMatchObject(conflict('"a"'));
+  });
+
+  test("cannot be told from that of a turn whose host died", async () => {
+    const work = workspace("echo 1 | tee a >b");
+    const died = { before: await work.take(), after: undefined };
+    await work.check(died);
+    work.sh("echo 2 >a");
+    await expect(work.check(died)).rejects.toMatchObject(conflict('"a"'));
+    const next = await work.turn("echo 2 >b");
+    expect(await work.undo(died, next)).toEqual(["a"]);
+    expect(work.sh("cat a b")).toBe("2\n1\n");
+  });
+});
+
+test("an undo that stopped half-way is finished by the next", async () => {
+  const work = workspace("mkdir d; echo 1 | tee a b >d/c");
+  const before = work.contents();
+  const step = await work.turn("echo 2 | tee a b >new; rm -r d; echo 2 >d");
+  work.sh("echo 1 >a; rm d");
+  await work.check(step);
+  for (const _ of [1, 2]) expect(await work.undo(step)).toEqual([]);
+  expect(work.contents()).toEqual(before);
+});
+
+describe("ignored files", () => {
+  test("are left alone", async () => {
+    const work = workspace("git init -q; echo '*.log' >.gitignore; echo out/ >.git/info/exclude; echo 1 >a.log");
+    const step = await work.turn("echo 2 >a.log; mkdir out new; echo 2 | tee out/a new/b.log >new/c");
+    expect(listed(await work.changes(step))).toEqual(["add new/c"]);
+    expect(await work.undo(step)).toEqual([]);
+    expect(work.sh("cat a.log out/a new/*")).toBe("2\n2\n2\n");
+  });
+
+  test("stay when a turn changes the rules", async () => {
+    const work = workspace("printf '.env\\nout/\\n' >.gitignore; mkdir out; echo 1 | tee .env out/a >b");
+    const before = work.contents();
+    const step = await work.turn("echo b >.gitignore");
+    expect(listed(await work.changes(step))).toEqual(["update .gitignore"]);
+    expect(await work.undo(step)).toEqual([]);
+    expect(work.contents()).toEqual(before);
+  });
+
+  test("count if the user's repository tracks them", async () => {
+    const work = workspace("git init -q; mkdir out; echo 1 >out/a; commit; echo out >.gitignore");
+    expect(listed(await work.changes(await work.turn("echo 2 | tee out/a >out/b")))).toEqual(["update out/a"]);
+  });
+});
+
+describe("the user's repositories", () => {
+  test("are untouched, and the files of nested ones and submodules count", async () => {
+    const work = workspace(`git init -q ../lib; (cd ../lib; echo 1 >a; commit); git init -q
+      git -c protocol.file.allow=always submodule -q add "$PWD/../lib" module; echo 1 >a; commit
+      git init -q nested; echo 1 >nested/a; echo 2 >a; git add a`);
+    const before = work.contents();
+    const step = await work.turn("echo 3 | tee a nested/a >module/a");
+    expect(listed(await work.changes(step))).toEqual(["update a", "update module/a", "update nested/a"]);
+    await work.undo(step);
+    expect(work.contents()).toEqual(before);
+  });
+
+  test("give their rules to a subfolder, where the patch applies", async () => {
+    const work = workspace("git init -q; echo '*.log' >.gitignore; mkdir sub; echo 1 >sub/a", { within: "sub" });
+    const step = await work.turn("echo 2 | tee a a.log >../outside");
+    const changes = await work.changes(step);
+    expect(listed(changes)).toEqual(["update a"]);
+    await work.undo(step);
+    expect(work.sh("cat a; git apply; cat a ../outside", joined(changes))).toBe("1\n2\n2\n");
+  });
+
+  test("do not hide a working folder that they ignore as a whole", async () => {
+    const work = workspace("git init -q; echo '*' >.gitignore; mkdir sub", { within: "sub" });
+    expect(listed(await work.changes(await work.turn("echo 1 >a")))).toEqual(["add a"]);
+  });
+});
+
+describe("what the agent wrote", () => {
+  test("is not run, and converts nothing", async () => {
+    const work = workspace("git init -q; git init -q nested; printf '$Id: x $\\r\\n' | tee a >nested/a", {
+      checkpoints: "work/checkpoints",
+    });
+    const mark = join(work.root, "ran");
+    const program = join(work.cwd, "bin", "git");
+    await work.take();
+    work.sh(`mkdir bin checkpoints/hooks; printf '#!/bin/sh\\ntouch ${mark}\\n' >bin/git; chmod +x bin/git
+      echo '* text eol=lf ident filter=x diff=x working-tree-encoding=UTF-16' >.gitattributes
+      for key in core.fsmonitor filter.x.clean filter.x.smudge diff.x.textconv diff.external; do
+        for file in .git/config nested/.git/config .gitconfig checkpoints/config; do git config -f $file $key ${program}; done
+      done
+      : >checkpoints/info/attributes; cp bin/git checkpoints/hooks/post-index-change`);
+    const before = readFileSync(join(work.cwd, "a"));
+    const first = await work.take();
+    work.sh("echo 2 | tee a >nested/a");
+    vi.stubEnv("PATH", `bin:${work.cwd}/bin:${process.env.PATH}`);
+    vi.stubEnv("HOME", work.cwd);
+    vi.stubEnv("GIT_CONFIG_PARAMETERS", `'core.fsmonitor=${program}'`);
+    vi.stubEnv("GIT_OBJECT_DIRECTORY", mark);
+    const step = { before: first, after: await work.take() };
+    const changes = await work.changes(step);
+    expect(listed(changes)).toEqual(["update a", "update nested/a"]);
+    expect(changes[0].diff).toContain("-$Id: x $\r\n+2\n");
+    await work.undo(step);
+    expect(readFileSync(join(work.cwd, "a"))).toEqual(before);
+    expect(existsSync(mark)).toBe(false);
+  });
+
+  test("leads nowhere outside by a link", async () => {
+    const work = workspace("mkdir d ../outside; echo 1 | tee d/a b >c; echo private | tee ../outside/a >../outside/b");
+    const [before, outside] = [work.contents(), contents(join(work.root, "outside"))];
+    const step = await work.turn("rm -r d b; ln -s ../outside d; ln -s ../outside/b b");
+    expect(joined(await work.changes(step))).not.toContain("private");
+    expect(await work.undo(step)).toEqual([]);
+    expect(work.contents()).toEqual(before);
+
+    const deleted = await work.turn("rm d/a");
+    work.sh("rmdir d; ln -s ../outside d");
+    expect(await work.undo(deleted)).toEqual(["d/a"]);
+    expect(contents(join(work.root, "outside"))).toEqual(outside);
+  });
+
+  test("is refused if it is a link among the checkpoints", async () => {
+    const work = workspace("mkdir ../outside", { checkpoints: "work/checkpoints" });
+    await expect(work.turn("rm -r checkpoints/objects; ln -s ../../outside checkpoints/objects")).rejects.toThrow(
+      /is a link/,
+    );
+    expect(contents(join(work.root, "outside"))).toEqual({});
+  });
+
+  test("does not make git wait on a named pipe", async () => {
+    const work = workspace("echo 1 >a");
+    expect(await work.changes(await work.turn("mkfifo pipe"))).toEqual([]);
+    await expect(work.turn("mkfifo .gitattributes")).rejects.toThrow(/".gitattributes" is a named pipe/);
+  });
+});
+
+test.each([
+  ["stale locks", 'touch index.lock; for f in indexes/*; do touch "$f.lock"; done'],
+  ["a damaged index", 'for f in indexes/*; do echo x >"$f"; done'],
+  ["a damaged cache", "echo { >latest"],
+])("checkpoints go on after %s", async (_, damage) => {
+  const work = workspace("echo 1 | tee a >b");
+  const before = await work.take();
+  shell(work.repository, damage);
+  work.sh("echo 2 >a");
+  expect(listed(await work.changes({ before, after: await work.take() }))).toEqual(["update a"]);
+});
+
+test("each failure has its code", async () => {
+  const work = workspace();
+  const missing = { kind: "InvalidArgument", code: "checkpointMissing" };
+  await expect(work.changes({ before: "../config", after: "../config" })).rejects.toMatchObject(missing);
+  await expect(work.undo({ before: await work.take(), after: "0".repeat(64) })).rejects.toMatchObject(missing);
+  const nowhere = takeState(work.repository, join(work.root, "nowhere"));
+  await expect(nowhere).rejects.toMatchObject({ kind: "Store", code: "checkpointFailed" });
+  vi.stubEnv("PATH", work.root);
+  await expect(work.take()).rejects.toMatchObject({ kind: "Unsupported", code: "gitMissing" });
+});
