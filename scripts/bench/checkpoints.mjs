@@ -44,10 +44,18 @@ try {
   console.log(`git status: ${spread(status)}`);
   console.log(`a turn that changes nothing: ${spread(idle)}`);
   console.log(`ratio: ${(quantile(idle) / quantile(status)).toFixed(2)} (the target is 2 at most)`);
-  const { edit } = await interleave(5, {
-    edit: (round) => timed(() => turn(() => writeFileSync(join(cwd, "edited.ts"), `${round}\n`))),
+  const writing = async (name, text) => {
+    const taken = await timed(() => turn(() => writeFileSync(join(cwd, name), text)));
+    // A real turn goes on after its last edit. These do not, so the next state would read their file again.
+    await takeState(repository, cwd);
+    return taken;
+  };
+  const { edit, add } = await interleave(5, {
+    edit: (round) => writing("edited.ts", `${round}\n`),
+    add: (round) => writing(`added-${round}.ts`, ""),
   });
-  console.log(`a turn that changes one file, right after another: ${spread(edit)}`);
+  console.log(`a turn that edits one file: ${spread(edit)}`);
+  console.log(`a turn that adds one file: ${spread(add)}`);
 } finally {
   rmSync(root, { recursive: true, force: true });
 }

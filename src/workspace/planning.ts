@@ -28,8 +28,10 @@ export async function plan(repository: Repository, steps: Step[]): Promise<Plan>
   const conflicts: string[] = [];
   for (const change of net.filter(({ path }) => !isFolder(path))) {
     const now = await entryAt(cwd, change.path);
-    if (isSame(now, change.from)) continue;
-    if (isSame(now, change.to) && !doubtful.has(change.path)) due.push(change);
+    const restored = isSame(now, change.from);
+    // Where names ignore case, a deleted "A" seems to be back until the added "a" has gone. So it stays in the plan.
+    if (restored && (change.to || !change.from)) continue;
+    if (restored || (isSame(now, change.to) && !doubtful.has(change.path))) due.push(change);
     else conflicts.push(change.path);
   }
   const going = new Set(due.filter(({ from }) => !from).map(({ path }) => path));

@@ -9,13 +9,15 @@ import { type Difference, type Entry, isSame, LINK } from "./states.js";
 const OWNER = 0o700;
 
 /** Carries out a plan, and gives the files that it had to leave. Each file changes in one step, or not at all. */
-export async function restore(repository: Repository, { files, folders, conflicts }: Plan): Promise<string[]> {
+export async function restore(repository: Repository, plan: Plan): Promise<string[]> {
   const { cwd } = repository;
-  const left = [...conflicts];
+  const { files } = plan;
+  const folders = [...plan.folders, ...readOnlyFolders(cwd, plan)];
+  const left = [...plan.conflicts];
   // Making the plan took time, so each file gets another look just before it is changed.
   const isAsLeft = async ({ path, to }: Difference) => isSame(await entryAt(cwd, path), to);
 
-  // A folder that a turn made read-only must open before its files can change.
+  // A read-only folder must open before its files can change.
   for (const { path, from, to } of folders) {
     if (to && reach(cwd, path)?.mode === to.mode) chmodSync(onDisk(cwd, path), (from ?? to).mode | OWNER);
   }
@@ -33,12 +35,25 @@ export async function restore(repository: Repository, { files, folders, conflict
     }
   }
   for (const file of files) {
-    if (file.from && !(await putBack(repository, file.path, file.from, () => isAsLeft(file)))) left.push(file.path);
+    if (!file.from || (!file.to && isSame(await entryAt(cwd, file.path), file.from))) continue;
+    if (!(await putBack(repository, file.path, file.from, () => isAsLeft(file)))) left.push(file.path);
   }
   for (const { path, from } of folders.toReversed()) {
     if (from && reach(cwd, path)?.mode === (from.mode | OWNER)) chmodSync(onDisk(cwd, path), from.mode);
   }
   return left.sort();
+}
+
+/** The read-only folders that hold a file of the plan, and that are to end as they are now. */
+function readOnlyFolders(cwd: string, { files, folders }: Plan): Difference[] {
+  const parents = new Set(files.map(({ path }) => parentsOf(path).at(-1) ?? ""));
+  for (const { path } of folders) parents.delete(path);
+  return [...parents].flatMap((path) => {
+    const stats = reach(cwd, path);
+    if (!stats?.isDirectory() || (stats.mode & OWNER) === OWNER) return [];
+    const entry = { mode: stats.mode, blob: "" };
+    return { path, from: entry, to: entry };
+  });
 }
 
 /** Writes a draft beside the file and renames it, so nothing is written through a link, hard or symbolic. */

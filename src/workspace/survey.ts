@@ -1,12 +1,12 @@
 import { isUtf8 } from "node:buffer";
 import { type Dirent, readdirSync, type Stats } from "node:fs";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { Rules } from "./ignoring.js";
-import { hasCode, inRuns, isFolder, look, onDisk, toText } from "./names.js";
+import { hasCode, inRuns, isFolder, look, onDisk, toBytes, toText } from "./names.js";
 import type { Repository } from "./repository.js";
 
-/** An absolute path, and its stamp when we looked. */
-export type Watched = [place: string, stamp: string];
+/** A path, and its stamp when we looked. That of a rule file above the working folder starts with "..". */
+export type Watched = [path: string, stamp: string];
 
 /** The names in a working folder. We walk it ourselves, as git skips nested repositories and empty folders. */
 export interface Survey {
@@ -22,29 +22,30 @@ export interface Survey {
 const stampOf = (stats: Stats | undefined) => (stats ? `${stats.ino} ${stats.ctimeMs}` : "none");
 
 /** Notes a place's stamp. One so new that another change could get the same is noted as unknown. */
-export function watching(place: Buffer, stats = look(place)): Watched {
-  const tickMs = stats && stats.ctimeMs % 10 === 0 ? 2000 : 50;
-  return [place.toString("latin1"), stats && stats.ctimeMs > Date.now() - tickMs ? "unknown" : stampOf(stats)];
+export function watching(path: string, stats: Stats | undefined): Watched {
+  const tickMs = stats && stats.ctimeMs % 10 === 0 ? 2000 : 20;
+  return [path, stats && stats.ctimeMs > Date.now() - tickMs ? "unknown" : stampOf(stats)];
 }
 
-export async function isUnchanged(watched: Watched[]): Promise<boolean> {
-  let same = true;
-  await inRuns(watched, ([place, stamp]) => {
-    same &&= stampOf(look(Buffer.from(place, "latin1"))) === stamp;
+/** The paths whose stamp is not the one noted. */
+export async function changed(cwd: string, watched: Watched[]): Promise<string[]> {
+  const paths: string[] = [];
+  await inRuns(watched, ([path, stamp]) => {
+    if (stampOf(look(onDisk(cwd, path))) !== stamp) paths.push(path);
   });
-  return same;
+  return paths;
 }
 
 export async function survey(repository: Repository): Promise<Survey> {
   const { cwd } = repository;
   const found: Survey = { files: new Set(), folders: new Map(), leftOut: [], watched: [] };
-  const watch = (file: string) => void found.watched.push(watching(Buffer.from(file)));
+  const watch = (file: string) => void found.watched.push(watching(toBytes(relative(cwd, file)), look(file)));
 
   /** The paths in a folder, and whether it is a repository of its own. */
   function list(folder: string): { paths: string[]; nested: boolean } {
     const place = onDisk(cwd, folder);
     const stats = look(place);
-    found.watched.push(watching(place, stats));
+    found.watched.push(watching(folder, stats));
     const entries = stats?.isDirectory() && join(cwd, toText(folder)) !== join(repository.path, "/") && read(place);
     if (!stats || !entries) {
       if (folder === "") throw new Error(`${cwd} is not a folder that can be read`);
@@ -55,7 +56,7 @@ export async function survey(repository: Repository): Promise<Survey> {
     const paths = [];
     for (const entry of entries) {
       const path = folder + entry.name;
-      if (entry.name === ".gitignore") found.watched.push(watching(onDisk(cwd, path)));
+      if (entry.name === ".gitignore") found.watched.push(watching(path, look(onDisk(cwd, path))));
       // Git would wait for ever to read it.
       if (entry.isFIFO() && /^\.git(ignore|attributes)$/.test(entry.name)) {
         throw new Error(`${JSON.stringify(toText(path))} is a named pipe. Remove it`);
@@ -63,7 +64,6 @@ export async function survey(repository: Repository): Promise<Survey> {
       if (entry.name.length === 4 && entry.name.toLowerCase() === ".git") continue;
       if (entry.isDirectory()) paths.push(`${path}/`);
       else if (entry.isFile() || entry.isSymbolicLink()) paths.push(path);
-      else found.leftOut.push(path);
     }
     return { paths, nested: folder !== "" && entries.some(({ name }) => name === ".git") };
   }

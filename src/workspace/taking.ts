@@ -3,7 +3,7 @@ import { basename, join } from "node:path";
 import { inRuns, look, onDisk, packed, unpacked } from "./names.js";
 import type { Repository } from "./repository.js";
 import { manifestOf, saveState, storedState } from "./states.js";
-import { isUnchanged, survey, type Watched, watching } from "./survey.js";
+import { changed, type Survey, survey, type Watched, watching } from "./survey.js";
 
 /** What lets the next state be taken without reading every file. Without it, all are read again. */
 interface Latest {
@@ -13,22 +13,38 @@ interface Latest {
   /** The name of the index that holds the state's files, with their sizes and times. */
   index: string;
   watched: Watched[];
-  /** Git tells times apart by the second, so it could miss a further change to these files. */
-  fresh: string[];
+  /** Git tells times apart by the second, so it could miss a further change to these files, which had just changed. */
+  fresh: Watched[];
+  takenAt: number;
 }
 
 const FRESH_MS = 2000;
 
 /** Stores the working folder as it is. If nothing changed, that takes one run of git and a look at each folder. */
 export async function take(repository: Repository): Promise<string> {
+  const started = Date.now();
   const latest = latestOf(repository);
-  if (!latest) return store(repository, undefined, Promise.resolve([]));
+  if (!latest) return store(repository, started, await survey(repository));
   const stop = new AbortController();
   const run = { workTree: repository.cwd, index: indexOf(repository, latest), signal: stop.signal };
-  const touched = repository.git(["diff-files", "--name-only", "-z"], run).then(unpacked, () => undefined);
+  const asking = repository.git(["diff-files", "--name-only", "-z"], run).then(unpacked, () => undefined);
   try {
-    const same = latest.fresh.length === 0 && (await isUnchanged(latest.watched)) && (await touched)?.length === 0;
-    return same ? latest.state : await store(repository, latest, touched);
+    const surveyed = (await changed(repository.cwd, latest.watched)).length > 0 ? await survey(repository) : undefined;
+    const missed = await changed(repository.cwd, latest.fresh);
+    const touched = await asking;
+    // The index is damaged.
+    if (!touched) return await store(repository, started, surveyed ?? (await survey(repository)));
+    const suspect = new Set([...touched, ...missed]);
+    if (surveyed || suspect.size > 0) {
+      const known = unpacked(await repository.git(["ls-files", "-z"], run));
+      const { folders, leftOut } = manifestOf(repository, latest.state);
+      const names = surveyed ?? { files: new Set(known), folders: new Map(folders), leftOut, watched: latest.watched };
+      return await store(repository, started, names, { latest, known, suspect });
+    }
+    if (latest.fresh.length > 0 && latest.takenAt < started - FRESH_MS) {
+      repository.write("latest", JSON.stringify({ ...latest, fresh: [] }));
+    }
+    return latest.state;
   } finally {
     stop.abort();
   }
@@ -46,43 +62,42 @@ function latestOf(repository: Repository): Latest | undefined {
   }
 }
 
-/** `touching` gives the files whose size or times are not those in the index, or nothing if the index is damaged. */
+/** Builds on the latest state if there is one: of the files `known` to it, only the `suspect` are read again. */
 async function store(
   repository: Repository,
-  previous: Latest | undefined,
-  touching: Promise<string[] | undefined>,
+  started: number,
+  { files, folders, leftOut, watched }: Survey,
+  { latest, known = [], suspect }: { latest?: Latest; known?: string[]; suspect?: Set<string> } = {},
 ): Promise<string> {
   const { cwd } = repository;
-  const started = Date.now();
-  const { files, folders, leftOut, watched } = await survey(repository);
-  const touched = await touching;
-  const latest = touched && previous;
-
   // Git replaces an index and never writes into one, so a link is as good as a copy.
   const index = repository.newIndex();
   if (latest) linkSync(indexOf(repository, latest), index);
   const git = (args: string[], paths?: string[]) =>
     repository.git(args, { workTree: cwd, index, input: paths && packed(paths) });
 
-  const known = latest ? unpacked(await git(["ls-files", "-z"])) : [];
-  const suspect = new Set([...(touched ?? []), ...(latest?.fresh ?? [])]);
-  const kept = new Set(known.filter((path) => files.has(path) && !suspect.has(path)));
+  const kept = new Set(known.filter((path) => files.has(path) && !suspect?.has(path)));
   const dropped = known.filter((path) => !kept.has(path));
   const added: string[] = [];
+  const fresh = latest && latest.takenAt >= started - FRESH_MS ? latest.fresh.filter(([path]) => kept.has(path)) : [];
   await inRuns([...files].filter((path) => !kept.has(path)).sort(), (path) => {
-    if (isReadable(onDisk(cwd, path))) return void added.push(path);
-    leftOut.push(path);
-    watched.push(watching(onDisk(cwd, path)));
+    const stats = look(onDisk(cwd, path));
+    if (!stats || !(stats.isSymbolicLink() || isReadable(onDisk(cwd, path)))) {
+      leftOut.push(path);
+      return void watched.push(watching(path, stats));
+    }
+    added.push(path);
+    if (stats.ctimeMs > started - FRESH_MS) fresh.push(watching(path, stats));
   });
   if (dropped.length > 0) await git(["update-index", "--force-remove", "-z", "--stdin"], dropped.reverse());
   if (added.length > 0) await git(["update-index", "--add", "--remove", "-z", "--stdin"], added);
   const tree = (await git(["write-tree"])).toString().trim();
 
   const permissions = latest ? manifestOf(repository, latest.state).permissions.filter(([path]) => kept.has(path)) : [];
-  const fresh: string[] = [];
   await inRuns(added, (path) => {
     const stats = look(onDisk(cwd, path));
-    if (!stats || stats.ctimeMs > started - FRESH_MS) fresh.push(path);
+    // It changed while git read it.
+    if (!stats || stats.ctimeMs > started) fresh.push([path, "unknown"]);
     const own = stats?.isFile() ? stats.mode & 0o7777 : 0o644;
     if (own !== 0o644 && own !== 0o755) permissions.push([path, own]);
   });
@@ -94,7 +109,7 @@ async function store(
     folders: [...folders].sort(byPath),
     leftOut: leftOut.sort(),
   });
-  const next: Latest = { version: 1, cwd, state, index: basename(index), watched, fresh };
+  const next: Latest = { version: 1, cwd, state, index: basename(index), watched, fresh, takenAt: Date.now() };
   repository.write("latest", JSON.stringify(next));
   repository.dropIndexesBut(index);
   return state;
@@ -104,7 +119,7 @@ const byPath = ([a]: [string, number], [b]: [string, number]) => (a < b ? -1 : 1
 
 function isReadable(place: Buffer): boolean {
   try {
-    if (!look(place)?.isSymbolicLink()) accessSync(place, constants.R_OK);
+    accessSync(place, constants.R_OK);
     return true;
   } catch {
     return false;

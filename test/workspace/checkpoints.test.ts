@@ -57,6 +57,17 @@ test("permissions and empty folders come back", async () => {
   expect(statSync(work.repository).mode & 0o777).toBe(0o700);
 });
 
+test.each([
+  ["was read-only", "chmod 555 d", "echo 2 >d/a"],
+  ["became read-only", ":", "echo 2 | tee d/a >d/b; chmod 555 d"],
+])("a folder that %s gets its files back", async (_, setup, script) => {
+  const work = workspace(`mkdir d; echo 1 >d/a; ${setup}`);
+  const before = work.contents();
+  expect(await work.undo(await work.turn(script))).toEqual([]);
+  expect(work.contents()).toEqual(before);
+  work.sh("chmod 755 d");
+});
+
 test("an edit that keeps a file's size and time is seen", async () => {
   const work = workspace("echo 1 >a; touch -t 200001010000 a");
   const step = await work.turn("echo 2 >a; touch -t 200001010000 a");
@@ -66,17 +77,20 @@ test("an edit that keeps a file's size and time is seen", async () => {
 test.each([
   ["echo 22 >d/a", ["update d/a"]],
   ["echo 1 >empty/new", ["add empty/new"]],
+  ["chmod 600 d/a", ["update d/a"]],
   ["rm d/a", ["delete d/a"]],
   [":", []],
-])("in a folder that has long been quiet, `%s` gives %j", async (script, expected) => {
+])("after a state that stored nothing, `%s` gives %j", async (script, expected) => {
   const work = workspace("mkdir d empty; echo 1 >d/a");
-  vi.setSystemTime(Date.now() + 60_000);
+  // Each change must give a new time, however coarse the file system's clock is.
+  work.sh("touch ../then; until [ ../now -nt ../then ]; do touch ../now; done");
+  const changedAt = statSync(join(work.cwd, "d/a")).ctimeMs;
+  vi.setSystemTime(changedAt + 1000);
   const before = await work.take();
-  const stored = contents(work.repository);
+  const stored = contents(join(work.repository, "objects"));
   expect(await work.take()).toBe(before);
-  expect(contents(work.repository)).toEqual(stored);
-  // Adding a name must change the folder's time, however coarse the clock is.
-  work.sh(`touch ../then; until [ ../now -nt ../then ]; do touch ../now; done; ${script}`);
+  expect(contents(join(work.repository, "objects"))).toEqual(stored);
+  work.sh(script);
   expect(listed(await work.changes({ before, after: await work.take() }))).toEqual(expected);
 });
 
@@ -130,10 +144,10 @@ describe("someone else's work", () => {
 });
 
 test("an undo that stopped half-way is finished by the next", async () => {
-  const work = workspace("mkdir d; echo 1 | tee a b >d/c");
+  const work = workspace("mkdir d; echo 1 | tee a b gone >d/c");
   const before = work.contents();
-  const step = await work.turn("echo 2 | tee a b >new; rm -r d; echo 2 >d");
-  work.sh("echo 1 >a; rm d");
+  const step = await work.turn("echo 2 | tee a b >new; rm -r d gone; echo 2 >d");
+  work.sh("echo 1 | tee a >gone; rm d");
   await work.check(step);
   for (const _ of [1, 2]) expect(await work.undo(step)).toEqual([]);
   expect(work.contents()).toEqual(before);
@@ -245,6 +259,7 @@ describe("what the agent wrote", () => {
   test("does not make git wait on a named pipe", async () => {
     const work = workspace("echo 1 >a");
     expect(await work.changes(await work.turn("mkfifo pipe"))).toEqual([]);
+    expect(listed(await work.changes(await work.turn("rm a; mkfifo a")))).toEqual(["delete a"]);
     await expect(work.turn("mkfifo .gitattributes")).rejects.toThrow(/".gitattributes" is a named pipe/);
   });
 });
