@@ -4,6 +4,8 @@ import { AdapterError } from "./errors.js";
 import { LONGEST_TIMER } from "./waiting.js";
 
 const SECRET = new Set<PropertyKey | undefined>([
+  "apiKey",
+  "accessToken",
   "connect",
   "env",
   "provider",

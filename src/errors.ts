@@ -21,6 +21,7 @@ export interface ErrorDetails {
   code?: string;
   rpcCode?: number;
   text?: string;
+  resetsAt?: Date;
 }
 
 const TRANSIENT: readonly ErrorKind[] = ["Busy", "Unavailable", "Timeout"];
@@ -40,14 +41,21 @@ export class AdapterError extends Error {
   declare readonly rpcCode?: number;
   /** The answer, where it did not fit `outputSchema` or could not be stored. */
   declare readonly text?: string;
+  /** When a usage limit is lifted, where the server says. */
+  declare readonly resetsAt?: Date;
 
-  constructor(kind: ErrorKind, message: string, { cause, retryable, code, rpcCode, text }: ErrorDetails = {}) {
+  constructor(
+    kind: ErrorKind,
+    message: string,
+    { cause, retryable, code, rpcCode, text, resetsAt }: ErrorDetails = {},
+  ) {
     super(message, cause === undefined ? undefined : { cause });
     this.kind = kind;
     this.retryable = retryable ?? TRANSIENT.includes(kind);
     if (code !== undefined) this.code = code;
     if (rpcCode !== undefined) this.rpcCode = rpcCode;
     if (text !== undefined) this.text = text;
+    if (resetsAt !== undefined) this.resetsAt = resetsAt;
   }
 
   /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
@@ -63,8 +71,8 @@ export function withDiagnostics<Thrown>(error: Thrown, read: () => string): Thro
 }
 
 /** The details of an error, to build a variant of it. */
-export function detailsOf({ cause, retryable, code, rpcCode, text }: AdapterError): ErrorDetails {
-  return { cause, retryable, code, rpcCode, text };
+export function detailsOf({ cause, retryable, code, rpcCode, text, resetsAt }: AdapterError): ErrorDetails {
+  return { cause, retryable, code, rpcCode, text, resetsAt };
 }
 
 /** A copy of an error that must not be retried. */

@@ -2,12 +2,12 @@ export { Adapter } from "./adapter/adapter.js";
 export type { Inbox, WaitingEntry } from "./adapter/inbox-handle.js";
 export type { Limits, Timeouts } from "./adapter/limits.js";
 export type { AdapterOptions } from "./adapter/options.js";
-export type { ContextUsage, ConversationInfo, Stats } from "./adapter/reports.js";
+export type { ContextUsage, ConversationInfo, ConversationQuery, Stats } from "./adapter/reports.js";
 export type { Call, Ruling } from "./conversations/actions.js";
 export type { Budget } from "./conversations/budget.js";
-export type { Artifact, Item, ToolCall, TurnEvent, TurnResult } from "./conversations/events.js";
+export type { Artifact, Item, Progress, ToolCall, TurnEvent, TurnResult } from "./conversations/events.js";
 export type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "./conversations/history.js";
-export type { ImagePart, Input } from "./conversations/input.js";
+export type { ImagePart, Input, InputPart, ReviewTarget } from "./conversations/input.js";
 export type {
   ApprovalAnswer,
   ApprovalReply,
@@ -18,7 +18,7 @@ export type {
   UserInputRequest,
 } from "./conversations/requests.js";
 export type { Usage } from "./conversations/usage.js";
-export type { Account, Model, ServerInfo } from "./dialects/dialect.js";
+export type { Account, Config, ConfigValue, Login, Model, ServerInfo, Tokens } from "./dialects/dialect.js";
 export { AdapterError, type ErrorKind } from "./errors.js";
 export type { Job } from "./keys/jobs.js";
 export type { UsageReport } from "./keys/meter.js";
@@ -31,10 +31,10 @@ export type { Address } from "./rpc/socket.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";
 export { memoryStore } from "./store/memory.js";
 export type { JournalEntry, Recovered } from "./store/records.js";
-export type { Change, Row, Store, StoreSession } from "./store/store.js";
+export type { Change, KeyRange, Row, Store, StoreSession } from "./store/store.js";
 export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
-export type { Schema } from "./tools/schema.js";
+export type { JsonSchema, Schema } from "./tools/schema.js";
 export { defineTool, type Tool, type ToolContext } from "./tools/tool.js";
 export type { RequestContext } from "./turns/approvals.js";
 export type { AfterToolContext, BeforeToolContext } from "./turns/hooks.js";
-export type { Turn, TurnOptions } from "./turns/turn.js";
+export type { ReviewOptions, Turn, TurnOptions } from "./turns/turn.js";

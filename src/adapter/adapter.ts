@@ -1,30 +1,31 @@
 import { setImmediate } from "node:timers/promises";
-import { z } from "zod";
-import { check, checkKey } from "../checking.js";
+import { checkKey } from "../checking.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
-import type { Input } from "../conversations/input.js";
-import type { ApprovalAnswer, ApprovalRequest } from "../conversations/requests.js";
-import { type Account, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import type { Input, ReviewTarget } from "../conversations/input.js";
+import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversations/requests.js";
+import { type Account, type Login, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import { compact } from "../keys/compaction.js";
 import type { Job } from "../keys/jobs.js";
 import type { Key } from "../keys/key.js";
 import { attach, close, erase, fork } from "../keys/lineage.js";
+import { rewind } from "../keys/rewind.js";
 import { exportConversation, importConversation, type Snapshot } from "../keys/snapshot.js";
 import { takeOver } from "../keys/waking.js";
 import type { WatchEntry, WatchOptions } from "../keys/watching.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import type { Turn, TurnOptions } from "../turns/turn.js";
-import { checkCloseOptions, checkOptions, checkTurnOptions } from "./arguments.js";
+import type { ReviewOptions, Turn, TurnOptions } from "../turns/turn.js";
+import { checkCloseOptions, checkOptions, checkReviewOptions, checkTurnOptions } from "./arguments.js";
 import { type Assembly, assemble } from "./assemble.js";
 import { type Inbox, inboxOf } from "./inbox-handle.js";
 import type { AdapterOptions } from "./options.js";
 import {
   type ContextUsage,
   type ConversationInfo,
+  type ConversationQuery,
   conversations,
   history,
   journal,
@@ -32,18 +33,10 @@ import {
   stats,
   usage,
 } from "./reports.js";
+import { checks } from "./shapes.js";
 
 /** The type of `result.output` for a turn's `outputSchema`. */
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
-
-const watchOptions = z.strictObject({ after: z.string(), signal: z.instanceof(AbortSignal) }).partial();
-const decision = z.enum(["accept", "acceptForSession", "decline", "cancel"]);
-const approvalAnswer = z.union(
-  [decision, z.strictObject({ decision, reason: z.string().optional() })],
-  `expected one of ${decision.options.join(", ")}, or { decision, reason }`,
-);
-const decideOptions = z.strictObject({ wake: z.boolean().default(true) });
-const importOptions = z.strictObject({ replace: z.boolean().default(false) });
 
 /** What the package's own entry points may do with an adapter beyond its public methods. @internal */
 export let internals: {
@@ -54,8 +47,8 @@ export let internals: {
   openCopying(options: AdapterOptions): Promise<Adapter>;
 };
 
-/** Many conversations, by key, over one app-server child. */
-export class Adapter implements AsyncDisposable {
+/** Many conversations, by key, over one app-server child. `Context` is the type of the turns' `context`. */
+export class Adapter<Context = unknown> implements AsyncDisposable {
   readonly #parts: Assembly;
   readonly #diagnostics: Diagnostics;
   #closing: Promise<void> | undefined;
@@ -74,8 +67,8 @@ export class Adapter implements AsyncDisposable {
   }
 
   /** Starts the server and shakes hands with it. */
-  static open(options: AdapterOptions = {}): Promise<Adapter> {
-    return Adapter.#open(options, false);
+  static open<Context = unknown>(options: AdapterOptions<NoInfer<Context>> = {}): Promise<Adapter<Context>> {
+    return Adapter.#open(options as AdapterOptions, false) as Promise<Adapter<Context>>;
   }
 
   static async #open(options: AdapterOptions, copiesInbox: boolean): Promise<Adapter> {
@@ -96,7 +89,7 @@ export class Adapter implements AsyncDisposable {
   startTurn<Given extends Schema | undefined = undefined>(
     key: string,
     input: Input,
-    options?: Omit<TurnOptions, "outputSchema"> & { outputSchema?: Given },
+    options?: Omit<TurnOptions<Context>, "outputSchema"> & { outputSchema?: Given },
   ): Promise<Turn<OutputOf<Given>>> {
     return this.#on(key, ({ starter }, { dialect, checkInput }) => {
       if (options !== undefined) dialect.check(checkTurnOptions(options));
@@ -108,9 +101,17 @@ export class Adapter implements AsyncDisposable {
   async run<Given extends Schema | undefined = undefined>(
     key: string,
     input: Input,
-    options?: Omit<TurnOptions, "outputSchema"> & { outputSchema?: Given },
+    options?: Omit<TurnOptions<Context>, "outputSchema"> & { outputSchema?: Given },
   ): Promise<TurnResult<OutputOf<Given>>> {
     return (await this.startTurn(key, input, options)).result();
+  }
+
+  /** Has the server's reviewer look at changes in the key's folder, as a turn whose `text` is the verdict. */
+  review(key: string, target: ReviewTarget, options: ReviewOptions<Context> = {}): Promise<Turn> {
+    return this.#on(key, ({ starter }) => {
+      if (!this.server.capabilities.fork) this.#lacks("reviews");
+      return starter.start([], { ...checkReviewOptions(options) }, checks.review(target)) as Promise<Turn>;
+    });
   }
 
   /** The turn that is running on a key, if any. */
@@ -120,7 +121,7 @@ export class Adapter implements AsyncDisposable {
 
   /** A key's running turn from its start, and then every later one. Any number may watch, and none affects a turn. */
   watch(key: string, options: WatchOptions = {}): AsyncIterableIterator<WatchEntry> {
-    return this.#parts.feeds.watch(checkKey(key), check(watchOptions, options, "watch option"));
+    return this.#parts.feeds.watch(checkKey(key), checks.watch(options));
   }
 
   /** The requests that `onApproval` has deferred and nobody has decided, for one key or for all in the store. */
@@ -134,11 +135,9 @@ export class Adapter implements AsyncDisposable {
    */
   decide(id: string, answer: ApprovalAnswer, options: { wake?: boolean } = {}): Promise<boolean> {
     return this.#guard(async ({ approvals, keys, log }) => {
-      const { wake } = check(decideOptions, options, "decide option");
-      const key = await approvals.decide(
-        check(z.string(), id, "request id"),
-        check(approvalAnswer, answer, "decision"),
-        (key, verdict) => keys.use(key, ({ records }) => records.addDecision(id, { ...verdict, wake })),
+      const { wake } = checks.decide(options);
+      const key = await approvals.decide(String(id), checks.decision(answer), (key, verdict) =>
+        keys.use(key, ({ records }) => records.addDecision(id, { ...verdict, wake })),
       );
       if (key !== undefined) await takeOver(keys, key, false, log);
       return key !== undefined;
@@ -191,21 +190,42 @@ export class Adapter implements AsyncDisposable {
     return this.#on(key, async (it, parts) => {
       await erase(parts, it);
       parts.recovery.forget(key);
-      parts.feeds.forget(key);
       await parts.reaches.clear(key);
     });
   }
 
-  /** Gives `newKey` a conversation of its own that starts with the history of `key`. `Busy` during a turn. */
-  fork(key: string, newKey: string): Promise<void> {
-    return this.#on(key, (source, parts) => parts.keys.use(checkKey(newKey), (target) => fork(parts, source, target)));
+  /** Gives `newKey` a conversation of its own with the history of `key`, or its part before a turn. `Busy` during a turn. */
+  fork(key: string, newKey: string, options: { beforeTurnId?: string } = {}): Promise<void> {
+    return this.#on(key, (source, parts) =>
+      parts.keys.use(checkKey(newKey), (target) => fork(parts, source, target, checks.fork(options).beforeTurnId)),
+    );
+  }
+
+  /** Drops a turn and all after it. With `files`, it also puts back the files that they changed. `Busy` during a turn. */
+  rewind(key: string, turnId: string, options: { files?: boolean } = {}): Promise<void> {
+    return this.#on(key, (it, parts) => {
+      if (parts.copiesInbox)
+        throw new AdapterError(
+          "Unsupported",
+          "a Temporal worker cannot rewind, as the key's snapshot would bring the turns back. Fork before the turn",
+        );
+      return rewind(parts, it, checks.id(turnId), checks.rewind(options).files);
+    });
+  }
+
+  /** With `checkpoints`, what changed from one turn's start to another's end, by default over all. `Busy` during a turn. */
+  changes(key: string, range: { from?: string; to?: string } = {}): Promise<FileChange[]> {
+    return this.#on(key, (it, { checkpoints }) => it.whileIdle(() => checkpoints.changes(key, checks.changes(range))));
+  }
+
+  /** Sets a conversation's title, or the host's own JSON for it, which `conversations` gives back. `null` deletes one. */
+  describe(key: string, description: { title?: string | null; data?: unknown }): Promise<void> {
+    return this.#on(key, ({ records }) => records.describe(checks.description(description)));
   }
 
   /** Makes a thread that was made elsewhere, on the same server home, the conversation of `key`. */
   attach(key: string, threadId: string): Promise<void> {
-    return this.#on(key, (it, parts) =>
-      attach(parts, it, check(z.string().min(1), threadId, "thread id"), () => parts.keys.all()),
-    );
+    return this.#on(key, (it, parts) => attach(parts, it, checks.id(threadId), () => parts.keys.all()));
   }
 
   /** A key's conversation as plain JSON, to back up or to move to another home. `Busy` during a turn. */
@@ -218,9 +238,7 @@ export class Adapter implements AsyncDisposable {
    * place of the key's own, and leaves the key's inbox, journal and idempotency keys as they are.
    */
   importConversation(key: string, snapshot: Snapshot, options: { replace?: boolean } = {}): Promise<void> {
-    return this.#on(key, (it, parts) =>
-      importConversation(parts, it, snapshot, check(importOptions, options, "import option").replace),
-    );
+    return this.#on(key, (it, parts) => importConversation(parts, it, snapshot, checks.import(options).replace));
   }
 
   /** The adapter's gauges, as they are now. */
@@ -228,9 +246,9 @@ export class Adapter implements AsyncDisposable {
     return stats(this.#parts);
   }
 
-  /** Every conversation in the store, the most recently active first. */
-  conversations(): Promise<ConversationInfo[]> {
-    return this.#guard(conversations);
+  /** Every conversation in the store, the most recently active first; or a page of them, in the order of their keys. */
+  conversations(query: ConversationQuery = {}): Promise<ConversationInfo[]> {
+    return this.#guard((parts) => conversations(parts, checks.query(query)));
   }
 
   /** A page of a key's turns, as the server has recorded them. */
@@ -244,7 +262,7 @@ export class Adapter implements AsyncDisposable {
   }
 
   /** Has the model summarise a key's history, and resolves when that has finished. `Busy` during a turn. */
-  compact(key: string, options: Pick<TurnOptions, "signal" | "context"> = {}): Promise<void> {
+  compact(key: string, options: Pick<TurnOptions<Context>, "signal" | "context"> = {}): Promise<void> {
     return this.#on(key, (it, { settings }) => {
       const { signal, context } = checkTurnOptions(options);
       if (!this.server.capabilities.compaction) this.#lacks("compaction");
@@ -267,6 +285,16 @@ export class Adapter implements AsyncDisposable {
     return this.#guard(
       async ({ supervisor }) => (await supervisor.session()).client.account?.() ?? this.#lacks("accounts"),
     );
+  }
+
+  /** Logs the server in, for all keys that have no `provider`. By device code, it resolves once the user has done their part. */
+  login(login: Login): Promise<void> {
+    return this.#guard(({ supervisor }) => supervisor.login(checks.login(login)));
+  }
+
+  /** Logs the server out, and deletes the stored login. */
+  logout(): Promise<void> {
+    return this.#guard(({ supervisor }) => supervisor.login(undefined));
   }
 
   /**

@@ -9,7 +9,7 @@ import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import type { ConversationSettings } from "../keys/settings.js";
 import { checkAddress } from "../rpc/socket.js";
-import type { TurnOptions } from "../turns/turn.js";
+import type { ReviewOptions, TurnOptions } from "../turns/turn.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
 import type { AdapterOptions } from "./options.js";
 
@@ -61,6 +61,8 @@ const settings = z
   .strictObject({
     model: name,
     reasoningEffort: name,
+    serviceTier: name,
+    checkpoints: z.boolean(),
     provider: z.strictObject({ baseUrl: z.url({ protocol: /^https?$/ }), apiKey: z.string().optional() }),
     cwd: argument.min(1),
     baseInstructions: z.string(),
@@ -112,6 +114,7 @@ const options = settings
     afterTool: callback,
     onTurn: callback,
     onUsage: callback,
+    onTokenRefresh: callback,
     store: z.object({ open: callback }),
     compaction: z.strictObject({ contextWindow: z.int().positive(), threshold: z.number().gt(0).max(1) }).partial(),
     limits: each(LIMITS, count),
@@ -130,6 +133,7 @@ const turnOptions = z
     whenBusy: z.enum(["reject", "queue"]),
     model: name,
     reasoningEffort: name,
+    mode: z.enum(["default", "plan"]),
     outputSchema: object,
     idempotencyKey: name,
     budget,
@@ -142,10 +146,11 @@ const parts = z.array(
   z.union(
     [
       z.string(),
-      z.strictObject({ type: z.literal("image"), url: name }),
-      z.strictObject({ type: z.literal("localImage"), path: name }),
+      z.strictObject({ type: z.enum(["image", "audio"]), url: name }),
+      z.strictObject({ type: z.enum(["localImage", "localAudio"]), path: name }),
+      z.strictObject({ type: z.enum(["skill", "mention"]), name, path: name }),
     ],
-    'expected a string, { type: "image", url } or { type: "localImage", path }',
+    'expected a string, { type: "image", url } or { type: "localImage", path }, the same for audio, or { type: "skill" or "mention", name, path }',
   ),
   "expected a string, or an array of strings and images",
 );
@@ -179,6 +184,13 @@ export function checkTurnOptions(given: TurnOptions): TurnOptions {
   return given;
 }
 
+/** Checks a review's options. */
+export function checkReviewOptions(given: ReviewOptions): ReviewOptions {
+  const known = turnOptions.pick({ signal: true, context: true, whenBusy: true, budget: true, idempotencyKey: true });
+  check(known, given, "review option");
+  return given;
+}
+
 /** Checks the options of `close` or `restart`, and fills in the default. */
 export function checkCloseOptions(given: { drainMs?: number }, method = "close"): { drainMs: number } {
   return check(closeOptions, given, `${method} option`);
@@ -186,7 +198,7 @@ export function checkCloseOptions(given: { drainMs?: number }, method = "close")
 
 /** Checks input, and returns a copy of it as a list. */
 export function checkInput(input: Input, { maxInputBytes, maxLineBytes }: Limits): Parts {
-  const list = typeof input === "string" ? [input] : check(parts, input, "input");
+  const list = typeof input === "string" ? [input] : (check(parts, input, "input") as Parts);
   const bytes = list.reduce(
     (sum, part) => sum + Buffer.byteLength(typeof part === "string" ? part : "url" in part ? part.url : part.path),
     0,

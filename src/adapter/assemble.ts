@@ -4,9 +4,10 @@ import { randomUUID } from "node:crypto";
 import type { Input, Parts } from "../conversations/input.js";
 import type { Dialect } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
-import { AdapterError, withDiagnostics } from "../errors.js";
+import { AdapterError, asAdapterError, withDiagnostics } from "../errors.js";
 import { admit } from "../keys/actions.js";
 import { Approvals } from "../keys/approvals.js";
+import { Checkpoints } from "../keys/checkpoints.js";
 import type { KeySetup } from "../keys/key.js";
 import type { Library } from "../keys/lineage.js";
 import { pickUp } from "../keys/picking-up.js";
@@ -14,8 +15,9 @@ import { Questions } from "../keys/questions.js";
 import { Reaches } from "../keys/reach.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
+import { mendRewind } from "../keys/rewind.js";
 import { openSettings } from "../keys/settings.js";
-import { followNudges, followTurns, wakeStored } from "../keys/waking.js";
+import { followNudges, followTurns, mendStored, wakeStored } from "../keys/waking.js";
 import { Feeds } from "../keys/watching.js";
 import { callHost, createLog, type Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";
@@ -39,9 +41,14 @@ export interface Assembly extends Library {
   recovery: Recovery;
   reaches: Reaches;
   approvals: Approvals;
-  feeds: Feeds;
   /** The host's own listeners for notifications, by method. */
   taps: Map<string, Set<(params: unknown) => unknown>>;
+  /** Its answers to the requests that we don't know, by method. */
+  handlers: Map<string, (params: unknown) => Promise<unknown>>;
+  /** Its own members for the start of a thread or of a turn. */
+  extras: Map<"thread" | "turn", (origin: { key: string; context: unknown }) => object | undefined>;
+  /** Whether its threads are copies of what a snapshot in the store has. */
+  copiesInbox: boolean;
   isOpen(): boolean;
   /** Checks input against our limits and the server's, and returns a copy of it as a list. */
   checkInput(input: Input): Parts;
@@ -57,7 +64,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   const hooks = { log, beforeTool: options.beforeTool?.bind(options), afterTool: options.afterTool?.bind(options) };
   const holdsActions = hooks.beforeTool !== undefined || hooks.afterTool !== undefined;
   const connected = options.connect !== undefined;
-  dialect.check({ holdsActions, connected });
+  dialect.check({ holdsActions, connected, onTokenRefresh: options.onTokenRefresh });
   let home: string | undefined;
   const reaches = new Reaches(() => ({ CODEX_HOME: home, "the store": options.store?.path }));
   const settings = await openSettings(
@@ -85,6 +92,15 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     return turn?.id ? { id: turn.id, log: turn.stream.log } : undefined;
   });
   const taps: Assembly["taps"] = new Map();
+  const handlers: Assembly["handlers"] = new Map();
+  const extras: Assembly["extras"] = new Map();
+  const extra = (what: "thread" | "turn", key: string, context?: unknown): object | undefined => {
+    try {
+      return extras.get(what)?.({ key, context });
+    } catch (error) {
+      throw asAdapterError(error, "InvalidArgument", "the function given to raw.extend threw");
+    }
+  };
 
   let state: "open" | "draining" | "closed" = "open";
   const isOpen = (): boolean => state === "open";
@@ -109,6 +125,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     adopt: (key, turnId) => keys.peek(key)?.turns.adopt(turnId),
     halt: (key, turnId) => void keys.peek(key)?.thread.loaded?.thread.interrupt(turnId).catch(ignore),
     leftovers: (key, running) => keys.peek(key)?.runner.dispatch({ type: "leftovers", running }),
+    threadOf: (key) => keys.peek(key)?.thread.loaded?.thread,
     unloaded: (key) => keys.peek(key)?.thread.forget(),
     async admit(name, action) {
       const key = name === undefined ? undefined : keys.peek(name);
@@ -120,6 +137,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
       const key = keys.peek(name);
       key?.meter.report(metered, key.runner.active?.running, key.thread.loaded?.thread.model);
     },
+    answer: (method, params) => handlers.get(method)?.(params),
     notification(method, params) {
       if (taps.size === 0) return;
       for (const tap of taps.get(method) ?? []) void callHost(log, `a listener for ${method}`, () => tap(params));
@@ -132,21 +150,27 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     holdsActions,
     isolates: options.isolation !== undefined && !connected,
     connected,
+    onTokenRefresh: options.onTokenRefresh?.bind(options),
     handshakeMs: timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };
   const supervisor: Supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
+  const checkpoints = new Checkpoints(store, supervisor, options.store?.path);
+  const library: Library = { store, supervisor, settings, checkpoints, feeds };
+  const mend = (name: string): Promise<void> | undefined => {
+    const key = keys.peek(name);
+    return key && mendRewind(library, key, log);
+  };
   const setup: KeySetup = {
     isOpen,
-    thread: { supervisor, connected, log, timeouts },
+    thread: { supervisor, connected, log, timeouts, extra: (key) => extra("thread", key) },
     records: {
       store,
       limits,
       copiesInbox,
       recover: (records) => recovery.recover(records),
-      pickUp: connected
-        ? (name) => keys.use(name, (key) => pickUp({ store, supervisor, settings }, recovery, log, key))
-        : undefined,
+      goOn: (name) =>
+        mend(name) ?? (connected ? keys.use(name, (key) => pickUp(library, recovery, log, key)) : undefined),
     },
     inbox: {
       log,
@@ -157,12 +181,13 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
     jobs: { log, limits, timeouts, isClosed },
     meter: { log, onUsage },
     turns: {
-      ...{ questions, approvals, feeds, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
+      ...{ questions, approvals, feeds, checkpoints, tracing, onTurn, checkInput: checked, addDiagnostics, isClosed },
       rules: { ...hooks, limits, timeouts, sandbox, onApproval, onUserInput },
       supervisor,
     },
     start: {
-      ...{ store, approvals, settings, log, limits, timeouts, compaction },
+      ...{ store, approvals, settings, checkpoints, mend, log, limits, timeouts, compaction },
+      extra: (key, context) => extra("turn", key, context),
       takesFollowUps: () => supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns),
       replacing(begin) {
         const isIdle = (): boolean => keys.all().every(({ runner }) => !runner.active && !runner.state.leftovers);
@@ -178,6 +203,7 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
   let stopPickingUp = ignore;
   try {
     await Promise.all([supervisor.session(), recovery.survey(log)]);
+    if (options.store) await mendStored(store, keys, log);
     if (onTurn) await wakeStored(store, keys, log);
     if (connected) stopPickingUp = await followTurns(store, keys, log);
   } catch (error) {
@@ -211,19 +237,18 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
       .close()
       .catch((err) => (isStoreTimeout(err) ? log("error", { err }, "the store did not close") : Promise.reject(err)));
   };
+  const raw = { taps, handlers, extras };
   return {
+    ...library,
+    ...raw,
     options,
     dialect,
     log,
-    store,
-    supervisor,
-    settings,
     keys,
     recovery,
     reaches,
     approvals,
-    feeds,
-    taps,
+    copiesInbox,
     isOpen,
     checkInput: checked,
     close,

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { check } from "../checking.js";
-import type { ImagePart, Input, Parts } from "../conversations/input.js";
+import type { Input, InputPart, Parts } from "../conversations/input.js";
 import { AdapterError } from "../errors.js";
 import type { KeyInbox } from "../keys/inbox.js";
 import type { Deliver } from "../store/records.js";
@@ -24,7 +24,7 @@ export interface Inbox {
 export interface WaitingEntry {
   id: string;
   /** Empty for a background job's result. */
-  input: (string | ImagePart)[];
+  input: (string | InputPart)[];
   deliver: Deliver;
   result?: { name: string; callId: string; success: boolean; output: string };
   /** The server's reason, if it refused the entry. No turn takes it. */

@@ -1,5 +1,6 @@
 import type { Call, Ruling } from "../conversations/actions.js";
 import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
+import type { Tokens } from "../dialects/dialect.js";
 import type { UsageReport } from "../keys/meter.js";
 import type { ConversationSettings } from "../keys/settings.js";
 import type { Logger } from "../log.js";
@@ -11,7 +12,7 @@ import type { Turn } from "../turns/turn.js";
 import type { Limits, Timeouts } from "./limits.js";
 
 /** Everything `Adapter.open` takes. Its conversation settings are the defaults for every key. */
-export interface AdapterOptions extends ConversationSettings {
+export interface AdapterOptions<Context = unknown> extends ConversationSettings<Context> {
   /** The server's program. By default CODEX_HOST_EXECUTABLE, an installed `@openai/codex`, or `codex` on PATH. */
   executable?: string;
   /** Replaces `["app-server"]`. */
@@ -25,20 +26,24 @@ export interface AdapterOptions extends ConversationSettings {
   /** Which kind of server it is. The default is `"codex"`. */
   dialect?: "codex" | "vv-agent";
   /** A key's own settings, asked for before each turn and laid over the defaults. */
-  conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
+  conversation?(
+    key: string,
+  ): ConversationSettings<Context> | undefined | Promise<ConversationSettings<Context> | undefined>;
   /** Decides what the agent may do, or defers that. Without it, and when it throws, the request is declined. */
-  onApproval?(request: ApprovalRequest, context: RequestContext): ApprovalReply | Promise<ApprovalReply>;
+  onApproval?(request: ApprovalRequest, context: RequestContext<Context>): ApprovalReply | Promise<ApprovalReply>;
   /** Sees every action before it runs, and may decline it or change its arguments. If it throws, nothing runs. */
   // biome-ignore lint/suspicious/noConfusingVoidType: a hook that only looks has no return statement.
-  beforeTool?(call: Call, context: BeforeToolContext): Ruling | void | Promise<Ruling | void>;
+  beforeTool?(call: Call, context: BeforeToolContext<Context>): Ruling | void | Promise<Ruling | void>;
   /** Hears how each action that was let through has ended. */
-  afterTool?(call: Call, context: AfterToolContext): unknown;
+  afterTool?(call: Call, context: AfterToolContext<Context>): unknown;
   /** Answers the agent's questions and MCP elicitations. Without it they are declined. */
-  onUserInput?(request: UserInputRequest, context: RequestContext): UserInputAnswer | Promise<UserInputAnswer>;
+  onUserInput?(request: UserInputRequest, context: RequestContext<Context>): UserInputAnswer | Promise<UserInputAnswer>;
   /** Gets the turns that no caller is waiting for: those that the server starts, an entry wakes, or another host left. */
   onTurn?(turn: Turn): unknown;
   /** Hears of every model call that the server counts, once. */
-  onUsage?(report: UsageReport): unknown;
+  onUsage?(report: UsageReport<Context>): unknown;
+  /** Gives new tokens when the provider refuses those of `login({ accessToken })`. The server waits ten seconds. */
+  onTokenRefresh?(previous: { accountId: string | undefined }): Tokens | Promise<Tokens>;
   /** Where conversations are kept. By default in memory. */
   store?: Store;
   /** Compacts before a turn that would take the context past `threshold` (0.85) of the window. */

@@ -1,5 +1,6 @@
 // What a host can read about its conversations. None of it needs to own a key, or waits for a turn.
 
+import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import { check } from "../checking.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
@@ -8,18 +9,26 @@ import { defined } from "../defined.js";
 import { unsupported } from "../dialects/dialect.js";
 import { readHistory } from "../keys/history.js";
 import type { Key } from "../keys/key.js";
-import type { ConversationRecord, JournalEntry } from "../store/records.js";
+import type { ConversationRecord, Description, JournalEntry } from "../store/records.js";
 import { ignore } from "../waiting.js";
 import type { Assembly } from "./assemble.js";
 
 /** A key that has a conversation. */
-export interface ConversationInfo {
+export interface ConversationInfo extends Description {
   key: string;
   threadId: string;
   /** When its last turn ended, in milliseconds since the epoch. */
   updatedAt: number;
   /** Whether this adapter has a turn running on it. */
   busy: boolean;
+}
+
+/** Which conversations to list. With any of these they come in the order of their keys. */
+export interface ConversationQuery {
+  prefix?: string;
+  /** The last key of the page before. */
+  after?: string;
+  limit?: number;
 }
 
 /** How full a conversation's context is, and what it has cost. */
@@ -47,6 +56,8 @@ export interface Stats {
   pid: number | undefined;
 }
 
+const PAGE_BATCH = 1000;
+
 const historyQuery = z.strictObject({
   cursor: z.string().regex(/^\d+:/, "expected the nextCursor of an earlier page").optional(),
   limit: z.int().min(1).max(1000).default(50),
@@ -56,16 +67,32 @@ const historyQuery = z.strictObject({
 /** The keys whose threads are being resumed so that their history can be read. */
 const catchingUp = new WeakSet<Key>();
 
-/** Every stored conversation, the most recently active first. */
-export async function conversations({ store, keys }: Pick<Assembly, "store" | "keys">): Promise<ConversationInfo[]> {
-  return (await store.scan("conversation"))
-    .map(({ key, record: { threadId, updatedAt } }) => ({
-      key,
-      threadId,
-      updatedAt,
-      busy: !!keys.peek(key)?.runner.active,
-    }))
-    .sort((a, b) => b.updatedAt - a.updatedAt);
+/** A page of the stored conversations or, with an empty query, all of them, the most recently active first. */
+export async function conversations(
+  { store, keys }: Pick<Assembly, "store" | "keys">,
+  query: ConversationQuery,
+): Promise<ConversationInfo[]> {
+  const read = async (only?: string): Promise<ConversationInfo[]> => {
+    const [stored, members] = await Promise.all([store.scan("conversation", only), store.scan("description", only)]);
+    const described = new Map<string, Description>();
+    for (const { key, record } of members) described.set(key, { ...described.get(key), ...record });
+    return stored.map(({ key, record: { threadId, updatedAt } }) => {
+      return { key, threadId, updatedAt, busy: !!keys.peek(key)?.runner.active, ...described.get(key) };
+    });
+  };
+  if (Object.keys(defined(query)).length === 0) return (await read()).sort((a, b) => b.updatedAt - a.updatedAt);
+
+  const { prefix = "", limit = Number.POSITIVE_INFINITY } = query;
+  const page: ConversationInfo[] = [];
+  // A record that cannot be read is left out, and must not make a page look like the last.
+  for (let after = query.after ?? ""; page.length < limit; await setImmediate()) {
+    const wanted = Math.min(limit - page.length, PAGE_BATCH);
+    const names = await store.keys("conversation", { prefix, after, limit: wanted });
+    page.push(...(await Promise.all(names.map((name) => read(name)))).flat());
+    if (names.length < wanted) break;
+    after = names.at(-1) ?? after;
+  }
+  return page;
 }
 
 /** An adapter's gauges. */

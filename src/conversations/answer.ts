@@ -1,6 +1,9 @@
 import type { MessageLabel } from "./events.js";
 import type { Notice } from "./signals.js";
 
+/** The answer is the last message of the highest of these. Commentary never is. */
+const RANKS = ["unknown", "final", "plan"];
+
 /** A turn's text. Messages may come as deltas, whole, or both; each character is emitted once. */
 export class Answer {
   /** How many characters of each unfinished message were streamed, by item id. */
@@ -13,7 +16,7 @@ export class Answer {
   #earlier = "";
   /** The newest deltas. They are joined in batches, or each would stay on the heap for the whole turn. */
   readonly #recent: string[] = [];
-  #final: { text: string; certain: boolean } | undefined;
+  #final: { text: string; rank: number } | undefined;
 
   /** The final answer, or else everything that was streamed. */
   get text(): string {
@@ -60,8 +63,8 @@ export class Answer {
     this.#latest = undefined;
     this.#streamed.delete(id);
     if (itemId === this.#unfinished) this.#unfinished = undefined;
-    if (phase === "final" || (phase === "unknown" && !this.#final?.certain))
-      this.#final = { text, certain: phase === "final" };
+    const rank = RANKS.indexOf(phase);
+    if (rank >= (this.#final?.rank ?? 0)) this.#final = { text, rank };
     const rest = streamed < text.length && this.#join().endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";
     this.#recent.push(rest);
     return rest;
@@ -69,7 +72,7 @@ export class Answer {
 
   /** Takes the server's last word on the answer, and returns it if nothing at all was streamed. */
   conclude(text: string): string {
-    this.#final = { text, certain: true };
+    if (this.#final?.rank !== RANKS.indexOf("plan")) this.#final = { text, rank: RANKS.indexOf("final") };
     return this.#join() === "" ? text : "";
   }
 

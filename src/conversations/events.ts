@@ -71,6 +71,8 @@ export interface Summary {
   usage?: Usage;
   threadId: string;
   turnId: string;
+  /** With the setting `checkpoints`, every file that changed in the key's folder while the turn ran. */
+  changes?: FileChange[];
   /** The server's id for the run, where it has one. */
   runId?: string;
   /** Why the server ended the turn, where it says. `"wait_user"` means that `text` is a question. */

@@ -1,15 +1,32 @@
 /** An image for the model: a URL (usually `data:`), or a file that the server reads. */
 export type ImagePart = { type: "image"; url: string } | { type: "localImage"; path: string };
 
+/** Anything but text that a message can have. */
+export type InputPart =
+  | ImagePart
+  | { type: "audio"; url: string }
+  | { type: "localAudio"; path: string }
+  /** One of the server's skills, by the path of its SKILL.md. */
+  | { type: "skill"; name: string; path: string }
+  /** A file or, by a URL such as `app://…`, a connector. */
+  | { type: "mention"; name: string; path: string };
+
 /** What a host says to the model. */
-export type Input = string | readonly (string | ImagePart)[];
+export type Input = string | readonly (string | InputPart)[];
 
 /** Input, always as a list. */
-export type Parts = (string | ImagePart)[];
+export type Parts = (string | InputPart)[];
+
+/** What to review. */
+export type ReviewTarget =
+  | { type: "uncommittedChanges" }
+  | { type: "baseBranch"; branch: string }
+  | { type: "commit"; sha: string; title?: string }
+  | { type: "custom"; instructions: string };
 
 /** Joins several inputs into one message. Where text meets text, a newline goes between. */
-export function joinInputs(inputs: readonly Parts[]): Parts {
-  const joined: Parts = [];
+export function joinInputs<Part extends InputPart>(inputs: readonly (string | Part)[][]): (string | Part)[] {
+  const joined: (string | Part)[] = [];
   for (const [first, ...rest] of inputs) {
     const last = joined.at(-1);
     if (typeof last === "string" && typeof first === "string") joined[joined.length - 1] = `${last}\n${first}`;

@@ -17,6 +17,8 @@ import { type MessageLabel, startsWork } from "./events.js";
 import type { Ask, Ending, Notice, Request, Signal } from "./signals.js";
 import { addUsage, spentSince, type Usage } from "./usage.js";
 
+const PHASES = { commentary: "commentary", final: "final", plan: "final", unknown: undefined } as const;
+
 /** Why a turn is being stopped. Without an error it ends as interrupted. */
 type Stop = { error: AdapterError | undefined };
 
@@ -307,7 +309,7 @@ export class Machine<Owner, Turn> {
         run.answer.stream(notice.itemId, notice.delta);
         return void this.#say(run, notice.delta, run.answer.label(notice.itemId));
       case "message": {
-        const label = run.answer.label(notice.itemId, notice.phase === "unknown" ? undefined : notice.phase);
+        const label = run.answer.label(notice.itemId, PHASES[notice.phase]);
         return void this.#say(run, run.answer.complete(notice), label);
       }
       case "progress":

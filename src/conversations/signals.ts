@@ -31,7 +31,7 @@ export type Notice = { threadId: string; turnId?: string } & (
   /** The model has begun a message. One that it had begun before and not finished, it never will. */
   | { type: "opening"; itemId: string; phase: MessageLabel["phase"] }
   | { type: "text"; itemId?: string; delta: string }
-  | { type: "message"; itemId?: string; text: string; phase: "commentary" | "final" | "unknown" }
+  | { type: "message"; itemId?: string; text: string; phase: "commentary" | "final" | "plan" | "unknown" }
   | { type: "progress"; event: Progress }
   /** Some input is now in the thread's history: that which was sent under this receipt, if it had one. */
   | { type: "recorded"; receipt: string | undefined }

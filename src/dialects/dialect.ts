@@ -1,6 +1,6 @@
 import type { Action, Admission } from "../conversations/actions.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
-import type { LateResult, Parts } from "../conversations/input.js";
+import type { LateResult, Parts, ReviewTarget } from "../conversations/input.js";
 import type { Ending, Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
 import type { Connection, Requester, RequestId } from "../rpc/connection.js";
@@ -22,6 +22,7 @@ export interface Reach {
 export interface ThreadSettings {
   model?: string;
   reasoningEffort?: string;
+  serviceTier?: string;
   provider?: { baseUrl: string; apiKey?: string };
   cwd?: string;
   baseInstructions?: string;
@@ -55,6 +56,7 @@ export interface ServerOptions {
   isolates: boolean;
   /** Whether someone else started the server, so that none of our options is on its command line. */
   connected: boolean;
+  onTokenRefresh?(previous: { accountId: string | undefined }): Tokens | Promise<Tokens>;
   handshakeMs: number;
   warn(message: string): void;
 }
@@ -91,11 +93,25 @@ export interface Account {
   rateLimits: { usedPercent: number; windowMinutes?: number; resetsAt?: Date }[];
 }
 
+/** A ChatGPT login that the host itself has obtained, and refreshes. */
+export interface Tokens {
+  accessToken: string;
+  accountId: string;
+  plan?: string;
+}
+
+/** A way to log in. `onDeviceCode` shows the user where to go and what to type there. */
+export type Login =
+  { apiKey: string } | { onDeviceCode(prompt: { url: string; code: string }): unknown; signal?: AbortSignal } | Tokens;
+
 /** What holds for one turn only. */
 export interface TurnSettings {
   model?: string;
   reasoningEffort?: string;
+  mode?: "default" | "plan";
   outputSchema?: Record<string, unknown>;
+  /** The host's own members for the request. */
+  extra?: object;
   /** Late results that go before the input, under a receipt of their own. Each is one that the thread `carries`. */
   late?: { results: LateResult[]; receipt: string };
 }
@@ -124,6 +140,8 @@ export interface Thread {
   readonly model: string | undefined;
   /** What `resumeThread` wants back. It is stored, so it holds no secret. */
   readonly memo: string | undefined;
+  /** Whether it had a turn running when it was loaded. */
+  readonly wasAtWork?: boolean;
   /** Whether a turn that is cut short may have recorded input without a `recorded` notice, which `resolve` finds. */
   readonly keepsUnsaid?: boolean;
   /** Calls `named` with the turn's id before any later signal. A `recorded` notice quotes the `receipt`. */
@@ -133,6 +151,10 @@ export interface Thread {
     settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void>;
+  /** Starts a review, as `startTurn` does a turn. */
+  startReview?(target: ReviewTarget, named: (turnId: string) => void): Promise<void>;
+  /** Drops a turn and all after it from the history. Afterwards the thread must be loaded afresh. */
+  revert?(turnId: string): Promise<void>;
   /** False if that turn is over. */
   steer(turnId: string, input: Parts, receipt: string): Promise<boolean>;
   /** `refused` means that the turn has not begun yet, or has just ended. */
@@ -152,8 +174,8 @@ export interface Thread {
   inherit?(threadId: string): Promise<void>;
   /** Ends the commands that an interrupted turn left running. */
   endCommands?(): Promise<void>;
-  /** Stops what a sub-agent is doing, its commands included. */
-  stopSubAgent?(threadId: string): Promise<void>;
+  /** Stops whatever this thread or one of its sub-agents is doing, commands included. */
+  halt?(threadId: string): Promise<void>;
   /** How many bytes of a tool's output reach this model. The server cuts the rest without a word. */
   outputLimit?(model: string | undefined): Promise<number> | undefined;
   /** Whether `startTurn` can take this late result. One that it can is not lost to a compaction before the turn. */
@@ -176,10 +198,14 @@ export interface Client {
   notice(method: string, params: unknown, emit: (notice: Notice) => void): void;
   /** Reads a request. It never throws. */
   request(id: RequestId, method: string, params: unknown): Request;
-  startThread(settings: ThreadSettings): Promise<Thread>;
+  /** Answers a request that belongs to no thread, if it is one that we can. */
+  answer?(method: string, params: unknown): Promise<unknown> | undefined;
+  startThread(settings: ThreadSettings, extra?: object): Promise<Thread>;
   /** Rejects with the code `threadMissing` if the server has nothing to resume. */
   resumeThread(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
-  forkThread?(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
+  forkThread?(id: string, settings: ThreadSettings, memo: string | undefined, beforeTurnId?: string): Promise<Thread>;
+  /** The ids of a turn and of those after it, oldest first. None if the thread has no such turn. */
+  turnsFrom?(id: string, turnId: string): Promise<string[]>;
   /** The frozen settings, by option name, that a thread made elsewhere does not have. */
   mismatches?(id: string, settings: ThreadSettings): Promise<string[]>;
   /** Rejects with the code `hasForks` if any thread but these needs the history of one of them. */
@@ -200,6 +226,9 @@ export interface Client {
   close?(): void;
   models?(): Promise<Model[]>;
   account?(): Promise<Account>;
+  /** Resolves once it is done, with whether the server has stored the login for its successors. */
+  login?(login: Login): Promise<boolean>;
+  logout?(): Promise<void>;
 }
 
 /** What a client is told of its child, and whom it asks about actions. */
@@ -227,7 +256,8 @@ export interface Dialect {
   isTransient(stderr: string): boolean;
   /** Refuses options, settings or input that this server would reject or silently ignore. */
   check(
-    settings: Partial<ThreadSettings & ServerOptions> & { outputSchema?: unknown; budget?: unknown },
+    settings: Partial<ThreadSettings & ServerOptions> &
+      Partial<Record<"outputSchema" | "budget" | "mode" | "checkpoints", unknown>>,
     input?: Parts,
   ): void;
   /** The settings that a thread cannot change once it exists, by option name. */
@@ -236,6 +266,8 @@ export interface Dialect {
   checkEntry?(input: Parts): void;
   /** The error for a child that died while starting with this on its stderr, if that names the cause. */
   explainExit?(stderr: string): AdapterError | undefined;
+  /** The server's requests that the adapter answers itself. */
+  readonly answered?: readonly string[];
   /** A request that is cheap to answer, or to refuse. */
   readonly ping: { method: string; params: object };
   /** Whether the server's threads may end with its process. */

@@ -42,13 +42,13 @@ export async function admit(
     );
     return { decline: "the host changed this action's arguments, and they are not valid" };
   }
-  const { isolation, approvalPolicy, cwd } = thread.loaded?.settings.thread ?? {};
+  const { isolation, approvalPolicy } = thread.loaded?.settings.thread ?? {};
   // The server takes an approval as leave to run outside the sandbox, so for an isolated key it is we who ask.
   if (isolation && approvalPolicy === "untrusted" && call.type !== "tool") {
     const refusal = await approve(
       turn,
       call.type === "command"
-        ? { type: "command", command: call.command, cwd }
+        ? { type: "command", command: call.command }
         : { type: "fileChange", changes: action.changes ?? [] },
       signal,
     );

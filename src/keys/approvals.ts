@@ -4,6 +4,7 @@
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import { type ApprovalRequest, actionOf, type Verdict, verdictOf } from "../conversations/requests.js";
 import { AdapterError } from "../errors.js";
+import type { ServerSession } from "../servers/session.js";
 import type { RecordStore } from "../store/record-store.js";
 import type { InboxEntry } from "../store/records.js";
 import type { Desk } from "../turns/approvals.js";
@@ -31,8 +32,8 @@ export class Approvals {
     this.#store = store;
   }
 
-  /** What a turn needs to defer its requests. `isCutOff` says whether it was lost with its server or host. */
-  deskFor(key: KeyParts, isCutOff: () => boolean): Desk {
+  /** What a turn needs to defer its requests. */
+  deskFor(key: KeyParts, session: ServerSession): Desk {
     const { records } = key;
     return {
       earlier: (proposal) => {
@@ -40,7 +41,7 @@ export class Approvals {
         return records.approvals.find(({ request }) => !this.#waiting.has(request.id) && actionOf(request) === action);
       },
       useGrant: (id) => records.closeApprovals([id]),
-      ask: (request, handler, signal) => this.#ask(key, request, handler, signal, isCutOff),
+      ask: (request, handler, signal) => this.#ask(key, request, handler, signal, session),
     };
   }
 
@@ -110,11 +111,11 @@ export class Approvals {
     }
   }
 
-  /** A turn is over. Its own requests go with it, and so does a grant that the model has been told of and not used. */
+  /** A turn is over. Its requests that nothing waits on go with it, and so does a grant that the model has been told of and not used. */
   async endTurn({ records }: KeyParts, turnId: string): Promise<void> {
     const untold = new Set((await records.inbox()).map(({ id }) => id));
     const over = records.approvals.filter(({ request, granted }) =>
-      granted ? !untold.has(request.id) : request.turnId === turnId,
+      granted ? !untold.has(request.id) : request.turnId === turnId && !this.#waiting.has(request.id),
     );
     if (over.length > 0) await records.closeApprovals(over.map(({ request }) => request.id));
   }
@@ -132,7 +133,7 @@ export class Approvals {
     request: ApprovalRequest,
     handler: () => Promise<Verdict | "defer">,
     signal: AbortSignal,
-    isCutOff: () => boolean,
+    session: ServerSession,
   ): Promise<Verdict | undefined> {
     const { records } = key;
     const { id } = request;
@@ -150,12 +151,15 @@ export class Approvals {
         await storing.finally(() => this.#arriving.delete(id));
       }
       verdict = answer === "defer" ? await unlessAborted(decided.promise, signal) : answer;
+      // An answer that cannot be sent must not use up the decision.
+      while (session.connection.outage) await unlessAborted(session.connection.outage, signal);
     } catch (error) {
       if (!signal.aborted) throw error;
     } finally {
       this.#waiting.delete(id);
     }
-    if (signal.aborted && isStored() && isCutOff()) return undefined;
+    // A turn that was lost with its server or its host leaves its request, and any decision, to the next.
+    if (signal.aborted && isStored() && !session.alive) return undefined;
     // Before the action runs, so that no crash can have it allowed again.
     if (isStored()) await records.closeApprovals([id]);
     return verdict ?? { decision: "decline" };

@@ -89,16 +89,23 @@ export class Key implements RunnerHooks, ThreadParts {
 
   /** Runs `work` as the key's owner, with no turn running. It is `Busy` if one is, or is waiting. */
   async whileIdle<Result>(work: () => Promise<Result>, despiteDamage = false): Promise<Result> {
+    const { connected } = this.#setup.thread;
+    if (connected && this.records.owning) await this.records.owning.catch(ignore);
     if (this.runner.state.open.length > 0) throw busy(this.name);
     return this.runner.maintain(async () => {
+      const mayPickUp = connected && !this.records.owned;
       await this.records.own(despiteDamage);
+      if (mayPickUp && this.runner.active) throw busy(this.name);
       while (this.runner.active) await this.runner.turnOver();
+      if (!despiteDamage) await this.#setup.start.mend(this.name);
       return work();
     });
   }
 
   /** Takes the key if it is free, which ends what its last owner left open. With `wake`, its inbox may start a turn. */
   async takeOver(wake: boolean): Promise<void> {
+    // A turn of ours takes the key by itself, and may first have to wait for long.
+    if (!this.records.owned && this.runner.state.open.length > 0) throw busy(this.name);
     await this.#own();
     if (this.records.approvals.length > 0) await this.#setup.turns.approvals.carryOut(this);
     if (wake) await this.inbox.refresh();
@@ -121,7 +128,7 @@ export class Key implements RunnerHooks, ThreadParts {
     await Promise.all([stopped ?? this.thread.endWork(), this.jobs.cancel("dropped")]);
     const stopWaking = async (): Promise<void> => {
       if (!(await records.inbox()).some(({ deliver }) => deliver === "wake")) return;
-      await this.takeOver(false);
+      await this.#own();
       await inbox.stopWaking();
     };
     const warn = (err: unknown): void =>

@@ -1,23 +1,33 @@
 // Conversations as wholes: copied, taken over, closed, erased.
 
-import { unsupported } from "../dialects/dialect.js";
+import { type Client, unsupported } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { Supervisor } from "../servers/supervisor.js";
 import type { RecordStore } from "../store/record-store.js";
+import type { ConversationRecord } from "../store/records.js";
 import { ignore } from "../waiting.js";
+import type { Checkpoints } from "./checkpoints.js";
 import type { Key } from "./key.js";
 import type { SettingsSource } from "./settings.js";
 import { newRecord, ownThreads, unlessLost } from "./thread.js";
+import type { Feeds } from "./watching.js";
 
 /** What it takes to work on whole conversations. */
 export interface Library {
   store: RecordStore;
   supervisor: Supervisor;
   settings: SettingsSource;
+  checkpoints: Checkpoints;
+  feeds: Feeds;
 }
 
-/** Gives `target` a conversation that starts with the history of `source`. */
-export function fork({ store, supervisor, settings }: Library, source: Key, target: Key): Promise<void> {
+/** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
+export function fork(
+  { store, supervisor, settings }: Library,
+  source: Key,
+  target: Key,
+  beforeTurnId?: string,
+): Promise<void> {
   const { dialect, capabilities } = supervisor.info;
   if (!capabilities.fork) throw unsupported("forks", dialect);
   return target.whileIdle(async () => {
@@ -29,8 +39,9 @@ export function fork({ store, supervisor, settings }: Library, source: Key, targ
       if (!record) throw noConversation(source.name);
       const own = await settings(source.name);
       const { client } = await supervisor.session();
+      if (beforeTurnId !== undefined) await turnsFrom(client, record, beforeTurnId);
       const thread = await client
-        .forkThread?.(record.threadId, own.thread, record.memo)
+        .forkThread?.(record.threadId, own.thread, record.memo, beforeTurnId)
         .catch((error) => unlessLost(record, error));
       if (!thread) throw noConversation(source.name);
       // Its first turn loads it with the new key's own settings.
@@ -40,7 +51,7 @@ export function fork({ store, supervisor, settings }: Library, source: Key, targ
         ...newRecord(thread, record.fingerprint),
         hasHistory: true,
         formerThreads,
-        context: { ...record.context },
+        context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
       };
     });
     await target.records.setConversation(forked);
@@ -75,7 +86,7 @@ export function attach(library: Library, key: Key, threadId: string, inMemory: (
 }
 
 /** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
-export function close({ supervisor }: Library, key: Key): Promise<void> {
+export function close({ supervisor, checkpoints }: Library, key: Key): Promise<void> {
   const { records, inbox, thread } = key;
   return key.whileIdle(async () => {
     await key.endWork();
@@ -89,11 +100,12 @@ export function close({ supervisor }: Library, key: Key): Promise<void> {
       );
     });
     await thread.unload();
+    await checkpoints.erase(records);
   });
 }
 
 /** Erases every thread that a key has had and all that the store has on it, or else nothing. */
-export function erase({ store, supervisor }: Library, key: Key): Promise<void> {
+export function erase({ store, supervisor, checkpoints, feeds }: Library, key: Key): Promise<void> {
   const { name, records, inbox, thread } = key;
   return key.whileIdle(async () => {
     const closed = (await store.scan("closed", name)).map(({ id }) => id).reverse();
@@ -111,11 +123,22 @@ export function erase({ store, supervisor }: Library, key: Key): Promise<void> {
       await client.deleteThread(first);
     }
     await key.endWork();
+    await checkpoints.erase(records);
+    feeds.forget(name);
     // From here on the key is gone. If the child dies, deleting it again finishes the work.
     await inbox.inOrder(() => records.erase(rest.toReversed()));
     for (const id of rest) await client?.deleteThread?.(id);
     await records.retireThreads(rest, true);
   }, true);
+}
+
+/** The ids of a turn and of those after it. It throws if the conversation cannot go back to that turn. */
+export async function turnsFrom(client: Client, record: ConversationRecord, turnId: string): Promise<string[]> {
+  const ids = (await client.turnsFrom?.(record.threadId, turnId).catch((error) => unlessLost(record, error))) ?? [];
+  if (ids.length > 0) return ids;
+  const since = record.formerThreads?.length ? " since it was last migrated, which is as far as it can go back" : "";
+  const message = `the conversation has no turn ${JSON.stringify(turnId)}${since}. \`history\` lists their ids`;
+  throw new AdapterError("InvalidArgument", message, { code: "unknownTurn" });
 }
 
 /** The error for a key that has had no turn. */

@@ -8,7 +8,7 @@ import type { RunningTurn } from "../turns/running-turn.js";
 import type { KeyRecords } from "./records.js";
 
 /** What one model call spent. */
-export interface UsageReport {
+export interface UsageReport<Context = unknown> {
   key: string;
   threadId: string;
   turnId: string | undefined;
@@ -16,7 +16,7 @@ export interface UsageReport {
   source: "turn" | "compaction" | "subAgent";
   usage: Usage;
   /** The turn's `context`. */
-  context: unknown;
+  context: Context | undefined;
 }
 
 /** Who hears of usage. */

@@ -7,33 +7,42 @@ import type { TurnRecord } from "../store/records.js";
 import type { Key } from "./key.js";
 import type { Library } from "./lineage.js";
 import type { Recovery } from "./recovery.js";
+import type { Settings } from "./settings.js";
 
 /** Picks up the turn of a key that has just been taken. If it rejects, the turn is left for another try. */
 export async function pickUp(library: Library, recovery: Recovery, log: Log, key: Key): Promise<void> {
   const left = await library.store.list("turn", key.name);
   const last = left.at(-1);
   if (!last) return;
-  const found = await goOnWith(library, key, last).catch((err: AdapterError) => {
+  // A thread that is at work keeps the settings that it has. So any will do, and the key's next turn loads it afresh.
+  const settings: Settings = { ...(await library.settings(key.name)), hash: "", onChange: "migrate" };
+  const permanent = (err: AdapterError): undefined => {
     if (err.retryable || ["Store", "Unavailable", "Interrupted"].includes(err.kind)) throw err;
     log("error", { key: key.name, err }, "a turn that another host left could not be picked up");
-  });
+  };
+  const found = !last.givenUp && (await goOnWith(library, key, settings, last).catch(permanent));
+  if (!found && key.records.conversation) {
+    // Loading a thread stops a turn that nobody has.
+    await key.thread.unload();
+    await key.thread.reopen(settings).catch(permanent);
+  }
   const over = found ? left.slice(0, -1) : left;
   if (over.length > 0) await recovery.cutOff(key.records, over);
 }
 
-async function goOnWith({ store, supervisor, settings }: Library, key: Key, record: TurnRecord): Promise<boolean> {
+async function goOnWith(
+  { store, supervisor }: Library,
+  key: Key,
+  settings: Settings,
+  record: TurnRecord,
+): Promise<boolean> {
   const threadId = key.records.conversation?.threadId;
-  const [own, session, calls] = await Promise.all([
-    settings(key.name),
-    supervisor.session(),
-    store.list("journal", key.name),
-  ]);
+  const [session, calls] = await Promise.all([supervisor.session(), store.list("journal", key.name)]);
   const { seams } = session;
   if (!threadId || !seams) return false;
   seams.hold(threadId);
   try {
-    // A thread that is at work keeps the settings that it has, so the key's next turn must load it afresh.
-    const loaded = await key.thread.reopen({ ...own, hash: "" });
+    const loaded = await key.thread.reopen(settings);
     const found = await loaded.thread.rejoin?.({ turnId: record.turnId, receipts: key.turns.receiptsOf(record) });
     if (typeof found !== "object") return false;
     const begun = calls.filter(({ turnId }) => turnId === found.turnId).map(({ callId }) => callId);

@@ -6,6 +6,7 @@
 //               Only the end of a call lets later writes pass, as nothing depends on it.
 
 import { type ClosedDelivery, type Delivery, type OpenDelivery, recordedEntries } from "../conversations/deliveries.js";
+import { defined } from "../defined.js";
 import { AdapterError } from "../errors.js";
 import {
   copyEntry,
@@ -19,7 +20,9 @@ import {
 } from "../store/record-store.js";
 import {
   type ApprovalRecord,
+  type Checkpoint,
   type ConversationRecord,
+  type Description,
   type InboxEntry,
   type JournalEntry,
   KINDS,
@@ -35,7 +38,7 @@ import type { KeyRunner } from "./runner.js";
 const NONE: readonly never[] = [];
 
 /** The kinds of record that move with a conversation. */
-export const CARRIED = ["inbox", "journal", "receipt", "aside"] as const;
+export const CARRIED = ["inbox", "journal", "receipt", "aside", "description"] as const;
 
 /** One such record. */
 export type Carried = { kind: (typeof CARRIED)[number]; id: string; record: Records[(typeof CARRIED)[number]] };
@@ -48,8 +51,8 @@ export interface RecordsSetup {
   copiesInbox: boolean;
   /** Closes what the key's last owner left open. */
   recover(records: KeyRecords): Promise<void>;
-  /** Takes on the turn that it left running, on a server where that can be. */
-  pickUp: ((key: string) => Promise<void>) | undefined;
+  /** Goes on with what it left under way: a rewind or, on a server where that can be, a turn. */
+  goOn(key: string): Promise<void> | undefined;
 }
 
 /** One key's records: the store's, and the owner's picture of them. */
@@ -105,7 +108,7 @@ export class KeyRecords {
   }
 
   async #take(despiteDamage: boolean): Promise<void> {
-    const { store, recover, pickUp } = this.#setup;
+    const { store, recover, goOn } = this.#setup;
     const unlessDamaged = (error: AdapterError): undefined => {
       if (!despiteDamage || error.code !== "damagedRecord") throw error;
     };
@@ -123,7 +126,7 @@ export class KeyRecords {
         recover(this).catch(unlessDamaged),
       ]);
       this.#owned = true;
-      await pickUp?.(this.key).catch(unlessDamaged);
+      await goOn(this.key)?.catch(unlessDamaged);
     } catch (error) {
       this.#owned = false;
       // A claim that timed out may still land.
@@ -196,6 +199,7 @@ export class KeyRecords {
     const ending = [
       trim("conversation", key, 0),
       trim("delivery", key, 0),
+      trim("description", key, 0),
       ...entries.map(({ id }) => remove("inbox", key, id)),
     ];
     const closed = this.#toDelete(threads);
@@ -219,6 +223,44 @@ export class KeyRecords {
   /** Notes threads that the key no longer uses, and that are `gone` from the server or still to be deleted. */
   retireThreads(threads: string[], gone: boolean): Promise<void> {
     return this.#write("fact", gone ? threads.map((id) => remove("closed", this.key, id)) : this.#toDelete(threads));
+  }
+
+  /** Sets the members that are given. One that is `null` is deleted. */
+  describe(members: Partial<Record<keyof Description, unknown>>): Promise<void> {
+    const changes = Object.entries(defined(members)).map(([name, value]) =>
+      value === null ? remove("description", this.key, name) : put("description", this.key, name, { [name]: value }),
+    );
+    return this.#write("intent", changes);
+  }
+
+  /** Notes a rewind that is about to begin. */
+  beginRewind(rewinding: ConversationRecord["rewinding"]): Promise<void> {
+    if (this.#conversation) this.#conversation.rewinding = rewinding;
+    return this.#write("intent", [...this.#asItIs(), put("rewinding", this.key, "", {})]);
+  }
+
+  /** Notes that it is over, and has `dropped` these turns. */
+  endRewind(dropped: string[]): Promise<void> {
+    const { key } = this;
+    if (this.#conversation) this.#conversation.rewinding = undefined;
+    return this.#write("fact", [
+      ...this.#asItIs(),
+      remove("rewinding", key, ""),
+      ...dropped.map((id) => remove("checkpoint", key, id)),
+    ]);
+  }
+
+  /** Names the conversation's repository or, with nothing, forgets that and its checkpoints. */
+  setRepository(id: string | undefined): Promise<void> {
+    const { key } = this;
+    return this.#write(
+      "intent",
+      id ? [put("repository", key, "", { id })] : [trim("repository", key, 0), trim("checkpoint", key, 0)],
+    );
+  }
+
+  saveCheckpoint(checkpoint: Checkpoint): Promise<void> {
+    return this.#write("fact", [put("checkpoint", this.key, checkpoint.turnId, checkpoint)]);
   }
 
   addEntries(entries: InboxEntry[]): Promise<void> {

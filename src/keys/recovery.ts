@@ -56,8 +56,16 @@ export class Recovery {
 
   /** Ends turns that could not be picked up. */
   cutOff(records: KeyRecords, turns: TurnRecord[]): Promise<void> {
-    this.#note(records.key, turns);
-    return records.endCutOff(turns, [], []);
+    this.#note(
+      records.key,
+      turns.filter(({ givenUp }) => !givenUp),
+    );
+    // One that was given up has had its outcome.
+    return records.endCutOff(
+      turns.map((turn) => (turn.givenUp ? { ...turn, idempotencyKey: undefined } : turn)),
+      [],
+      [],
+    );
   }
 
   /** A key has been deleted. */
@@ -77,6 +85,6 @@ export class Recovery {
   }
 
   #note(key: string, turns: TurnRecord[]): void {
-    for (const { id, budget, ...turn } of turns) this.#turns.set(id, defined({ key, ...turn }));
+    for (const { id, budget, givenUp, ...turn } of turns) this.#turns.set(id, defined({ key, ...turn }));
   }
 }

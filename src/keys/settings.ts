@@ -11,9 +11,11 @@ import { deferred } from "../waiting.js";
 import type { Isolation } from "./reach.js";
 
 /** Settings that may differ from key to key. They are never stored. */
-export interface ConversationSettings {
+export interface ConversationSettings<Context = unknown> {
   model?: string;
   reasoningEffort?: string;
+  /** The provider's tier, such as `"priority"` or `"flex"`. */
+  serviceTier?: string;
   /** A Responses API endpoint to use in place of the server's own login. */
   provider?: { baseUrl: string; apiKey?: string };
   /** The folder that the agent works in. */
@@ -21,7 +23,7 @@ export interface ConversationSettings {
   /** Replaces the server's system prompt. */
   baseInstructions?: string;
   developerInstructions?: string;
-  tools?: readonly Tool[];
+  tools?: readonly Tool<unknown, Context>[];
   /** `"code"` adds an `exec` tool that calls the others from JavaScript. The default is `"direct"`. */
   toolMode?: "direct" | "code";
   /** `false` leaves the model only the host's tools: no shell, files or web. */
@@ -34,6 +36,8 @@ export interface ConversationSettings {
   isolation?: Isolation;
   /** What each of the key's turns may use. */
   budget?: Budget;
+  /** Records the `cwd` around each turn, for `result.changes` and for a rewind with its files. It needs git. */
+  checkpoints?: boolean;
   config?: Config;
   /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
   onSettingsChange?: "error" | "keep" | "migrate";
@@ -54,6 +58,7 @@ export interface Settings {
   thread: ThreadSettings;
   toolbox: Toolbox;
   budget: Budget | undefined;
+  checkpoints: boolean;
   /** A hash of each setting that a thread cannot change. This is all of the settings that is stored. */
   fingerprint: Record<string, string>;
   /** A hash of all that the server is told. When it changes, the thread is loaded afresh. */
@@ -109,7 +114,7 @@ async function ask(options: Options, key: string): Promise<ConversationSettings 
 
 async function compile(given: ConversationSettings, dialect: Dialect, queues: Queues): Promise<Settings> {
   const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
-  const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata } = given;
+  const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier } = given;
   const direct = await prepareTools(given.tools ?? [], queues);
   const toolbox = given.toolMode === "code" ? await withExec(direct) : direct;
   const tools = Array.from(toolbox.values(), ({ declared }) => declared);
@@ -117,9 +122,9 @@ async function compile(given: ConversationSettings, dialect: Dialect, queues: Qu
   const thread = {
     ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },
     cellTools: nested && Array.from(nested.values(), ({ declared }) => declared.name),
-    ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata },
+    ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier },
   };
-  dialect.check({ ...thread, budget: given.budget, isolates: !!given.isolation });
+  dialect.check({ ...thread, budget: given.budget, checkpoints: given.checkpoints, isolates: !!given.isolation });
   if (given.isolation && sandbox === "danger-full-access") {
     const message =
       '`isolation` cannot go with the sandbox "danger-full-access". Use "workspace-write", and list more folders in `isolation`';
@@ -131,6 +136,7 @@ async function compile(given: ConversationSettings, dialect: Dialect, queues: Qu
     thread,
     toolbox,
     budget: given.budget,
+    checkpoints: given.checkpoints === true,
     fingerprint,
     hash: digest({ ...thread, tools: undefined, cellTools: undefined }),
     onChange: given.onSettingsChange ?? "error",

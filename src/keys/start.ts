@@ -1,7 +1,7 @@
 // How a turn comes to run: accepted at once, then in line for its key, then prepared, then sent.
 
 import type { Progress } from "../conversations/events.js";
-import { joinInputs, type Parts } from "../conversations/input.js";
+import { joinInputs, type Parts, type ReviewTarget } from "../conversations/input.js";
 import { AdapterError, asAdapterError, unretryable } from "../errors.js";
 import type { Log } from "../log.js";
 import type { RecordStore } from "../store/record-store.js";
@@ -13,6 +13,7 @@ import type { RunningTurn } from "../turns/running-turn.js";
 import type { Turn, TurnOptions } from "../turns/turn.js";
 import { ignore, unlessAborted, within } from "../waiting.js";
 import type { Approvals } from "./approvals.js";
+import type { Before, Checkpoints } from "./checkpoints.js";
 import { type CompactionSetup, compactBefore } from "./compaction.js";
 import { recall } from "./idempotency.js";
 import type { Opening } from "./inbox.js";
@@ -30,6 +31,10 @@ export interface StartSetup extends CompactionSetup {
   store: RecordStore;
   approvals: Approvals;
   settings: SettingsSource;
+  checkpoints: Checkpoints;
+  /** Finishes a rewind that was cut off. */
+  mend(key: string): Promise<void> | undefined;
+  extra(key: string, context: unknown): object | undefined;
   log: Log;
   limits: Record<"maxQueuedTurns", number>;
   timeouts: Record<"graceMs", number>;
@@ -56,7 +61,7 @@ export class TurnStarter {
   }
 
   /** Accepts a turn or refuses it, in the caller's own tick, and resolves once the server has named it. */
-  async start(input: Parts, options: TurnOptions): Promise<Turn<unknown>> {
+  async start(input: Parts, options: TurnOptions, review?: ReviewTarget): Promise<Turn<unknown>> {
     const { runner, records, turns } = this.#parts;
     const { limits, replay, takesFollowUps } = this.#setup;
     const { requests } = runner;
@@ -74,7 +79,7 @@ export class TurnStarter {
     const mayFollow = ahead && input.length > 0 && !signal && !idempotencyKey && takesFollowUps();
     const following = mayFollow ? this.#leaveWithServer(work, ahead, input) : undefined;
     following?.catch(ignore);
-    work.run = async () => (following && (await following)) || this.#prepare(work, input, false);
+    work.run = async () => (following && (await following)) || this.#prepare(work, input, false, review);
     runner.dispatch({ type: "accepted", kind: "turn", work });
     work.request.watch();
     return work.request.started;
@@ -147,7 +152,7 @@ export class TurnStarter {
     }
   }
 
-  async #prepare(work: TurnWork, input: Parts, woken: boolean): Promise<void> {
+  async #prepare(work: TurnWork, input: Parts, woken: boolean, review?: ReviewTarget): Promise<void> {
     const { runner, records, inbox, thread } = this.#parts;
     const { key } = records;
     const { request } = work;
@@ -166,9 +171,15 @@ export class TurnStarter {
     }
     // The key's last owner may have died before it saw a decision.
     if (records.approvals.length > 0) await this.#setup.approvals.carryOut(this.#parts);
-    if (input.length === 0 && (await records.inboxSize()) === 0) throw nothingToSay();
+    if (records.conversation?.rewinding) await this.#setup.mend(key);
+    if (!review && input.length === 0 && (await records.inboxSize()) === 0) throw nothingToSay();
     const settings = await unlessAborted(this.#setup.settings(key), signal);
-    let prelude: Progress[] | undefined = this.#setup.compaction ? undefined : [];
+    if (review && settings.thread.builtinTools === false)
+      throw new AdapterError(
+        "Unsupported",
+        "a review needs the built-in tools, and this key has `builtinTools: false`",
+      );
+    let prelude: Progress[] | undefined = this.#setup.compaction && !review ? undefined : [];
 
     // The server may start a turn of its own at any await, and then ours waits for it. So it does for a new child.
     for (let first = true; ; first = false) {
@@ -185,12 +196,18 @@ export class TurnStarter {
           prelude = await compactBefore(this.#parts, this.#setup, loaded, input, { signal, context });
           continue;
         }
+        const before = settings.checkpoints
+          ? await this.#setup.checkpoints.before(records, settings.thread.cwd ?? ".")
+          : undefined;
         record.startedAt = Date.now();
-        const opening = await inbox.drain(loaded.thread, input, record, woken);
+        // A reviewer sees nothing of the conversation, so the inbox waits for the next turn.
+        const opening = review
+          ? await records.openDeliveries([], record).then(() => NO_OPENING)
+          : await inbox.drain(loaded.thread, input, record, woken);
         if (!opening) throw nothingToSay();
         prelude.push(...opening.warnings);
         if (isClear() && !signal.aborted)
-          return this.#send(work, loaded, { ...opening, own: input, prelude, format, woken });
+          return this.#send(work, loaded, { ...opening, own: input, prelude, format, woken, review, before });
         await records.closeDeliveries(
           opening.deliveries.map((delivery) => ({ delivery, recorded: false })),
           record,
@@ -206,7 +223,7 @@ export class TurnStarter {
     const { inbox, thread, turns } = this.#parts;
     const { options, record } = work.request;
     const { late, format } = prepared;
-    const turn = turns.send(work, loaded, format);
+    const turn = turns.send(work, loaded, format, prepared.before);
     for (const delivery of prepared.deliveries) delivery.turn = turn;
     for (const event of prepared.prelude) turn.stream.push(event);
     for (const part of prepared.input) if (typeof part === "string") turn.count(part);
@@ -214,16 +231,24 @@ export class TurnStarter {
     const settings = {
       model: options.model,
       reasoningEffort: options.reasoningEffort,
+      mode: options.mode,
       outputSchema: format?.schema,
       late,
     };
     const ask: Ask = (input, receipt, accepted) =>
-      loaded.thread.startTurn(input, receipt ?? (loaded.session.seams && record.id), settings, (id) => {
-        accepted?.();
-        turn.confirm(id);
-      });
+      loaded.thread.startTurn(
+        input,
+        receipt ?? (loaded.session.seams && record.id),
+        { ...settings, extra: this.#setup.extra(turn.key, options.context) },
+        (id) => {
+          accepted?.();
+          turn.confirm(id);
+        },
+      );
     try {
-      await ask(prepared.input, prepared.receipt).catch((refusal) => this.#sendFewer(turn, prepared, refusal, ask));
+      if (prepared.review) await loaded.thread.startReview?.(prepared.review, (id) => turn.confirm(id));
+      else
+        await ask(prepared.input, prepared.receipt).catch((refusal) => this.#sendFewer(turn, prepared, refusal, ask));
       this.#refused = undefined;
       inbox.catchUp();
     } catch (cause) {
@@ -268,8 +293,25 @@ export class TurnStarter {
   }
 }
 
-type Prepared = Opening & { own: Parts; prelude: Progress[]; format: AnswerFormat | undefined; woken: boolean };
+type Prepared = Opening & {
+  own: Parts;
+  prelude: Progress[];
+  format: AnswerFormat | undefined;
+  woken: boolean;
+  review: ReviewTarget | undefined;
+  before: Before | undefined;
+};
 type Ask = (input: Parts, receipt: string | undefined, accepted?: () => void) => Promise<void>;
+
+const NO_OPENING: Opening = {
+  input: [],
+  receipt: undefined,
+  late: undefined,
+  results: [],
+  messages: [],
+  warnings: [],
+  deliveries: [],
+};
 
 function mayBeAboutInput(error: unknown): error is AdapterError {
   if (!(error instanceof AdapterError) || error.retryable) return false;

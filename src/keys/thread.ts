@@ -32,6 +32,7 @@ export interface ThreadParts {
 export interface ThreadSetup {
   supervisor: Supervisor;
   connected: boolean;
+  extra(key: string): object | undefined;
   log: Log;
   timeouts: Record<"interruptMs", number>;
 }
@@ -142,14 +143,24 @@ export class KeyThread {
     session.machine.attach(record.threadId, key, "resumed");
     // So may a turn of the server's own begin, which cannot be adopted before the thread counts as loaded.
     const release = session.holdTurns(record.threadId);
+    // On a server that we did not start it may be at work. Unless someone is picking that turn up, it must be stopped.
+    const mustBeIdle = session.seams?.hold(record.threadId);
     try {
-      const thread = await session.client.resumeThread(record.threadId, settings.thread, record.memo);
+      const resume = (): Promise<Thread> => session.client.resumeThread(record.threadId, settings.thread, record.memo);
+      let thread = await resume();
+      if (mustBeIdle && thread.wasAtWork) {
+        await thread.halt?.(thread.id);
+        // Only now can it take our settings.
+        await thread.unload();
+        thread = await resume();
+      }
       this.#loaded = { session, thread, settings };
       return this.#loaded;
     } catch (error) {
       session.machine.detach(record.threadId);
       return unlessLost(record, error);
     } finally {
+      if (mustBeIdle) session.seams?.mend(record.threadId);
       release();
     }
   }
@@ -158,7 +169,7 @@ export class KeyThread {
   async #start(session: ServerSession, settings: Settings, former: ConversationRecord | undefined): Promise<Loaded> {
     const { records } = this.#parts;
     const { supervisor } = this.#setup;
-    const thread = await session.client.startThread(settings.thread);
+    const thread = await session.client.startThread(settings.thread, this.#setup.extra(records.key));
     const record = newRecord(thread, settings.fingerprint);
     try {
       if (former) {

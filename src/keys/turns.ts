@@ -4,10 +4,10 @@ import { closeWithTurn } from "../conversations/deliveries.js";
 import type { Outcome } from "../conversations/effects.js";
 import type { Input, Parts } from "../conversations/input.js";
 import { layered } from "../defined.js";
-import { AdapterError, asAdapterError, unretryable } from "../errors.js";
+import { AdapterError, asAdapterError, messageOf, unretryable } from "../errors.js";
 import { callHost } from "../log.js";
 import type { Supervisor } from "../servers/supervisor.js";
-import type { TurnRecord } from "../store/records.js";
+import type { Checkpoint, TurnRecord } from "../store/records.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
 import type { Conclusion } from "../turns/event-log.js";
 import { toHandle } from "../turns/handle.js";
@@ -17,6 +17,7 @@ import { RunningTurn, type TurnRules } from "../turns/running-turn.js";
 import type { Turn, TurnOptions } from "../turns/turn.js";
 import { deferred, ignore, within } from "../waiting.js";
 import type { Approvals } from "./approvals.js";
+import type { Before, Checkpoints } from "./checkpoints.js";
 import type { KeyInbox } from "./inbox.js";
 import type { KeyJobs } from "./jobs.js";
 import type { KeyMeter } from "./meter.js";
@@ -42,6 +43,7 @@ export interface TurnsSetup {
   questions: Questions;
   approvals: Approvals;
   feeds: Feeds;
+  checkpoints: Checkpoints;
   tracing: ((key: string) => TurnTrace) | undefined;
   onTurn: ((turn: Turn) => unknown) | undefined;
   checkInput(input: Input): Parts;
@@ -77,10 +79,10 @@ export class KeyTurns {
   }
 
   /** Makes a prepared turn the running one, just before the server is asked for it. */
-  send(work: TurnWork, loaded: Loaded, format: AnswerFormat | undefined): RunningTurn {
+  send(work: TurnWork, loaded: Loaded, format: AnswerFormat | undefined, before: Before | undefined): RunningTurn {
     this.#disowned = false;
     this.#parts.runner.dispatch({ type: "sent", work });
-    return this.#run(work, loaded, format);
+    return this.#run(work, loaded, { format, before });
   }
 
   /** The start of a turn has timed out, and its caller is told that it failed. */
@@ -97,7 +99,7 @@ export class KeyTurns {
     const expected = phase.name === "awaitingServerTurn";
     const work = expected ? (phase.work as TurnWork) : this.create({});
     runner.dispatch({ type: "serverTurn", work });
-    this.#run(work, loaded, undefined).confirm(turnId);
+    this.#run(work, loaded, {}).confirm(turnId);
     const { handle } = work.request;
     if (expected) work.adopted?.();
     else if (this.#disowned) void handle?.[Symbol.asyncDispose]();
@@ -109,7 +111,7 @@ export class KeyTurns {
   inherit(loaded: Loaded, turnId: string, record: TurnRecord, begun: ReadonlySet<string>): void {
     const work = this.create({ idempotencyKey: record.idempotencyKey, budget: record.budget }, record);
     this.#parts.runner.dispatch({ type: "serverTurn", work });
-    this.#run(work, loaded, undefined, begun).confirm(turnId);
+    this.#run(work, loaded, { begun }).confirm(turnId);
     if (work.request.handle) this.announce(work.request.handle);
   }
 
@@ -164,15 +166,15 @@ export class KeyTurns {
   #run(
     work: TurnWork,
     { session, thread, settings }: Loaded,
-    format: AnswerFormat | undefined,
-    begun?: ReadonlySet<string>,
+    { format, before, begun }: { format?: AnswerFormat; before?: Before; begun?: ReadonlySet<string> },
   ): RunningTurn {
     const { runner, records, inbox, jobs, meter } = this.#parts;
-    const { rules, questions, approvals, feeds, checkInput, addDiagnostics, isClosed } = this.#setup;
+    const { rules, questions, approvals, feeds, checkpoints, checkInput, addDiagnostics, isClosed } = this.#setup;
     const { request } = work;
     const { record } = request;
     // Until the server's next turn, if it has one, has been adopted.
     runner.grip();
+    let checkpoint: Promise<Checkpoint | undefined> | undefined;
     const fail = (error: AdapterError): void => turn.stop(error);
     const turn: RunningTurn = new RunningTurn(rules, {
       ...{ key: records.key, record, session, thread, toolbox: settings.toolbox, trace: request.trace?.call },
@@ -182,9 +184,13 @@ export class KeyTurns {
       budget: (settings.budget || request.options.budget) && layered(settings.budget ?? {}, request.options.budget),
       begun,
       receipts: () => this.receiptsOf(record),
-      desk: () => approvals.deskFor(this.#parts, () => !session.alive),
+      desk: () => approvals.deskFor(this.#parts, session),
       named() {
         if (record.idempotencyKey || session.seams) records.saveTurn(record).catch(fail);
+        if (settings.checkpoints)
+          checkpoint = checkpoints
+            .begin(records, turn.id, settings.thread.cwd ?? ".", before)
+            .catch((error) => void fail(error));
         feeds.add(records.key, { id: turn.id, log: turn.stream.log });
       },
       tell: (text) =>
@@ -211,7 +217,15 @@ export class KeyTurns {
         runner.dispatch({ type: "ended", work });
         // A key has one turn at a time, so the server's next must wait until this one is stored.
         const release = session.holdTurns(thread.id);
-        const conclusion = await this.#persistOutcome(turn, await turn.ended(), format, session.alive);
+        const outcome = await turn.ended();
+        // A connected server's turn runs on without us.
+        if (checkpoint && (session.alive || !session.seams)) await this.#addChanges(turn, outcome, await checkpoint);
+        const conclusion = await this.#persistOutcome(turn, outcome, format, session.alive);
+        if (session.seams && (!session.alive || session.connection.outage) && !isClosed()) {
+          // Whoever takes the key next, which may be this adapter, stops the turn on the server.
+          await records.saveTurn({ ...record, givenUp: true }).catch(ignore);
+          this.#parts.thread.forget();
+        }
         if (conclusion.error?.code === "unauthorized" && !settings.thread.provider)
           this.#setup.supervisor.noteUnauthorized(session);
         runner.conclude(work, conclusion, "finished");
@@ -224,6 +238,18 @@ export class KeyTurns {
     session.machine.begin(thread.id, turn);
     request.attach(turn, toHandle(turn, { result: request.result, steer, addDiagnostics }));
     return turn;
+  }
+
+  /** Ends a turn's checkpoint. If that fails, the turn's work is done all the same. */
+  async #addChanges(turn: RunningTurn, outcome: Outcome, checkpoint: Checkpoint | undefined): Promise<void> {
+    try {
+      const changes = checkpoint && (await this.#setup.checkpoints.end(this.#parts.records, checkpoint));
+      if (outcome.status !== "failed") outcome.summary.changes = changes;
+    } catch (err) {
+      const message = `the turn's changes are not known: ${messageOf(err)}`;
+      turn.rules.log("error", { key: turn.key, err }, message);
+      turn.emit({ type: "warning", code: "checkpointFailed", message });
+    }
   }
 
   /** Stores what came of a turn, and returns what its caller is told. It never rejects. */

@@ -13,6 +13,11 @@ export async function wakeStored(store: RecordStore, keys: KeyRegistry, log: Log
   for (const key of new Set(waking.map(({ key }) => key))) void takeOver(keys, key, true, log);
 }
 
+/** Finishes the rewinds that were cut off before this adapter opened. */
+export async function mendStored(store: RecordStore, keys: KeyRegistry, log: Log): Promise<void> {
+  for (const { key } of await store.rows("rewinding")) await takeOver(keys, key, false, log);
+}
+
 /** Takes a key if it is free. One that is not has an owner to see to it. */
 export function takeOver(keys: KeyRegistry, key: string, wake: boolean, log: Log): Promise<void> {
   return keys

@@ -97,10 +97,12 @@ export class Feeds {
     return iterator;
   }
 
-  /** Forgets what a key has said. */
+  /** Forgets what a key has said. Its watchers find a gap. */
   forget(key: string): void {
     const feed = this.#feeds.get(key);
-    if (feed) feed.first += feed.turns.splice(0).length;
+    if (!feed) return;
+    Object.assign(feed, { name: newName(), turns: [], first: 0 });
+    wake(feed);
   }
 
   /** Watchers get what is left, and end. */
@@ -155,8 +157,13 @@ export class Feeds {
     if (known) return known;
     const expire = (): unknown =>
       feed.waiting.length > 0 ? feed.expiry.refresh() : this.#feeds.get(key) === feed && this.#feeds.delete(key);
-    const name = randomBytes(6).toString("hex");
-    const feed: Feed = { name, turns: [], first: 0, waiting: [], expiry: setTimeout(expire, KEEP_MS).unref() };
+    const feed: Feed = {
+      name: newName(),
+      turns: [],
+      first: 0,
+      waiting: [],
+      expiry: setTimeout(expire, KEEP_MS).unref(),
+    };
     this.#feeds.set(key, feed);
     const running = this.#running(key);
     if (running) this.add(key, running);
@@ -188,6 +195,10 @@ function next({ id: turnId, log }: Watchable, cursor: Cursor): WatchEntry | unde
 function now({ name, first, turns }: Feed): Cursor {
   const isRunning = turns.length > 0 && !turns.at(-1)?.log.conclusion;
   return { feed: name, turn: first + turns.length - Number(isRunning), span: 0, offset: 0 };
+}
+
+function newName(): string {
+  return randomBytes(6).toString("hex");
 }
 
 function idOf({ feed, turn, span, offset }: Cursor): string {

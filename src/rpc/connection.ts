@@ -1,6 +1,6 @@
 import type { Readable, Writable } from "node:stream";
 import { AdapterError, asAdapterError } from "../errors.js";
-import { backoff } from "../waiting.js";
+import { backoff, type Deferred, deferred } from "../waiting.js";
 import { Reader } from "./reader.js";
 import type { Transcript } from "./transcript.js";
 import { Writer } from "./writer.js";
@@ -54,6 +54,7 @@ export const RPC_CODES = {
   misplaced: -32602,
   duplicate: -32600,
   oversized: -32600,
+  failed: -32603,
 };
 
 const OVERLOADED = -32001;
@@ -68,7 +69,7 @@ export class Connection {
   readonly #options: ConnectionOptions;
   readonly #listener: Listener;
   #nextId = 0;
-  #suspended = false;
+  #suspended: Deferred<void> | undefined;
   #closed: AdapterError | undefined;
 
   constructor(pipes: { stdin: Writable; stdout: Readable }, options: ConnectionOptions, listener: Listener) {
@@ -146,9 +147,14 @@ export class Connection {
     return this.#suspended ? Promise.resolve() : this.#send({ id, ...answer });
   }
 
+  /** While it is suspended, a promise of its being resumed. */
+  get outage(): Promise<void> | undefined {
+    return this.#suspended?.promise;
+  }
+
   /** The link has dropped. Until `resume`, replies are lost and requests wait, but for those made through the result. */
   suspend(): Requester {
-    this.#suspended = true;
+    this.#suspended ??= deferred();
     for (const [id, pending] of this.#pending) {
       if (pending.state === "urgent") this.#take(id)?.reject(dropped(pending.method));
       else if (pending.state === "sent") pending.state = "lost";
@@ -161,7 +167,8 @@ export class Connection {
 
   /** Sends the requests that have waited, and fails those that were on their way when the link dropped. */
   resume(): void {
-    this.#suspended = false;
+    this.#suspended?.resolve();
+    this.#suspended = undefined;
     for (const [id, pending] of [...this.#pending]) {
       if (pending.state === "lost") this.#take(id)?.reject(dropped(pending.method));
       else if (pending.state === "waiting" && this.#pending.delete(id)) this.#ask(pending, 0);

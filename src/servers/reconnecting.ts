@@ -24,23 +24,21 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
     drops++;
     session.connection.suspend();
     if (reconnecting) return;
-    // With no turn to save, the next use connects anew.
-    if (!session.machine.hasTurns)
+    const threads = session.busyThreads();
+    // With no work to save, the next use connects anew.
+    if (threads.length === 0)
       return session.close(
         new AdapterError("Unavailable", "the connection to the app-server dropped", { code: "connectionDropped" }),
       );
     log("warn", {}, "the connection to the app-server dropped, and is made again");
     reconnecting = true;
-    const threads: Thread[] = [];
-    for (const [threadId, turn] of session.machine.roots()) {
-      if (turn) threads.push(turn.thread);
-      else session.receive({ type: "unloaded", threadId });
-    }
+    for (const threadId of session.machine.roots().keys())
+      if (!threads.some(({ id }) => id === threadId)) session.receive({ type: "unloaded", threadId });
     for (const { id } of threads) seams.hold(id);
 
     let cause: unknown = "no answer";
     const giveUp = (): void => {
-      const message = `the connection to the app-server dropped, and could not be made again within ${reconnectMs} ms (timeouts.reconnectMs): ${messageOf(cause)}. If the server lives, the turn may run on`;
+      const message = `the connection to the app-server dropped, and could not be made again within ${reconnectMs} ms (timeouts.reconnectMs): ${messageOf(cause)}. If the server lives, the turn is stopped once it can be reached`;
       void session.close(new AdapterError("Unavailable", message, { code: "connectionLost", retryable: false }));
     };
     const deadline = setTimeout(giveUp, reconnectMs);
@@ -93,6 +91,8 @@ function goOn(session: ServerSession, seams: Seams, all: Found[]): void {
   for (const { thread, turn, found } of all) {
     if (typeof found === "object" && turn?.sought.turnId === undefined) turn?.confirm(found.turnId);
     catchUp(session, seams, thread, found);
+    // The server may have reloaded a thread that had no turn, so what it left running can no longer be followed.
+    if (!turn) void session.endWork(thread, true);
   }
   if (all.some(({ found }) => found === "lost"))
     void session.close(

@@ -38,9 +38,9 @@ export class Seams {
     for (const { requests } of this.#passed.values()) if (requests.has(id)) requests.set(id, answer);
   }
 
-  /** Keeps back a thread's signals until `mend`. */
-  hold(threadId: string): void {
-    if (!this.#held.has(threadId)) this.#held.set(threadId, []);
+  /** Keeps back a thread's signals until `mend`. False if someone else is doing so. */
+  hold(threadId: string): boolean {
+    return !this.#held.has(threadId) && !!this.#held.set(threadId, []);
   }
 
   /** Passes on what was missed, and then what was held. */

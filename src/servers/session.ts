@@ -30,8 +30,11 @@ export interface SessionListener {
   usage(key: string, metered: Metered): void;
   leftovers(key: string, running: boolean): void;
   unloaded(key: string): void;
+  threadOf(key: string): Thread | undefined;
   admit(key: string | undefined, action: Action): Promise<Admission>;
   notification(method: string, params: unknown): void;
+  /** The host's own answer to a request that we don't know, if it has a handler. */
+  answer(method: string, params: unknown): Promise<unknown> | undefined;
 }
 
 /** What every session of an adapter is made with. */
@@ -92,7 +95,10 @@ export class ServerSession {
         },
         request: (id, method, params) => {
           const signal = this.client.request(id, method, params);
-          if (seams) seams.take(signal, () => this.client.request(id, method, params));
+          const isUnknown = !signal.ask && signal.flaw === "unknown";
+          const answer = isUnknown && (this.client.answer?.(method, params) ?? listener.answer(method, params));
+          if (answer) void this.#relay(id, method, answer);
+          else if (seams) seams.take(signal, () => this.client.request(id, method, params));
           else pass(signal);
         },
         noise: (line) => setup.diagnostics.append(`[stdout] ${line}\n`),
@@ -117,6 +123,13 @@ export class ServerSession {
 
   get alive(): boolean {
     return !this.#closed;
+  }
+
+  /** The threads that have a turn, or commands or sub-agents at work. */
+  busyThreads(): Thread[] {
+    const turns = [...this.machine.roots().values()].map((turn) => turn?.thread);
+    const others = Array.from(this.#atWork, (key) => this.#setup.listener.threadOf(key));
+    return [...new Set([...turns, ...others])].filter((thread) => thread !== undefined);
   }
 
   /** Calls `watcher`, with the reason, once the session can no longer be used. It returns the way to stop watching. */
@@ -147,7 +160,7 @@ export class ServerSession {
     const keepsCommands = !commands && this.machine.hasCommands(thread.id);
     await Promise.allSettled([
       commands && thread.endCommands?.(),
-      ...this.machine.subAgentsOf(thread.id).map((id) => thread.stopSubAgent?.(id)),
+      ...this.machine.subAgentsOf(thread.id).map((id) => thread.halt?.(id)),
     ]);
     if (!keepsCommands) this.perform(this.machine.forgetWork(thread.id));
   }
@@ -224,6 +237,15 @@ export class ServerSession {
   close(error: AdapterError): Promise<void> {
     this.#fail(error);
     return this.transport.stop(this.#setup.options.timeouts.closeMs);
+  }
+
+  async #relay(id: RequestId, method: string, answer: Promise<unknown>): Promise<void> {
+    try {
+      await this.#reply(id, { result: (await answer) ?? null });
+    } catch (err) {
+      this.#setup.log("error", { err }, `the handler for ${method} failed`);
+      await this.#reply(id, { error: { code: RPC_CODES.failed, message: "the host could not answer" } });
+    }
   }
 
   #reply(id: RequestId, answer: Answer): Promise<void> {

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Config, needsChild, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import { type Config, type Login, needsChild, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { spawnChild } from "../process/child.js";
 import { childEnvironment } from "../process/environment.js";
@@ -18,6 +18,8 @@ export class Supervisor {
   #replacing: Promise<void> | undefined;
   /** The session on which a turn failed for its login. */
   #unauthorized: ServerSession | undefined;
+  /** A login that the server keeps in memory only, and that each new child needs again. */
+  #login: Login | undefined;
   #isolates: boolean;
   #isolating: Promise<void> | undefined;
   #latest: ServerSession | undefined;
@@ -33,6 +35,11 @@ export class Supervisor {
   get info(): ServerInfo {
     if (!this.#info) throw new AdapterError("Unavailable", "the app-server has not started");
     return this.#info;
+  }
+
+  /** Where the latest server keeps its threads, if it has said. */
+  get home(): string | undefined {
+    return this.#latest?.client.home;
   }
 
   /** The running child's process id, and how often a child has died. */
@@ -89,6 +96,15 @@ export class Supervisor {
     return this.#isolating;
   }
 
+  /** Logs the server in or, with nothing, out. */
+  async login(login: Login | undefined): Promise<void> {
+    const { client } = await this.session();
+    if (!client.login || !client.logout) throw unsupported("logins", this.info.dialect);
+    const isStored = login ? await client.login(login) : await client.logout();
+    this.#login = isStored || (login && "onDeviceCode" in login) ? undefined : login;
+    this.#unauthorized = undefined;
+  }
+
   /** A turn has failed for the server's own login, which it reads only once. */
   noteUnauthorized(session: ServerSession): void {
     if (session.client.loginChanged && !session.seams) this.#unauthorized = session;
@@ -111,10 +127,11 @@ export class Supervisor {
   }
 
   async #launch(): Promise<ServerSession> {
-    const { limits, timeouts } = this.#setup.options;
+    const { limits, timeouts, connect } = this.#setup.options;
     // The old child holds its threads' files until it is gone.
     const cause = await this.#latest?.transport.gone;
-    if (Date.now() - this.#crashes.lastAt > timeouts.crashLoopMs) this.#crashes.inARow = 0;
+    // Trying to connect costs nothing, and the server may be back at any time.
+    if (connect || Date.now() - this.#crashes.lastAt > timeouts.crashLoopMs) this.#crashes.inARow = 0;
     const { inARow } = this.#crashes;
     if (inARow > limits.maxRestarts) {
       const message = `the app-server is in a crash loop: it died ${inARow} times in a row (limits.maxRestarts), and is left down for ${timeouts.crashLoopMs} ms. The error's \`diagnostics\` hold its stderr`;
@@ -164,6 +181,10 @@ export class Supervisor {
       await session.close(new AdapterError("Unavailable", "the app-server is started again"));
       return this.#start(stderr, greeting.startAgainWith);
     }
+    if (this.#login)
+      await session.client
+        .login?.(this.#login)
+        .catch((err) => this.#setup.log("error", { err }, "the new child could not be logged in"));
     this.#info = greeting;
     ready = true;
     session.watch();

@@ -1,4 +1,5 @@
 import { AdapterError } from "../errors.js";
+import { firstKeys } from "./paging.js";
 import type { Change, Row, Store, StoreSession } from "./store.js";
 
 /** A store that lasts as long as the process. Adapters that are given the same one share its conversations. */
@@ -40,6 +41,7 @@ export function memoryStore(): Store {
           key === undefined
             ? [...(kinds.get(kind)?.keys() ?? [])].flatMap((each) => list(kind, each))
             : list(kind, key),
+        keys: async (kind, range) => firstKeys(kinds.get(kind)?.keys() ?? [], range),
         count: async (kind, key) => kinds.get(kind)?.get(key)?.size ?? 0,
         async write(changes) {
           requireOpen();

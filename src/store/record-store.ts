@@ -1,16 +1,21 @@
+import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import { ignore } from "../waiting.js";
 import { seal, unseal } from "./envelope.js";
 import { LateWrites } from "./late-writes.js";
+import { firstKeys } from "./paging.js";
 import type { InboxEntry, KINDS, Records } from "./records.js";
-import type { Change, Row, Store, StoreSession } from "./store.js";
+import type { Change, KeyRange, Row, Store, StoreSession } from "./store.js";
 
 type Kind = keyof Records;
 
 /** The version of the records' format, which every stored value carries. */
 const FORMAT = 1;
+
+/** How many records are read before the event loop gets a turn. */
+const SCAN_BATCH = 2000;
 
 const anyObject = z.object({});
 const withId = z.object({ id: z.string() });
@@ -26,6 +31,10 @@ const SHAPES: Record<Kind, z.ZodType> = {
   closed: withId,
   approval: z.object({ request: withId.extend({ decisions: z.array(z.string()) }) }),
   decision: z.object({ decision: z.string() }),
+  description: anyObject,
+  rewinding: anyObject,
+  repository: withId,
+  checkpoint: z.object({ turnId: z.string(), cwd: z.string(), before: z.string() }),
   nudge: anyObject,
   launch: call,
   journal: call,
@@ -80,14 +89,27 @@ export class RecordStore {
 
   /** The records of one key or of all, with where they are stored. One that cannot be read is logged and left out. */
   async scan<K extends Kind>(kind: K, only?: string): Promise<{ key: string; id: string; record: Records[K] }[]> {
-    return (await this.rows(kind, only)).flatMap(({ key, id, value }) => {
+    const found: { key: string; id: string; record: Records[K] }[] = [];
+    for (const [index, { key, id, value }] of (await this.rows(kind, only)).entries()) {
+      if (index % SCAN_BATCH === SCAN_BATCH - 1) await setImmediate();
       try {
-        return { key, id, record: decode(kind, key, value) };
+        found.push({ key, id, record: decode(kind, key, value) });
       } catch (err) {
         this.#log("error", { key, err }, "a record cannot be read");
-        return [];
       }
-    });
+    }
+    return found;
+  }
+
+  /** The keys in a range that have records of a kind. */
+  keys(kind: Kind, range: KeyRange): Promise<string[]> {
+    const session = this.#session;
+    const isPlain = [range.prefix, range.after].every((text) => text.isWellFormed() && !text.includes("\0"));
+    return attempt("read", this.#ms, async () =>
+      session.keys && isPlain
+        ? session.keys(kind, range)
+        : firstKeys(new Set((await session.list(kind)).map(({ key }) => key)), range),
+    );
   }
 
   /** Rows as they are stored. */

@@ -27,6 +27,8 @@ export interface ConversationRecord {
   hasHistory: boolean;
   /** Threads that this conversation was migrated from, oldest first. Those of a fork's source are not its `own`. */
   formerThreads?: { id: string; own: boolean }[];
+  /** A rewind that has begun and is not known to be over, with the turns that it drops, oldest first. */
+  rewinding?: { turnIds: string[]; files: boolean };
   total?: Usage;
   context: ContextGauge;
   updatedAt: number;
@@ -49,6 +51,8 @@ export interface TurnRecord {
   idempotencyKey?: string;
   /** The turn's own, for a host that picks it up. */
   budget?: Budget;
+  /** Set on one that has settled here while its server was out of reach, and that may still be running there. */
+  givenUp?: true;
   toolStarted: boolean;
   startedAt: number;
 }
@@ -73,7 +77,7 @@ export interface JournalEntry {
 
 /** The work that was running when its host died or closed. None of it is run again. */
 export interface Recovered {
-  turns: ({ key: string } & Omit<TurnRecord, "id" | "budget">)[];
+  turns: ({ key: string } & Omit<TurnRecord, "id" | "budget" | "givenUp">)[];
   /** Calls that may or may not have had their effect. */
   launches: ({ key: string } & Omit<JournalEntry, "id" | "status">)[];
 }
@@ -82,6 +86,21 @@ export interface Recovered {
 export interface ApprovalRecord {
   request: ApprovalRequest;
   granted?: Verdict["decision"];
+}
+
+/** The states of a key's folder around one turn. One whose host died has no `after`. */
+export interface Checkpoint {
+  turnId: string;
+  cwd: string;
+  before: string;
+  after?: string;
+}
+
+/** What the host has said of a conversation. */
+export interface Description {
+  title?: string;
+  /** The host's own JSON. */
+  data?: unknown;
 }
 
 /** What a repeat of an idempotency key gets. */
@@ -107,6 +126,13 @@ export interface Records {
   aside: InboxEntry & { refused: string };
   /** Threads of conversations that were closed, which go when the key is deleted. */
   closed: { id: string };
+  /** A row for each member, so that two processes can set one each. */
+  description: Description;
+  /** Marks a conversation that is `rewinding`, so that an adapter finds it when it opens. */
+  rewinding: Record<string, never>;
+  /** Names the folder, under the server's home, that has a conversation's checkpoints. */
+  repository: { id: string };
+  checkpoint: Checkpoint;
   approval: ApprovalRecord;
   /** The answer to the `approval` with this id, from any process, until the key's owner has acted on it. */
   decision: Verdict & { wake: boolean };
@@ -129,6 +155,10 @@ export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome"
   "receipt",
   "aside",
   "closed",
+  "description",
+  "rewinding",
+  "repository",
+  "checkpoint",
   "approval",
   "decision",
   "nudge",

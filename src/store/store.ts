@@ -14,6 +14,13 @@ export type Change = { key: string; kind: string } & (
   | { op: "trim"; keep: number }
 );
 
+/** The first `limit` keys that start with `prefix` and come after `after`, by code point. Both texts are well-formed. */
+export interface KeyRange {
+  prefix: string;
+  after: string;
+  limit: number;
+}
+
 /** Where conversations are kept. Implement it for your own database; the test kit has the contract's tests. */
 export interface Store {
   /** Its file or folder on this machine, if it has one, which `isolation` keeps keys away from. */
@@ -31,6 +38,8 @@ export interface StoreSession {
   get(kind: string, key: string, id: string): Promise<string | undefined>;
   /** The rows of one kind, for one key or all keys. A key's rows come oldest first. */
   list(kind: string, key?: string): Promise<Row[]>;
+  /** The keys in a range that have rows of a kind, in order. Without it, a page of conversations reads them all. */
+  keys?(kind: string, range: KeyRange): Promise<string[]>;
   count(kind: string, key: string): Promise<number>;
   /** Applies all of the changes or none. They are durable when it resolves. */
   write(changes: readonly Change[]): Promise<void>;

@@ -1,7 +1,7 @@
 // The two ways in which the server reaches a model: a POST answered by server-sent events, and a WebSocket.
 
 import type { IncomingHttpHeaders, IncomingMessage, Server, ServerResponse } from "node:http";
-import { json } from "node:stream/consumers";
+import { buffer, json } from "node:stream/consumers";
 import type { WebSocket } from "ws";
 import type { InputItem, ModelRequest } from "./model-request.js";
 
@@ -30,7 +30,7 @@ export async function servePost(
   response: ServerResponse,
   respond: Responder,
 ): Promise<void> {
-  const body = incoming.method === "POST" && isResponses(incoming) && (await json(incoming).catch(() => false));
+  const body = incoming.method === "POST" && isResponses(incoming) && (await bodyOf(incoming).catch(() => false));
   if (!body) return void response.writeHead(404).end();
   const gone = new AbortController();
   response.once("close", () => gone.abort());
@@ -117,6 +117,13 @@ function serveSocket(socket: WebSocket, headers: IncomingHttpHeaders, respond: R
       end: () => own.abort(),
     });
   });
+}
+
+/** Under a ChatGPT login the server compresses what it posts. */
+async function bodyOf(incoming: IncomingMessage): Promise<unknown> {
+  if (incoming.headers["content-encoding"] !== "zstd") return json(incoming);
+  const { decompress } = await import("fzstd");
+  return JSON.parse(Buffer.from(decompress(await buffer(incoming))).toString());
 }
 
 function isResponses({ url }: IncomingMessage): boolean {

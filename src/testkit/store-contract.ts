@@ -87,6 +87,16 @@ const CASES: Record<string, (session: StoreSession, open: () => Promise<StoreSes
       assert.equal(await (index % 2 ? other : session).claim(text), false);
     }
   },
+  async "keys, if it is there, gives a range in the order of code points"(session) {
+    if (!session.keys) return;
+    const keys = ["a", "a%", "a_", "ab", "a\u00e9", "a\ud800", "a\uffff", "a😀", "b"];
+    await session.write([...keys.toReversed(), "A"].flatMap((key) => [put("1", "", key), put("2", "", key)]));
+    await session.write([{ ...put("1", "", "aa"), kind: "other" }]);
+    const range = (prefix: string, after: string, limit: number) => session.keys?.("kind", { prefix, after, limit });
+    assert.deepEqual(await range("a", "", 100), keys.slice(0, -1));
+    assert.deepEqual(await range("", "a_", 4), keys.slice(3, 7));
+    assert.deepEqual(await range("a_", "", 100), ["a_"]);
+  },
   async "a large value comes back whole"(session) {
     const value = "0123456789é".repeat(400_000);
     await session.write([put("a", value)]);

@@ -15,11 +15,11 @@ import type { ApprovalRecord } from "../store/records.js";
 import { unlessAborted } from "../waiting.js";
 
 /** What a handler gets beside the request. */
-export interface RequestContext {
+export interface RequestContext<Context = unknown> {
   /** Aborts when the answer is no longer wanted. */
   signal: AbortSignal;
   /** The turn's `context`. */
-  context: unknown;
+  context: Context | undefined;
 }
 
 /** Who answers for the host. */

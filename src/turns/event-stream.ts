@@ -6,7 +6,6 @@ import { type Conclusion, EventLog, eventAt, isMore, type Place, type Span } fro
 /** How far a consumer may fall behind, and how much is kept for watchers. */
 export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText" | "maxWatchBytes", number>;
 
-type Mergeable = { type: string } | Extract<Progress, { delta: string }>;
 type Step = IteratorResult<TurnEvent<unknown>, undefined>;
 
 const FINISHED: Step = { done: true, value: undefined };
@@ -139,14 +138,6 @@ export class EventStream {
       ),
     );
   }
-}
-
-/** Adds a delta to the event before it, if that is a delta of the same thing. */
-export function merge(last: Mergeable | undefined, event: Mergeable): boolean {
-  if (last?.type !== event.type || !("delta" in last && "delta" in event)) return false;
-  if ("itemId" in last && "itemId" in event && last.itemId !== event.itemId) return false;
-  last.delta += event.delta;
-  return true;
 }
 
 function sizeOf(event: Progress): number {

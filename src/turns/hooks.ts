@@ -3,18 +3,18 @@ import { callHost, type Log } from "../log.js";
 import { unlessAborted } from "../waiting.js";
 
 /** What `beforeTool` gets beside the call. */
-export interface BeforeToolContext {
+export interface BeforeToolContext<Context = unknown> {
   key: string;
   /** The turn's `context`. A sub-agent that has outlived its turn has none. */
-  context: unknown;
+  context: Context | undefined;
   /** Aborts when the answer is no longer wanted. */
   signal: AbortSignal;
 }
 
 /** What `afterTool` gets beside the call. */
-export interface AfterToolContext {
+export interface AfterToolContext<Context = unknown> {
   key: string;
-  context: unknown;
+  context: Context | undefined;
   output: string;
   success: boolean;
 }

@@ -18,17 +18,19 @@ export interface Turn<Output = undefined> extends AsyncIterable<TurnEvent<Output
 }
 
 /** What holds for one turn. */
-export interface TurnOptions {
+export interface TurnOptions<Context = unknown> {
   /** Interrupts the turn, or takes it out of the queue, and rejects it with `Interrupted`. */
   signal?: AbortSignal;
   /** The host's own value. It reaches this turn's tools, approvals and usage reports, and never the model. */
-  context?: unknown;
+  context?: Context;
   /** What to do when the key has a turn already: reject with `Busy` (the default), or wait in line. */
   whenBusy?: "reject" | "queue";
   /** For this turn only. */
   model?: string;
   /** For this turn only. */
   reasoningEffort?: string;
+  /** `"plan"` has the agent look and change nothing, for this turn only. Its plan is the result's `text`. */
+  mode?: "default" | "plan";
   /** Asks for a JSON answer, and gives it, validated, as `result.output`. */
   outputSchema?: Schema;
   /** What this turn may use. Each member takes the place of the key's own. */
@@ -36,3 +38,9 @@ export interface TurnOptions {
   /** A repeat of this on the same key gets the first turn's result, and runs nothing. */
   idempotencyKey?: string;
 }
+
+/** What holds for a review. */
+export type ReviewOptions<Context = unknown> = Pick<
+  TurnOptions<Context>,
+  "signal" | "context" | "whenBusy" | "budget" | "idempotencyKey"
+>;

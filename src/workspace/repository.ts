@@ -56,9 +56,12 @@ interface Run {
 export class Repository {
   readonly path: string;
   readonly cwd: string;
+  /** The host's own files and folders, which are left out as if they were ignored. */
+  readonly ours: string[];
   readonly #git: string;
 
-  constructor(path: string, cwd: string) {
+  constructor(path: string, cwd: string, ours: string[]) {
+    this.ours = ours;
     this.cwd = realpathSync.native(cwd);
     this.#git = locateGit(this.cwd);
     mkdirSync(path, { recursive: true, mode: 0o700 });

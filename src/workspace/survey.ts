@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
-import { type Dirent, readdirSync, type Stats } from "node:fs";
-import { join, relative } from "node:path";
+import { type Dirent, readdirSync, realpathSync, type Stats } from "node:fs";
+import { join, relative, sep } from "node:path";
 import { Rules } from "./ignoring.js";
 import { hasCode, inRuns, isFolder, look, onDisk, toBytes, toText } from "./names.js";
 import type { Repository } from "./repository.js";
@@ -37,7 +37,11 @@ export async function changed(cwd: string, watched: Watched[]): Promise<string[]
 }
 
 export async function survey(repository: Repository): Promise<Survey> {
-  const { cwd } = repository;
+  const { cwd, ours } = repository;
+  const own = ours.map((path) => toBytes(relative(cwd, realpathSync(path)).replaceAll(sep, "/")));
+  // SQLite keeps more files beside its own.
+  const isOurs = (path: string): boolean =>
+    own.some((name) => path.startsWith(name) && /^($|\/$|-(wal|shm|journal|locks\/)$)/.test(path.slice(name.length)));
   const found: Survey = { files: new Set(), folders: new Map(), leftOut: [], watched: [] };
   const watch = (file: string) => void found.watched.push(watching(toBytes(relative(cwd, file)), look(file)));
 
@@ -75,7 +79,7 @@ export async function survey(repository: Repository): Promise<Survey> {
       const next: string[][] = [];
       const repositories = new Map<string, string[]>();
       await inRuns(level, (path) => {
-        if (ignored.has(path)) return void found.leftOut.push(path);
+        if (ignored.has(path) || isOurs(path)) return void found.leftOut.push(path);
         if (!isFolder(path)) return void found.files.add(path);
         const { paths, nested } = list(path);
         // Only a name in UTF-8 can be given to git as its work tree.

@@ -3,10 +3,12 @@ import { join } from "node:path";
 import { inspect, stripVTControlCharacters } from "node:util";
 import { describe, expect, test, vi } from "vitest";
 import { Adapter, memoryStore } from "../../src/index.js";
+import { deferring, pending } from "../support/deferring.js";
 import { gate } from "../support/gate.js";
 import { listening, serve } from "../support/listening.js";
 import { open, startCodex } from "../support/open.js";
 import { deltasOf, eventsOf, failureOf, nextEvent } from "../support/outcomes.js";
+import { isRunning, pidIn, untilGone } from "../support/processes.js";
 import { effortOf } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
 import { patch, shell, spawn } from "../support/steps.js";
@@ -220,6 +222,25 @@ describe("a new host picks up a turn", () => {
     expect([readFileSync(join(it.cwd, "a.txt"), "utf8"), it.codex.model.requests.length]).toEqual(["a\n", 2]);
   });
 
+  test("though its settings fail at first, and its tools have changed", async () => {
+    const { tool, started } = slowTool();
+    const it = await setUp(working, { tools: [tool] });
+    it.adapter.run("alpha", "go").catch(() => {});
+    await started.opened;
+    await it.adapter.close();
+    const conversation = vi.fn().mockRejectedValueOnce(new Error("not up yet"));
+    await it.start({ conversation, tools: [{ ...tool, description: "Works better" }] });
+    expect((await (await it.picked).turn.result()).text).toContain("may have run");
+  });
+
+  test("and is busy with it from the start", async () => {
+    const it = await setUp([shell("touch made")], deferring);
+    it.adapter.run("alpha", "go").catch(() => {});
+    await pending(it.adapter);
+    await it.adapter.close();
+    await expect((await it.start()).closeConversation("alpha")).rejects.toMatchObject({ kind: "Busy" });
+  });
+
   test("and can stop it at once", async () => {
     const it = await setUp([["a", { stall: true }]]);
     await nextEvent((await it.adapter.startTurn("alpha", "go"))[Symbol.asyncIterator](), "text");
@@ -238,4 +259,69 @@ describe("a new host picks up a turn", () => {
     expect((await next.run("alpha", "more")).text).toBe("next");
     expect(next.recovered().turns).toMatchObject([{ key: "alpha", turnId: turn.id }]);
   });
+});
+
+describe("a turn that ends here while the server is out of reach", () => {
+  const timeouts = { reconnectMs: 300, interruptMs: 50 };
+
+  test.for(["failed", "was interrupted"])(
+    "is stopped there afterwards if it %s, and no call runs again",
+    async (fate) => {
+      const { tool, started, finish } = slowTool();
+      const script = (request) => (request.lastUserText === "more" ? "next" : working(request));
+      const it = await setUp(script, { tools: [tool], timeouts });
+      const turn = await it.adapter.startTurn("alpha", "go");
+      const result = turn.result().catch((error) => error);
+      await started.opened;
+      it.cut();
+      finish.open("made");
+      if (fate === "failed") expect(await result).toMatchObject({ code: "connectionLost", retryable: false });
+      else await turn.interrupt();
+      await vi.waitUntil(() => it.adapter.stats().crashes > 0, { timeout: 20_000 });
+      it.mend();
+      const direct = await open({
+        connect: it.direct,
+        store: { open: () => it.store.open().then((s) => ({ ...s, claim: async () => false })) },
+      });
+      await vi.waitUntil(() => it.isOver(direct), { timeout: 20_000 });
+      expect((await it.adapter.run("alpha", "more")).text).toBe("next");
+      expect([tool.execute.mock.calls.length, it.codex.model.requests.length]).toEqual([1, 2]);
+    },
+  );
+
+  test("keeps a decision that was made meanwhile", async () => {
+    const dropped = gate();
+    const logger = { debug() {}, info() {}, error() {}, warn: (_, said) => /dropped/.test(said) && dropped.open() };
+    const it = await setUp([shell("touch made"), "told"], { ...deferring, logger });
+    it.adapter.run("alpha", "go").catch(() => {});
+    const { id } = await pending(it.adapter);
+    await it.kill();
+    await dropped.opened;
+    expect(await it.adapter.decide(id, "accept")).toBe(true);
+    await it.restart();
+    expect((await (await it.picked).turn.result()).text).toBe("told");
+  });
+});
+
+test("a drop ends a command that has outlived its turn, which could no longer be stopped", async () => {
+  const cmd = "echo $$ > pid; exec sleep 600";
+  const script = [{ toolCall: "exec_command", arguments: { cmd, login: false, yield_time_ms: 250 } }, "done"];
+  const it = await setUp(script, { sandbox: "danger-full-access" });
+  await it.adapter.run("alpha", "go");
+  const pid = await pidIn(it.cwd, "pid");
+  expect(isRunning(pid)).toBe(true);
+  it.cut();
+  it.mend();
+  await untilGone(pid);
+});
+
+test("drops while nothing runs are no crash loop", async () => {
+  const it = await setUp(["hi"], { limits: { maxRestarts: 1 } });
+  for (let drops = 1; drops <= 3; drops++) {
+    await it.adapter.models();
+    it.cut();
+    await vi.waitUntil(() => it.adapter.stats().crashes === drops);
+    it.mend();
+  }
+  expect((await it.adapter.run("alpha", "go")).text).toBe("hi");
 });

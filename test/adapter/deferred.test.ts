@@ -3,8 +3,9 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { killChild } from "../support/child.js";
+import { deferring, pending } from "../support/deferring.js";
 import { gate } from "../support/gate.js";
-import { open, startCodex } from "../support/open.js";
+import { onCodex, open, startCodex } from "../support/open.js";
 import { nextEvent } from "../support/outcomes.js";
 import { scratch } from "../support/scratch.js";
 import { shell } from "../support/steps.js";
@@ -119,4 +120,37 @@ test.for([
   const next = restarts ? await start() : adapter;
   await withdraw(next);
   expect([await next.pendingApprovals(), await next.decide(request.id, "accept")]).toEqual([[], false]);
+});
+
+test("an isolated key's request outlives its child too", async () => {
+  const { adapter } = await onCodex([shell("touch made")], { cwd: scratch(), isolation: true, ...deferring });
+  const result = adapter.run("alpha", "go").catch(() => {});
+  const request = await pending(adapter);
+  await killChild(adapter);
+  await result;
+  expect(await adapter.pendingApprovals()).toEqual([request]);
+});
+
+test("a job's request outlives its turn", async () => {
+  const [end, allowed] = [gate(), gate()];
+  const execute = async (_, call) => allowed.open(await call.requestPermission("pay"));
+  const tools = [{ name: "work", description: "Works", inputSchema: { type: "object" }, background: true, execute }];
+  const script = [{ toolCall: "work", arguments: {} }, [{ waitFor: end.opened }, "done"]];
+  const { adapter } = await onCodex(script, { ...deferring, tools });
+  const result = adapter.run("alpha", "go");
+  const { id } = await pending(adapter);
+  end.open();
+  await result;
+  expect([await adapter.decide(id, "accept"), await allowed.opened]).toEqual([true, true]);
+});
+
+test("an adapter that waits to repeat the turn can decide for it", async () => {
+  const codex = await startCodex([shell("touch a"), shell("touch b"), "done"]);
+  const options = { ...codex.options, cwd: scratch(), store: memoryStore(), ...deferring };
+  const [owner, other] = [await open(options), await open(options)];
+  void owner.run("alpha", "go", { idempotencyKey: "once" });
+  await pending(owner);
+  const repeat = other.run("alpha", "go", { idempotencyKey: "once" });
+  for (let round = 0; round < 2; round++) expect(await other.decide((await pending(other)).id, "accept")).toBe(true);
+  expect((await repeat).text).toBe("done");
 });

@@ -11,6 +11,7 @@ import type {
   Account,
   Client,
   Config,
+  Login,
   Model,
   ServerInfo,
   ServerOptions,
@@ -23,9 +24,12 @@ import { loginStamp, useApiKey } from "./api-key.js";
 import { HookChannel } from "./hooks.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
 import { checkSandbox, confine } from "./isolation.js";
+import { Logins, toWire } from "./login.js";
 import { readNotification } from "./notifications.js";
-import { account, explainLoad, explainThread, forked, history, models, pathOf } from "./queries.js";
+import { withExtra } from "./outgoing.js";
+import { account, explainLoad, explainThread, forked, history, models, pathOf, turnsFrom } from "./queries.js";
 import { readRequest } from "./requests.js";
+import { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { type Setup, setupOf } from "./setup.js";
 import { CodexThread, readMemo, readThread, type ThreadHost } from "./thread.js";
@@ -76,6 +80,7 @@ export class CodexClient implements Client {
   readonly #hooks: HookChannel | undefined;
   #programs: string | undefined;
   readonly #host: ThreadHost;
+  readonly #logins: Logins;
   #home: string | undefined;
   #login: string | undefined;
   #version: string | undefined;
@@ -86,9 +91,11 @@ export class CodexClient implements Client {
       server,
       warn: options.warn,
       changes: this.#changes,
+      reviews: new Reviews(server, options.warn),
       takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
       setup: () => this.#askSetup(),
     };
+    this.#logins = new Logins(server);
     this.#child = child;
     this.#hooks = options.holdsActions || options.isolates ? new HookChannel(server, child.admit) : undefined;
     this.#server = server;
@@ -126,16 +133,21 @@ export class CodexClient implements Client {
 
   close(): void {
     this.#hooks?.close();
+    this.#logins.close();
   }
 
   notice(method: string, params: unknown, pass: (notice: Notice) => void): void {
+    if (method === "account/login/completed") return void this.#logins.complete(params);
     const hooks = this.#hooks;
-    const emit = hooks
-      ? (notice: Notice): void => {
-          hooks.observe(notice);
-          pass(notice);
-        }
-      : pass;
+    const { reviews } = this.#host;
+    const emit =
+      hooks || reviews.any
+        ? (notice: Notice): void => {
+            hooks?.observe(notice);
+            if (reviews.has(notice.threadId)) reviews.pass(notice, pass);
+            else pass(notice);
+          }
+        : pass;
     readNotification(method, params, {
       emit,
       warn: this.#options.warn,
@@ -148,7 +160,14 @@ export class CodexClient implements Client {
     return readRequest(id, method, params, this.#changes);
   }
 
-  async startThread(settings: ThreadSettings): Promise<Thread> {
+  answer(method: string, params: unknown): Promise<unknown> | undefined {
+    const { onTokenRefresh } = this.#options;
+    if (method !== "account/chatgptAuthTokens/refresh" || !onTokenRefresh) return undefined;
+    const accountId = text.parse(Object(params).previousAccountId);
+    return (async () => toWire(await onTokenRefresh({ accountId })))();
+  }
+
+  async startThread(settings: ThreadSettings, extra?: object): Promise<Thread> {
     const setup = settings.tools.length > 0 ? await this.#askSetup() : undefined;
     const model = settings.model ?? settings.config?.model?.toString();
     const layout = setup && (setup.knows(model) ? "namespace" : "plain");
@@ -158,7 +177,9 @@ export class CodexClient implements Client {
       environments: settings.builtinTools === false ? [] : undefined,
       dynamicTools: declareTools(settings, layout),
     };
-    const opened = await this.#server.request("thread/start", params, readThread).catch(explainThread);
+    const opened = await this.#server
+      .request("thread/start", withExtra(params, extra), readThread)
+      .catch(explainThread);
     return this.#toThread(opened, shared, settings, layout ?? "plain");
   }
 
@@ -166,8 +187,18 @@ export class CodexClient implements Client {
     return this.#load("thread/resume", threadId, settings, memo);
   }
 
-  forkThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
-    return this.#load("thread/fork", threadId, settings, memo);
+  async forkThread(
+    threadId: string,
+    settings: ThreadSettings,
+    memo: string | undefined,
+    before?: string,
+  ): Promise<Thread> {
+    const beforeTurnId = before && (await turnsFrom(this.#server, threadId, before)).start;
+    return this.#load("thread/fork", threadId, settings, memo, { beforeTurnId });
+  }
+
+  async turnsFrom(threadId: string, turnId: string): Promise<string[]> {
+    return (await turnsFrom(this.#server, threadId, turnId)).ids;
   }
 
   async refuseIfForked(ids: string[]): Promise<void> {
@@ -221,6 +252,17 @@ export class CodexClient implements Client {
     return account(this.#server);
   }
 
+  async login(login: Login): Promise<boolean> {
+    await this.#logins.login(login);
+    this.#login = loginStamp(this.#home);
+    return !("accessToken" in login) && this.#options.config?.cli_auth_credentials_store !== "ephemeral";
+  }
+
+  async logout(): Promise<void> {
+    await this.#server.request("account/logout", undefined);
+    this.#login = loginStamp(this.#home);
+  }
+
   #initialize(server: Server): Promise<ReturnType<typeof readGreeting>> {
     const { notifications = [], handshakeMs } = this.#options;
     const params: Params<"initialize"> = {
@@ -238,11 +280,14 @@ export class CodexClient implements Client {
     threadId: string,
     settings: ThreadSettings,
     memo: string | undefined,
+    more?: { beforeTurnId: string | undefined },
   ): Promise<Thread> {
     const { providerId, layout = await this.#layoutOf(threadId, settings) } = readMemo(memo);
     const own = await this.#threadParams(settings, layout, providerId);
     // Without a `config`, a thread that the server still holds is resumed as it is, with settings that the key has dropped.
-    const params = { threadId, ...own, config: own.config ?? {}, excludeTurns: true };
+    const params = { threadId, ...own, ...more, config: own.config ?? {}, excludeTurns: true };
+    // So would a tier that it once had.
+    if (this.#version) params.serviceTier ??= await this.#configuredTier(settings);
     const opened = await this.#server.request(method, params, readThread).catch(explainThread).catch(explainLoad);
     const hidden = layout === "plain" ? hiddenByCells(settings) : [];
     if (hidden.length > 0 && (await this.#askSetup())?.knows(opened.model)) {
@@ -270,6 +315,11 @@ export class CodexClient implements Client {
     }
     if (this.#holdsActionsOf(settings)) this.#hooks?.follow(thread.id, settings);
     return thread;
+  }
+
+  async #configuredTier({ config }: ThreadSettings): Promise<string | null> {
+    const given = config?.service_tier ?? this.#options.config?.service_tier;
+    return given?.toString() ?? (await this.#askSetup())?.config.service_tier ?? null;
   }
 
   #holdsActionsOf({ isolation, approvalPolicy }: ThreadSettings): boolean {

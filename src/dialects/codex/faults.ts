@@ -10,7 +10,7 @@ const withStatus = maybe(z.object({ httpStatusCode: z.number() }));
 const SPENT = "Raise the spending limit with the provider, or use another API key";
 const REMEDIES: Record<string, string> = {
   unauthorized: "Log in again with `codex login`, or check the API key",
-  usageLimitExceeded: "Wait for the limit to reset (`adapter.account()` says when), or use another account",
+  usageLimitExceeded: "Wait for the limit to reset, or use another account",
   apiKeySpendLimitExceeded: SPENT,
   projectSpendLimitExceeded: SPENT,
   organizationSpendLimitExceeded: SPENT,
@@ -32,5 +32,15 @@ export function toError(fault: z.output<typeof faultShape> | undefined): Adapter
   const retryable =
     PASSING.test(code ?? "") && (status === undefined || status >= 500 || status === 429 || status === 408);
   const message = remedy ? `${reason.replace(/\.$/, "")}. ${remedy}` : reason;
-  return new AdapterError("Server", message, { code, retryable, cause: fault });
+  const resetsAt = code === "usageLimitExceeded" ? resetTimeIn(reason) : undefined;
+  return new AdapterError("Server", message, { code, retryable, resetsAt, cause: fault });
+}
+
+/** The server gives that time only in words: in its own zone, to the minute, and with no date if it is today. */
+function resetTimeIn(message: string): Date | undefined {
+  const found = /try again at (?:(\w+ \d+)\w\w(, \d+) )?(\d+:\d+ [AP]M)/i.exec(message);
+  if (!found) return undefined;
+  const [, day, year, time] = found;
+  const minute = Date.parse(`${day ? day + year : new Date().toDateString()} ${time}`);
+  return Number.isNaN(minute) ? undefined : new Date(minute + 60_000);
 }

@@ -133,7 +133,15 @@ export class HookChannel {
     const state = Object.fromEntries(
       ours.map(({ key, currentHash }): [string, ConfigValue] => [key, { enabled: true, trusted_hash: currentHash }]),
     );
-    return { state, endpoint: await openHookEndpoint((input, signal) => this.#handle(input, signal)) };
+    return { state, endpoint: await openHookEndpoint((input, signal) => this.#handle(input, this.#afterPing(signal))) };
+  }
+
+  /** A child that dies hangs up before its exit is seen, which must not look as if it had withdrawn the action. */
+  #afterPing(hungUp: AbortSignal): AbortSignal {
+    const known = new AbortController();
+    const abort = (): void => known.abort();
+    hungUp.addEventListener("abort", () => this.#server.request("thread/loaded/list", { limit: 1 }).then(abort, abort));
+    return known.signal;
   }
 
   async #handle(input: unknown, signal: AbortSignal): Promise<object> {

@@ -8,6 +8,7 @@ import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
 import { hookDefinitions } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
 import { NO_GIT } from "./isolation.js";
+import { ANSWERED } from "./requests.js";
 import { withoutSecrets } from "./secret-config.js";
 import { toToml } from "./toml.js";
 
@@ -19,6 +20,7 @@ export const codex: Dialect = {
   vendor: "openai",
   maxMessageLength: MAX_MESSAGE_LENGTH,
   muted: UNUSED_NOTIFICATIONS,
+  answered: ANSWERED,
   ping: { method: "thread/loaded/list", params: { limit: 1 } },
 
   command({ executable, args = ["app-server"], reasoningEffort, config, holdsActions, isolates }, env) {
@@ -50,9 +52,9 @@ export const codex: Dialect = {
   },
 
   checkEntry(input) {
-    if (!input.some((part) => typeof part === "object" && part.type === "image" && !/^data:/i.test(part.url))) return;
+    if (!input.some((part) => typeof part === "object" && "url" in part && !/^data:/i.test(part.url))) return;
     const message =
-      "the server takes an image's `url` only as a data: URL. Download the image, and pass it so or as a localImage";
+      "the server takes the `url` of an image or of audio only as a data: URL. Download the file, and pass it so or as a localImage or localAudio";
     throw new AdapterError("InvalidArgument", message);
   },
 

@@ -5,7 +5,7 @@ import { constants, realpathSync } from "node:fs";
 import { open, readFile, readlink } from "node:fs/promises";
 import { basename, extname, join, resolve } from "node:path";
 import { z } from "zod";
-import type { Parts } from "../../conversations/input.js";
+import type { Parts, ReviewTarget } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import { isWithin } from "../../paths.js";
 import type { Config, Reach, ThreadSettings } from "../dialect.js";
@@ -33,7 +33,7 @@ export const NO_ESCALATION = {
 const OUTSIDE =
   "apps plugins tool_suggest browser_use computer_use image_generation memories shell_snapshot use_legacy_landlock network_proxy";
 
-const MAX_IMAGE_BYTES = 20 * 1024 * 1024;
+const MAX_FILE_BYTES = 20 * 1024 * 1024;
 
 const readRun = reading(z.object({ exitCode: z.number(), stdout: text, stderr: text }));
 
@@ -82,13 +82,22 @@ export function confine(
   return { profile, config };
 }
 
-/** The server reads a `localImage` outside the sandbox. So we read it, and look at what we have opened. */
-export function inlineImages(input: Parts, { temp, readable, writable }: Reach, cwd: string): Promise<Parts> {
-  const inline = async (path: string): Promise<Parts[number]> => {
+/** The server would look for a branch's merge base with its own git. The reviewer can do that inside the sandbox. */
+export function withoutServerGit(target: ReviewTarget): ReviewTarget {
+  if (target.type !== "baseBranch") return target;
+  const instructions = `Review how this checkout differs from its merge base with the branch ${JSON.stringify(target.branch)}. Find that commit with \`git merge-base\`, read the \`git diff\` against it, and give your findings, the most serious first.`;
+  return { type: "custom", instructions };
+}
+
+/** The server reads a `localImage` or `localAudio` outside the sandbox. So we read it, and look at what we have opened. */
+export function inlineFiles(input: Parts, { temp, readable, writable }: Reach, cwd: string): Promise<Parts> {
+  const inline = async ({ type, path }: { type: string; path: string }): Promise<Parts[number]> => {
     const refuse = (why: string): AdapterError =>
-      new AdapterError("InvalidArgument", `the localImage ${JSON.stringify(path)} ${why}`, { code: "inputRefused" });
+      new AdapterError("InvalidArgument", `the ${type} ${JSON.stringify(path)} ${why}`, { code: "inputRefused" });
     const outside = (): AdapterError =>
       refuse("is not a file within the key's `isolation`. Put it in the key's folder, or pass a data: URL");
+    if (type === "skill")
+      throw refuse("cannot go with `isolation`, as the server reads it outside the sandbox. Pass its text");
     const file = await open(resolve(cwd, path), constants.O_RDONLY | constants.O_NONBLOCK).catch(() =>
       Promise.reject(outside()),
     );
@@ -96,16 +105,19 @@ export function inlineImages(input: Parts, { temp, readable, writable }: Reach, 
       const [opened, stats] = await Promise.all([readlink(`/proc/self/fd/${file.fd}`), file.stat()]);
       if (!stats.isFile() || ![temp, ...readable, ...writable].some((folder) => isWithin(opened, folder)))
         throw outside();
-      if (stats.size > MAX_IMAGE_BYTES) throw refuse(`is over ${MAX_IMAGE_BYTES} bytes. Make it smaller`);
+      if (stats.size > MAX_FILE_BYTES) throw refuse(`is over ${MAX_FILE_BYTES} bytes. Make it smaller`);
       const format = /^\.(jpe?g|gif|webp)$/i.exec(extname(path))?.[1]?.toLowerCase().replace("jpg", "jpeg") ?? "png";
       const { buffer, bytesRead } = await file.read(Buffer.alloc(stats.size), 0, stats.size, 0);
-      return { type: "image", url: `data:image/${format};base64,${buffer.toString("base64", 0, bytesRead)}` };
+      const data = buffer.toString("base64", 0, bytesRead);
+      if (type === "localImage") return { type: "image", url: `data:image/${format};base64,${data}` };
+      const sound = /^\.(\w+)$/.exec(extname(path).toLowerCase())?.[1]?.replace("mp3", "mpeg").replace("m4a", "mp4");
+      return { type: "audio", url: `data:audio/${sound ?? "wav"};base64,${data}` };
     } finally {
       await file.close();
     }
   };
   return Promise.all(
-    input.map((part) => (typeof part === "object" && part.type === "localImage" ? inline(part.path) : part)),
+    input.map((part) => (typeof part === "object" && "path" in part && part.type !== "mention" ? inline(part) : part)),
   );
 }
 

@@ -189,6 +189,8 @@ export function readItem(
       }));
       return void (questions?.[0] && emit({ type: "asked", ...where, inquiry: { type: "questions", questions } }));
     }
+    case "plan":
+      return void (ended && emit({ type: "message", ...where, itemId: item.id, text: item.text, phase: "plan" }));
     case "userMessage":
     case "functionCallOutput": {
       const receipt =

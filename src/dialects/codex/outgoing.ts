@@ -1,11 +1,28 @@
 import type { LateResult, Parts } from "../../conversations/input.js";
+import { AdapterError } from "../../errors.js";
 import type { Params } from "./server.js";
 
 type TurnStart = Params<"turn/start">;
 
 /** Input, as the wire has it. */
 export function toInput(parts: Parts): TurnStart["input"] {
-  return parts.map((part) => (typeof part === "string" ? { type: "text", text: part } : part));
+  return parts.map((part) => {
+    if (typeof part === "string") return { type: "text", text: part };
+    // The server knows mentions of connectors only, and would not show the model one of a file.
+    const isFile = part.type === "mention" && !/^\w+:\/\//.test(part.path);
+    return isFile ? { type: "text", text: `[${part.name}](${part.path})` } : part;
+  });
+}
+
+/** A request with the host's own members, which may not take the place of ours. */
+export function withExtra<Own extends object>(own: Own, extra: object | undefined): Own {
+  if (!extra) return own;
+  const clash = Object.keys(extra).find((name) => Object(own)[name] !== undefined);
+  if (clash === undefined) return { ...own, ...extra };
+  throw new AdapterError(
+    "InvalidArgument",
+    `raw.extend cannot set \`${clash}\`, which the adapter sets. Use the setting for it`,
+  );
 }
 
 /** A late result as a tool's output. Such items have no id of ours, so the receipt travels in the text. */

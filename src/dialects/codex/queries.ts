@@ -18,7 +18,12 @@ const seconds = maybe(z.number().transform((count) => 1000 * count));
 /** A page of turns. */
 export const turnsShape = z.object({
   data: z.array(
-    turnShape.extend({ items: z.array(maybe(itemShape)).catch([]), startedAt: seconds, completedAt: seconds }),
+    turnShape.extend({
+      items: z.array(maybe(itemShape)).catch([]),
+      rootTurnId: text,
+      startedAt: seconds,
+      completedAt: seconds,
+    }),
   ),
   nextCursor: text,
 });
@@ -92,16 +97,55 @@ function unlessTooLong(error: unknown): undefined {
 /** A page of a thread's history. */
 export async function history(server: Server, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
   const { data, nextCursor } = await listTurns(server, threadId, query, "full");
-  const turns = data.map(
-    ({ id = "", status, items, startedAt, completedAt }): HistoryTurn => ({
-      id,
-      ...defined({ startedAt, endedAt: completedAt }),
-      status:
-        status === "inProgress" ? "running" : status === "completed" || status === "interrupted" ? status : "failed",
-      items: items.flatMap((item) => (item && toHistoryItem(item)) ?? []),
-    }),
-  );
+  const turns = data
+    .filter((turn) => !isReviewer(turn))
+    .map(
+      ({ id = "", status, items, startedAt, completedAt }): HistoryTurn => ({
+        id,
+        ...defined({ startedAt, endedAt: completedAt }),
+        status:
+          status === "inProgress" ? "running" : status === "completed" || status === "interrupted" ? status : "failed",
+        items: [
+          ...data.filter((turn) => isReviewer(turn) && turn.rootTurnId === id).flatMap((turn) => turn.items),
+          ...items,
+        ].flatMap((item) => (item && toHistoryItem(item)) ?? []),
+      }),
+    );
+  // A page must not be empty unless it is the last.
+  if (turns.length === 0 && data.length > 0 && nextCursor)
+    return history(server, threadId, { ...query, cursor: nextCursor });
   return defined({ turns, nextCursor });
+}
+
+type ListedTurn = z.output<typeof turnsShape>["data"][number];
+
+/** The server lists a reviewer's work as a turn of its own, just before the review, and never ends that turn. */
+function isReviewer({ id, rootTurnId = id, status, completedAt }: ListedTurn): boolean {
+  return rootTurnId !== id && status === "interrupted" && completedAt === undefined;
+}
+
+/** The ids of a turn and of those after it, oldest first, and the id by which the server knows that turn's start. */
+export async function turnsFrom(
+  server: Server,
+  threadId: string,
+  turnId: string,
+): Promise<{ ids: string[]; start: string }> {
+  const newest: ListedTurn[] = [];
+  let index = -1;
+  for (let cursor: string | undefined, more = true; more && (index < 0 || index === newest.length - 1); ) {
+    const query = { threadId, cursor, limit: 100, sortDirection: "desc", itemsView: "notLoaded" } as const;
+    const page = await server.request("thread/turns/list", query, readTurns).catch(explainThread);
+    newest.push(...page.data);
+    index = newest.findIndex((turn) => turn.id === turnId && !isReviewer(turn));
+    cursor = page.nextCursor;
+    more = cursor !== undefined && page.data.length > 0;
+  }
+  const before = newest[index + 1];
+  const ids = newest.slice(0, index + 1).flatMap((turn) => (isReviewer(turn) ? [] : (turn.id ?? [])));
+  return {
+    ids: ids.reverse(),
+    start: (before && isReviewer(before) && before.rootTurnId === turnId && before.id) || turnId,
+  };
 }
 
 /** Where a thread's rollout is. */
@@ -109,6 +153,20 @@ export async function pathOf(server: Server, threadId: string): Promise<string> 
   const { thread } = await server.request("thread/read", { threadId }, readPath).catch(explainThread);
   if (thread.path) return thread.path;
   throw new AdapterError("Unsupported", "the server does not say where it keeps the thread's history");
+}
+
+const readSkills = reading(
+  z.object({ data: z.array(z.object({ skills: z.array(z.object({ path: z.string(), enabled: z.boolean() })) })) }),
+);
+
+/** The server passes over a skill that it has not found by itself, so this refuses one. */
+export async function checkSkills(server: Server, cwd: string, paths: string[]): Promise<void> {
+  const { data } = await server.request("skills/list", { cwds: [cwd], forceReload: true }, readSkills);
+  const known = data.flatMap(({ skills }) => skills.flatMap(({ path, enabled }) => (enabled ? path : [])));
+  const unknown = paths.find((path) => !known.includes(path));
+  if (unknown === undefined) return;
+  const message = `the server has no skill at ${JSON.stringify(unknown)}. Give the absolute path of a SKILL.md under CODEX_HOME/skills or the key's .agents/skills`;
+  throw new AdapterError("InvalidArgument", message, { code: "inputRefused" });
 }
 
 /** The models on offer, from all pages. */
@@ -159,7 +217,7 @@ export function explainThread(error: unknown): never {
     const message = `${error.message}. Mend that server's entry in \`config\` or config.toml, or take away its \`required\``;
     throw new AdapterError("Server", message, { ...detailsOf(error), code: "mcpServerFailed" });
   }
-  if (refused(error, /remote image URLs are not supported|exceeds the maximum length/)) {
+  if (refused(error, /remote \w+ URLs are not supported|exceeds the maximum length/)) {
     throw new AdapterError("Server", error.message, { ...detailsOf(error), code: "inputRefused" });
   }
   if (refused(error, NO_SUCH_THREAD)) {
@@ -182,8 +240,9 @@ export function forked(refusal?: AdapterError): AdapterError {
 }
 
 function toHistoryItem(item: WireItem): HistoryItem | undefined {
-  if (item.type !== "userMessage" && item.type !== "agentMessage") return toWork(item, true);
+  if (item.type !== "userMessage" && item.type !== "agentMessage" && item.type !== "plan") return toWork(item, true);
   const message = { type: "message", ...defined({ id: item.id, startedAt: item.startedAtMs }) } as const;
+  if (item.type === "plan") return { ...message, role: "assistant", text: item.text, phase: "final" };
   if (item.type === "agentMessage")
     return defined({ ...message, role: "assistant", text: item.text, phase: phaseOf(item) });
   const parts = item.content ?? [];

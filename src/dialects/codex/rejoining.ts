@@ -7,6 +7,7 @@ import type { Rejoined, Sought } from "../dialect.js";
 import { maybe, reading } from "../wire.js";
 import { readItem, toEnding } from "./notifications.js";
 import { explainThread, turnsShape } from "./queries.js";
+import type { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 
 const readStatus = reading(z.object({ thread: z.object({ status: maybe(z.object({ type: z.string() })) }) }));
@@ -18,7 +19,7 @@ export async function rejoin(
   server: Server,
   params: Params<"thread/resume">,
   { turnId: known, receipts }: Sought,
-  changes: Map<string, FileChange[]>,
+  { changes, reviews }: { changes: Map<string, FileChange[]>; reviews: Reviews },
 ): Promise<Rejoined> {
   const { threadId } = params;
   // Unlike the list of turns, this page also has the items that are still under way.
@@ -46,6 +47,7 @@ export async function rejoin(
   const sink = { emit: (notice: Notice) => void notices.push(notice), changes };
   for (const item of turn.items) {
     if (!item) continue;
+    if (item.type === "enteredReviewMode" && turn.status === "inProgress") reviews.begin(threadId, turn.id);
     readItem(item, false, where, sink);
     if (!("status" in item && item.status === "inProgress")) readItem(item, true, where, sink);
   }

@@ -204,6 +204,9 @@ const HANDLERS = new Map<string, Handler>(
   }),
 );
 
+/** The requests that we know. */
+export const ANSWERED = [...HANDLERS.keys()];
+
 /** Reads one request. Its shape is checked before it is routed. */
 export function readRequest(id: RequestId, method: string, params: unknown, changes: Changes): Request {
   if (method === "model/rerouted")

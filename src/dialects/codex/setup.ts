@@ -10,6 +10,7 @@ import type { Server } from "./server.js";
 const strings = z.array(z.string()).catch([]);
 const configShape = z.object({
   model: text,
+  service_tier: text,
   tool_output_token_limit: maybe(z.number()),
   shell_environment_policy: maybe(z.object({ exclude: strings })),
   features: maybe(

@@ -119,6 +119,7 @@ export function threadParams(
     model,
     // Naming the provider also stops a resume from bringing back a model or effort that was meant for one turn.
     modelProvider: providerId ?? (provider && HOST_PROVIDER),
+    serviceTier: settings.serviceTier,
     cwd,
     permissions,
     sandbox: permissions ? undefined : (settings.sandbox ?? "read-only"),

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { LateResult, Parts } from "../../conversations/input.js";
+import type { LateResult, Parts, ReviewTarget } from "../../conversations/input.js";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
@@ -8,11 +8,12 @@ import { ignore } from "../../waiting.js";
 import type { Rejoined, Sought, Thread, ThreadSettings, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import type { Layout } from "./host-tools.js";
-import { inlineImages } from "./isolation.js";
+import { inlineFiles, withoutServerGit } from "./isolation.js";
 import { toEnding } from "./notifications.js";
-import { toContext, toInput, toLateOutput } from "./outgoing.js";
-import { explainThread, listTurns, pathOf } from "./queries.js";
+import { toContext, toInput, toLateOutput, withExtra } from "./outgoing.js";
+import { checkSkills, explainThread, listTurns, pathOf, turnsFrom } from "./queries.js";
 import { rejoin, rejoinSubAgent } from "./rejoining.js";
+import type { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { outputLimit, type Setup } from "./setup.js";
 import { memoryOf, metaOf } from "./thread-files/index.js";
@@ -22,10 +23,11 @@ import { findDeliveries } from "./unconfirmed.js";
 /** Reads the answer to starting, resuming or forking a thread. */
 export const readThread = reading(
   z.object({
-    thread: z.object({ id: z.string(), path: text }),
+    thread: z.object({ id: z.string(), path: text, status: maybe(z.object({ type: text })) }),
     model: text,
     modelProvider: text,
     reasoningEffort: text,
+    collaborationMode: maybe(z.object({ mode: text })),
     activePermissionProfile: maybe(z.object({ id: text })),
   }),
 );
@@ -52,6 +54,7 @@ export interface ThreadHost {
   setup(): Promise<Setup> | undefined;
   warn(message: string): void;
   changes: Map<string, FileChange[]>;
+  reviews: Reviews;
 }
 
 /** A thread loaded in `codex app-server`. */
@@ -60,6 +63,7 @@ export class CodexThread implements Thread {
   readonly model: string | undefined;
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
+  readonly wasAtWork: boolean;
   readonly #host: ThreadHost;
   readonly #settings: ThreadSettings;
   readonly #effort: string | undefined;
@@ -82,10 +86,12 @@ export class CodexThread implements Thread {
     this.#settings = settings;
     this.id = opened.thread.id;
     this.model = opened.model;
+    this.wasAtWork = opened.thread.status?.type === "active";
     this.memo = layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
     // Only a rollout can show such input, and a server that names none is not asked.
     this.keepsUnsaid = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
+    if (opened.collaborationMode?.mode === "plan") this.#lingering = { mode: "plan" };
     this.#environments = settings.builtinTools === false ? [] : undefined;
   }
 
@@ -95,10 +101,9 @@ export class CodexThread implements Thread {
     settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void> {
-    const { isolation, cwd = "/" } = this.#settings;
     const params: Params<"turn/start"> = {
       threadId: this.id,
-      input: toInput(isolation ? await inlineImages(input, isolation, cwd) : input),
+      input: toInput(this.#mustLook(input) ? await this.#lookAt(input) : input),
       clientUserMessageId: receipt,
       environments: this.#environments,
       outputSchema: settings.outputSchema,
@@ -106,20 +111,39 @@ export class CodexThread implements Thread {
       ...this.#overrides(settings),
     };
     await this.#host.server
-      .request("turn/start", params, (result) => {
-        const { model, reasoningEffort } = settings;
-        this.#lingering = model || reasoningEffort ? { model, reasoningEffort } : undefined;
+      .request("turn/start", withExtra(params, settings.extra), (result) => {
+        const { model, reasoningEffort, mode } = settings;
+        this.#lingering = model || reasoningEffort || mode === "plan" ? { model, reasoningEffort, mode } : undefined;
+        this.#host.reviews.end(this.id);
         named(readStarted(result).turn.id);
       })
       .catch(explainThread);
   }
 
+  async startReview(given: ReviewTarget, named: (turnId: string) => void): Promise<void> {
+    const { server, reviews } = this.#host;
+    const target = this.#settings.isolation ? withoutServerGit(given) : given;
+    await this.#dropLingering();
+    await server
+      .request("review/start", { threadId: this.id, target, delivery: "inline" }, (result) => {
+        const { id } = readStarted(result).turn;
+        reviews.begin(this.id, id);
+        named(id);
+      })
+      .catch(explainThread);
+  }
+
+  async revert(turnId: string): Promise<void> {
+    const { start } = await turnsFrom(this.#host.server, this.id, turnId);
+    await this.#host.server.request("thread/revert", { threadId: this.id, beforeTurnId: start });
+  }
+
   async steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
-    const { isolation, cwd = "/" } = this.#settings;
+    this.#refuseInReview();
     const params: Params<"turn/steer"> = {
       threadId: this.id,
       expectedTurnId: turnId,
-      input: toInput(isolation ? await inlineImages(input, isolation, cwd) : input),
+      input: toInput(this.#mustLook(input) ? await this.#lookAt(input) : input),
       clientUserMessageId: receipt,
     };
     return this.#host.server
@@ -129,7 +153,9 @@ export class CodexThread implements Thread {
 
   async interrupt(turnId: string): Promise<"stopped" | "refused"> {
     try {
-      await this.#host.server.request("turn/interrupt", { threadId: this.id, turnId });
+      // The server wants the reviewer's own turn named, for which an empty id will do.
+      const wanted = this.#host.reviews.has(this.id) ? "" : turnId;
+      await this.#host.server.request("turn/interrupt", { threadId: this.id, turnId: wanted });
       return "stopped";
     } catch (error) {
       if (refused(error, -32600)) return "refused";
@@ -149,10 +175,8 @@ export class CodexThread implements Thread {
 
   async unload(): Promise<void> {
     // The server keeps the thread for a while yet, and a resume would find the last turn's model and effort on it.
-    if (this.#lingering)
-      await this.#host.server
-        .request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) })
-        .catch(ignore);
+    if (this.#lingering) await this.#dropLingering().catch(ignore);
+    this.#host.reviews.end(this.id);
     await this.#host.server.request("thread/unsubscribe", { threadId: this.id });
   }
 
@@ -161,7 +185,7 @@ export class CodexThread implements Thread {
       through ?? this.#host.server,
       { ...this.#params, threadId: this.id, excludeTurns: true },
       sought,
-      this.#host.changes,
+      this.#host,
     );
   }
 
@@ -186,7 +210,7 @@ export class CodexThread implements Thread {
     await this.#host.server.request("thread/backgroundTerminals/clean", { threadId: this.id });
   }
 
-  async stopSubAgent(threadId: string): Promise<void> {
+  async halt(threadId: string): Promise<void> {
     // An empty turn id stands for whichever turn is running or about to.
     await this.#host.server
       .request("turn/interrupt", { threadId, turnId: "" })
@@ -218,15 +242,51 @@ export class CodexThread implements Thread {
     );
   }
 
-  handIn(result: LateResult, receipt: string): Promise<string> {
+  async handIn(result: LateResult, receipt: string): Promise<string> {
+    this.#refuseInReview();
     const toolOutput = { name: result.name, output: toLateOutput(result, receipt), retain: true };
     const params: Params<"turn/start"> = { threadId: this.id, input: [], toolOutput, environments: this.#environments };
     return this.#host.server.request("turn/start", params, (answer) => readStarted(answer).turn.id);
   }
 
+  #refuseInReview(): void {
+    if (this.#host.reviews.has(this.id))
+      throw new AdapterError("Server", "a review cannot be steered. Wait for its end, or interrupt it", {
+        code: "notSteerable",
+      });
+  }
+
+  #mustLook(input: Parts): boolean {
+    return this.#settings.isolation !== undefined || input.some((part) => Object(part).type === "skill");
+  }
+
+  /** Input that names files which the server should not read, or would pass over. */
+  async #lookAt(input: Parts): Promise<Parts> {
+    const { isolation, cwd = "/" } = this.#settings;
+    if (isolation) return inlineFiles(input, isolation, cwd);
+    const skills = input.flatMap((part) => (typeof part === "object" && part.type === "skill" ? part.path : []));
+    await checkSkills(this.#host.server, cwd, skills);
+    return input;
+  }
+
+  async #dropLingering(): Promise<void> {
+    if (this.#lingering)
+      await this.#host.server.request("thread/settings/update", { threadId: this.id, ...this.#overrides({}) });
+    this.#lingering = undefined;
+  }
+
   #overrides(settings: TurnSettings): Pick<Params<"turn/start">, "model" | "effort" | "collaborationMode"> {
     const model = settings.model ?? (this.#lingering?.model && this.model);
     const effort = settings.reasoningEffort ?? (this.#lingering?.reasoningEffort && this.#effort);
+    if ((settings.mode === "plan" || this.#lingering?.mode === "plan") && this.model) {
+      // With no instructions of ours, the server gives the model those of the mode.
+      const own = {
+        model: model ?? this.model,
+        reasoning_effort: effort ?? this.#effort ?? null,
+        developer_instructions: null,
+      };
+      return { collaborationMode: { mode: settings.mode ?? "default", settings: own } };
+    }
     if (effort || !this.#lingering?.reasoningEffort || !this.model) return { model, effort };
     // `effort: null` changes nothing; only a collaboration mode can go back to having none.
     const own = { model: model ?? this.model, reasoning_effort: null, developer_instructions: "" };

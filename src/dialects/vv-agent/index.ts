@@ -14,6 +14,8 @@ const IGNORED = [
   "outputSchema",
   "compaction",
   "budget",
+  "serviceTier",
+  "onTokenRefresh",
 ] as const;
 
 /** The app-server of the vv-agent project, protocol v1. */
@@ -34,6 +36,8 @@ export const vvAgent: Dialect = {
       ...IGNORED.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
       ...(Object.keys(config).length > 0 ? ["`config`"] : []),
       ...(settings.connected ? ["`connect`"] : []),
+      ...(settings.mode === "plan" ? ["plan mode"] : []),
+      ...(settings.checkpoints ? ["`checkpoints`"] : []),
       ...(settings.isolates ? ["`isolation`"] : []),
       ...(settings.holdsActions ? ["`beforeTool`, `afterTool`"] : []),
       ...(builtinTools === false ? ["`builtinTools: false`"] : []),

@@ -2,6 +2,7 @@ import { createHash, randomBytes } from "node:crypto";
 import type { Client, ClientConfig, QueryConfig } from "pg";
 import { asAdapterError } from "../../errors.js";
 import { lockWaiter } from "../lock-wait.js";
+import { firstKeys } from "../paging.js";
 import type { Change, Row, StoreSession } from "../store.js";
 import { type Connection, connect, transaction } from "./connection.js";
 import { migrate } from "./schema.js";
@@ -21,6 +22,10 @@ const SQL = {
   get: `SELECT value ${RECORDS} AND name = $2`,
   list: `SELECT key, id, value ${RECORDS} ORDER BY position`,
   scan: "SELECT key, id, value FROM codex_host_records WHERE sha256(kind) = $1 ORDER BY position",
+  // Keys with a lone surrogate start with the byte ff, and have no place in the order of bytes.
+  keys: `(SELECT DISTINCT key FROM codex_host_records WHERE sha256(kind) = $1
+      AND key >= $2::bytea AND key < $2::bytea || '\\xff'::bytea AND key > $3 ORDER BY key LIMIT $4)
+    UNION SELECT key FROM codex_host_records WHERE sha256(kind) = $1 AND key >= '\\xff'::bytea`,
   count: `SELECT count(*) ${RECORDS}`,
   put: `INSERT INTO codex_host_records (place, name, kind, key, id, value) VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT (place, name) DO UPDATE SET value = excluded.value`,
@@ -78,6 +83,20 @@ function session({ use, close }: Connection, holder: string): StoreSession {
         ? query(key, SQL.scan, hash(kind))
         : query(key, SQL.list, placeOf(kind, key)));
       return rows.map((row) => ({ key: fromBytes(row.key), id: fromBytes(row.id), value: fromBytes(row.value) }));
+    },
+    async keys(kind, range) {
+      const { rows } = await query(
+        undefined,
+        SQL.keys,
+        hash(kind),
+        toBytes(range.prefix),
+        toBytes(range.after),
+        range.limit,
+      );
+      return firstKeys(
+        rows.map(({ key }) => fromBytes(key)),
+        range,
+      );
     },
     count: async (kind, key) => Number((await query(key, SQL.count, placeOf(kind, key))).rows[0]?.count),
     async write(changes) {

@@ -1,5 +1,6 @@
 import { AdapterError } from "../../errors.js";
 import { lockWaiter } from "../lock-wait.js";
+import { firstKeys } from "../paging.js";
 import type { Change, Row, StoreSession } from "../store.js";
 import { BUSY_MS, CODE, codeOf, explain, transaction } from "./connection.js";
 import { type Database, openDatabase } from "./database.js";
@@ -52,6 +53,10 @@ function session(database: Database, presence: Presence): StoreSession {
     get: db.prepare(`SELECT value ${ofKey} AND id = ?3`),
     list: db.prepare(`SELECT key, id, value ${ofKey} ORDER BY position`),
     scan: db.prepare("SELECT key, id, value FROM records WHERE kind = ? ORDER BY key, position"),
+    // No UTF-8 has the byte ff, and blobs come after all text.
+    keys: db.prepare(`SELECT DISTINCT key FROM records WHERE kind = ?1 AND key >= max(?2, ?3) AND key <> ?3
+      AND key < CAST(?2 || x'ff' AS TEXT) ORDER BY key LIMIT ?4`),
+    oddKeys: db.prepare("SELECT DISTINCT key FROM records WHERE kind = ? AND key >= x''"),
     count: db.prepare(`SELECT count(*) AS count ${ofKey}`),
     put: db.prepare(`INSERT INTO records (kind, key, id, value) VALUES (?, ?, ?, ?)
       ON CONFLICT (kind, key, id) DO UPDATE SET value = excluded.value`),
@@ -108,6 +113,14 @@ function session(database: Database, presence: Presence): StoreSession {
       }),
     list: (kind, key) =>
       use(() => (key === undefined ? sql.scan.all(toCell(kind)) : sql.list.all(toCell(kind), toCell(key))).map(toRow)),
+    keys: (kind, range) =>
+      use(() => {
+        const plain = sql.keys.all(toCell(kind), range.prefix, range.after, range.limit);
+        return firstKeys(
+          [...plain, ...sql.oddKeys.all(toCell(kind))].map(({ key }) => fromCell(key)),
+          range,
+        );
+      }),
     count: (kind, key) => use(() => sql.count.get(toCell(kind), toCell(key)).count),
     write: (changes) => (changes.length === 0 ? use(() => {}) : write(() => changes.forEach(apply))),
     async close() {

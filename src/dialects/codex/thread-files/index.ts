@@ -2,5 +2,6 @@
 
 export { memoryOf } from "./memory.js";
 export { hasForks, hasInstructions, metaOf } from "./rollout.js";
+export { spendingOf } from "./spending.js";
 export { type Trace, traceOf } from "./trace.js";
 export { exportThread, importThreads } from "./transfer.js";

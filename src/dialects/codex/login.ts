@@ -1,0 +1,81 @@
+import { z } from "zod";
+import { AdapterError } from "../../errors.js";
+import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
+import type { Login, Tokens } from "../dialect.js";
+import { reading, text } from "../wire.js";
+import type { Server } from "./server.js";
+
+const readPrompt = reading(z.object({ loginId: z.string(), verificationUrl: z.string(), userCode: z.string() }));
+const completed = z.object({ loginId: z.string(), success: z.boolean(), error: text });
+
+/** The ways to log one server in. */
+export class Logins {
+  readonly #server: Server;
+  /** The device logins that wait for their user. */
+  readonly #waiting = new Map<string, Deferred<void>>();
+
+  constructor(server: Server) {
+    this.#server = server;
+  }
+
+  async login(login: Login): Promise<void> {
+    const server = this.#server;
+    if (!("onDeviceCode" in login)) {
+      const params =
+        "apiKey" in login
+          ? ({ type: "apiKey", apiKey: login.apiKey } as const)
+          : ({ type: "chatgptAuthTokens", ...toWire(login) } as const);
+      return void (await server.request("account/login/start", params));
+    }
+    const { signal = new AbortController().signal } = login;
+    const done = deferred();
+    const { loginId, verificationUrl, userCode } = await server.request(
+      "account/login/start",
+      { type: "chatgptDeviceCode" },
+      (result) => {
+        const prompt = readPrompt(result);
+        this.#waiting.set(prompt.loginId, done);
+        return prompt;
+      },
+    );
+    try {
+      (async () => login.onDeviceCode({ url: verificationUrl, code: userCode }))().catch(done.reject);
+      await unlessAborted(done.promise, signal);
+    } catch (error) {
+      await server.request("account/login/cancel", { loginId }).catch(ignore);
+      throw signal.aborted
+        ? new AdapterError("Interrupted", "the login was aborted by its signal", { cause: error })
+        : error;
+    } finally {
+      this.#waiting.delete(loginId);
+    }
+  }
+
+  /** Takes the server's word that a login is over. */
+  complete(params: unknown): void {
+    const { loginId = "", success, error } = completed.safeParse(params).data ?? {};
+    const done = this.#waiting.get(loginId);
+    if (success) done?.resolve();
+    else
+      done?.reject(
+        new AdapterError("Server", `the login failed: ${error ?? "no reason given"}. Start it again`, {
+          code: "loginFailed",
+        }),
+      );
+  }
+
+  /** The server is gone. */
+  close(): void {
+    for (const done of this.#waiting.values())
+      done.reject(new AdapterError("Unavailable", "the app-server stopped before the login was done. Start it again"));
+  }
+}
+
+/** Tokens, as the wire has them. */
+export function toWire({ accessToken, accountId, plan }: Tokens): {
+  accessToken: string;
+  chatgptAccountId: string;
+  chatgptPlanType: string | null;
+} {
+  return { accessToken, chatgptAccountId: accountId, chatgptPlanType: plan ?? null };
+}
