@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError } from "./errors.js";
 import { LONGEST_TIMER } from "./waiting.js";
 

@@ -5,7 +5,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { changesBetween, takeState } from "../../dist/workspace/index.js";
+import { changesBetween, takeState } from "../../dist/internals.js";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
 
 const [files = 50_000, perFolder = 20] = process.argv.slice(2).map(Number);

@@ -5,8 +5,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { Tasks } from "../../dist/cli/tasks.js";
-import { workspaceAt } from "../../dist/cli/workspace.js";
+import { Tasks, workspaceAt } from "../../dist/internals.js";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
 
 const TASKS = 10_000;

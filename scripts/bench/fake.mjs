@@ -2,7 +2,6 @@
 import { fileURLToPath } from "node:url";
 import { defineTool } from "codex-host";
 import { z } from "zod";
-import { Reader } from "../../dist/rpc/reader.js";
 import * as floor from "./clients/floor.mjs";
 import * as host from "./clients/host.mjs";
 import { interleave, timed } from "./measure.mjs";
@@ -17,11 +16,13 @@ const next = defineTool({
 const BIG = 32 * 2 ** 20;
 
 /** Thousands of deltas a second: a million, over 100 keys. */
-export function deltas(rounds) {
-  return both(rounds, async (client) => {
+export async function deltas(rounds) {
+  const sample = async (client) => {
     const turns = () => Array.from({ length: 100 }, (_, key) => turn(client, `key ${key}`, "deltas 100 10000", 50_000));
     return 1_000_000 / (await timed(() => Promise.all(turns())));
-  });
+  };
+  const watched = await host.open({ ...server, watched: true });
+  return both(rounds, sample, { "host watched": () => sample(watched) }).finally(watched.close);
 }
 
 /** Microseconds for one call, in a turn of 2,000. */
@@ -29,34 +30,41 @@ export function toolCalls(rounds) {
   return both(rounds, async (client) => (await timed(() => turn(client, "key", "tools 2000", 5))) / 2);
 }
 
-/** A 32 MiB line: parsed whole, framed from pieces of 64 KiB, and through the pipe to the consumer. */
+/** A 32 MiB line, through the pipe to the consumer. */
 export function bigLine(rounds) {
-  const bytes = Buffer.from(`${JSON.stringify({ params: { delta: Buffer.alloc(BIG, "lorem ipsum ").toString() } })}\n`);
-  const text = bytes.toString();
-  const frame = () =>
-    new Promise((message) => {
-      const reader = new Reader(2 * BIG, { message });
-      for (let offset = 0; offset < bytes.length; offset += 65_536)
-        reader.write(bytes.subarray(offset, offset + 65_536));
-    });
-  const alone = (work) => timed(work, globalThis.gc());
-  const others = {
-    "JSON.parse": () => alone(() => JSON.parse(text)),
-    "decode and JSON.parse": () => alone(() => JSON.parse(bytes.toString())),
-    "host framing": () => alone(frame),
-  };
-  return both(rounds, (client) => alone(() => turn(client, "key", `big ${BIG}`, BIG)), others);
+  return both(rounds, (client) => timed(() => turn(client, "key", `big ${BIG}`, BIG), globalThis.gc()));
 }
 
-/** Microseconds for a turn, with 1,000 and with 10,000 keys, or turns on one key. All threads stay loaded. */
-export function growth(rounds, keyOf) {
+/** Microseconds for each of 1,000 and of 10,000 things that `work` does. */
+function bySize(rounds, work) {
   const sized = (count) => async () => {
     const client = await openRoomy();
-    const ms = await timed(() => play(client, count, keyOf));
+    const ms = await timed(() => work(client, count));
     await client.close();
     return (1000 * ms) / count;
   };
   return interleave(rounds, { "1,000": sized(1000), "10,000": sized(10_000) });
+}
+
+/** Entries that are added to one inbox, one by one, and then drained. */
+export function entries(rounds) {
+  return bySize(rounds, async (client, count) => {
+    for (let index = 0; index < count; index++) await client.adapter.inbox("key").add("entry");
+    await turn(client, "key", "plain", 5);
+  });
+}
+
+/** Watchers of one turn with 100 deltas. */
+export function watchers(rounds) {
+  return bySize(rounds, (client, count) => {
+    const watching = Array.from({ length: count }, () => host.watchOneTurn(client.adapter, "key"));
+    return Promise.all([...watching, turn(client, "key", "deltas 1 100", 500)]);
+  });
+}
+
+/** Microseconds for a turn, with 1,000 and with 10,000 keys, or turns on one key. All threads stay loaded. */
+export function growth(rounds, keyOf) {
+  return bySize(rounds, (client, count) => play(client, count, keyOf));
 }
 
 /** Bytes of heap for each of 10,000 idle keys, on the memory store, with all their threads loaded. */

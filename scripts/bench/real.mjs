@@ -1,11 +1,12 @@
-// The work that is measured on the real binary. Each client has a home of its own, and all share one scripted model.
+// The work that is measured on the stock server, over WebSocket. Each client has a home of its own, and all share one scripted model.
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { mkdirSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { offlineHome, scriptedModel } from "codex-host/testkit";
-import { NO_BUILT_INS, SHELL_ONLY } from "../../dist/dialects/codex/thread-params.js";
-import { childEnvironment } from "../../dist/process/environment.js";
-import { locateCodex, thisMachine } from "../../dist/process/locate.js";
+import { childEnvironment, locateCodex, NO_BUILT_INS, SHELL_ONLY, thisMachine } from "../../dist/internals.js";
 import { interleave, timed } from "./measure.mjs";
 
 const MODULES = {
@@ -79,19 +80,23 @@ async function withClients(names, rounds, sample) {
   return withSetups(names, rounds, measure, () => Promise.all([...clients.values()].map(({ close }) => close())));
 }
 
-/** A name is a client, then "lean" for the server settings of `builtinTools: false`, then "root" for one root certificate. */
+/** A name is a client, then "lean" for the server settings of `builtinTools: false`, "root" for one root certificate, and "sqlite" for that store. */
 async function withSetups(names, rounds, sample, cleanUp) {
-  const model = await scriptedModel(() => ({ text: DELTAS }), { record: false });
-  const homes = await Promise.all(names.map(() => offlineHome(model.url)));
+  const model = await scriptedModel(() => ({ text: DELTAS }), { record: false, stock: true });
+  const homes = await Promise.all(names.map(() => offlineHome(model.url, { stock: true })));
   const contenders = names.map((name, index) => {
-    const [client, lean, oneRoot] = name.split(" ");
+    const [client, ...words] = name.split(" ");
+    const [lean, oneRoot, sqlite] = ["lean", "root", "sqlite"].map((word) => words.includes(word) || undefined);
     const { path, env: offline } = homes[index];
+    const cwd = join(path, "work");
+    mkdirSync(cwd);
     const certificates = oneRoot ? {} : { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
     const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates }, false)));
     const options = {
       executable: locateCodex(thisMachine()),
       env,
-      cwd: path,
+      cwd,
+      sqlite: sqlite && join(path, "store.sqlite"),
       lean: lean && { ...SHELL_ONLY, ...NO_BUILT_INS },
     };
     const setup = { module: new URL(MODULES[client], import.meta.url).href, options };

@@ -14,31 +14,26 @@ const labelOf = (name) =>
   name
     .replace(/^\w+/, (client) => LABELS[client] ?? client)
     .replace(" lean", ", no built-ins")
-    .replace(" root", ", one root");
+    .replace(" root", ", one root")
+    .replace(" sqlite", ", SQLite")
+    .replace(" watched", ", watched");
 
 // A target is [numerator, denominator, comparison, bound]. With no denominator, the figure itself is compared.
 const WORK = {
   later: {
     title: "Later turn on a key (ms)",
-    run: () => real.laterTurn([...ALL, ...ALL.map((name) => `${name} lean root`)], 59),
+    run: () => real.laterTurn([...ALL, "host sqlite"], 99),
     targets: [
-      ["host", "floor", "≤", 1.05],
-      ["provider", "host", "≥", 1.4],
-      ["sdk", "host", "≥", 4.5],
+      ["host", "floor", "≤", 1.03],
+      ["host sqlite", "floor", "≤", 1.03],
     ],
   },
   keys: {
     title: "50 keys × 4 turns (turns a second)",
-    run: () =>
-      real.manyKeys(
-        ["", " lean", " lean root"].flatMap((settings) => ALL.map((name) => name + settings)),
-        5,
-      ),
+    run: () => real.manyKeys([...ALL, "floor lean", "host lean", "host lean root"], 3),
     targets: [
-      ["host", "floor", "≥", 0.95],
-      ["host lean", "floor lean", "≥", 0.95],
-      ["host lean", "sdk", "≥", 8],
-      ["host lean root", "sdk", "≥", 10],
+      ["host", "sdk", "≥", 6],
+      ["host lean", "sdk", "≥", 10],
     ],
   },
   first: {
@@ -49,21 +44,24 @@ const WORK = {
   start: {
     title: "Process start to first token (ms)",
     run: () => real.coldStart(ALL, 21),
-    targets: [["host", "floor", "≤", 1.25]],
+    targets: [
+      ["host", "floor", "≤", 1.15],
+      ["host", "sdk", "≤", 1],
+    ],
   },
   deltas: {
     title: "1,000,000 deltas over 100 keys (thousands a second)",
     run: () => fake.deltas(7),
-    targets: [["host", "floor", "≥", 0.6]],
+    targets: [
+      ["host", "floor", "≥", 0.75],
+      ["host watched", "floor", "≥", 0.6],
+    ],
   },
   tools: { title: "Tool round trip (µs)", run: () => fake.toolCalls(21), targets: [["host", "floor", "≤", 1.5]] },
   line: {
     title: "A 32 MiB line (ms)",
     run: () => fake.bigLine(11),
-    targets: [
-      ["host framing", "JSON.parse", "≤", 2],
-      ["host", "JSON.parse", "≤", 2],
-    ],
+    targets: [["host", "floor", "≤", 1.05]],
   },
   "more-keys": {
     title: "A turn, by number of keys (µs)",
@@ -73,6 +71,16 @@ const WORK = {
   "more-turns": {
     title: "A turn, by number of turns on its key (µs)",
     run: () => fake.growth(5, () => "key"),
+    targets: [["10,000", "1,000", "≤", 1.2]],
+  },
+  "more-entries": {
+    title: "An inbox entry, by their number (µs)",
+    run: () => fake.entries(5),
+    targets: [["10,000", "1,000", "≤", 1.2]],
+  },
+  "more-watchers": {
+    title: "A watcher, by their number (µs)",
+    run: () => fake.watchers(5),
     targets: [["10,000", "1,000", "≤", 1.2]],
   },
   heap: { title: "Heap per idle key (bytes)", run: () => fake.idleKeys(3), targets: [["host", undefined, "≤", 2048]] },

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { offlineCodex } from "codex-host/testkit";
-import { locateCodex, thisMachine } from "../../dist/process/locate.js";
+import { locateCodex, thisMachine } from "../../dist/internals.js";
 import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
 
 const defaults = { seed: "1", keys: "200", turns: "2000", "kill-every": "40" };

@@ -1,6 +1,6 @@
 // Everything a host passes in is checked here, once, at the edge.
 
-import { z } from "zod";
+import * as z from "zod";
 import { check, duration, isDeeperThan } from "../checking.js";
 import { type Input, overLine, type Parts } from "../conversations/input.js";
 import { layered } from "../defined.js";

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { z } from "zod";
+import * as z from "zod";
 import { check } from "../checking.js";
 import type { Input, InputPart, Parts } from "../conversations/input.js";
 import { AdapterError } from "../errors.js";

@@ -1,7 +1,7 @@
 // What a host can read about its conversations. None of it needs to own a key, or waits for a turn.
 
 import { setImmediate } from "node:timers/promises";
-import { z } from "zod";
+import * as z from "zod";
 import { check } from "../checking.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Usage } from "../conversations/usage.js";

@@ -1,6 +1,6 @@
 // The arguments of the Adapter's smaller methods. Each shape is built on first use, which keeps importing cheap.
 
-import { z } from "zod";
+import * as z from "zod";
 import { check } from "../checking.js";
 
 const MAX_DESCRIPTION_BYTES = 64 * 1024;

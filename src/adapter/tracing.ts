@@ -1,7 +1,7 @@
 // Spans by the OpenTelemetry GenAI conventions. They hold names, ids and counts, and never what was said.
 
 import type { Attributes, Context, Span, Tracer } from "@opentelemetry/api";
-import { importOptional } from "../optional.js";
+import { notInstalled } from "../optional.js";
 import type { TurnTrace } from "../turns/request.js";
 
 /** Starts a turn's span, as a child of the one that is active. */
@@ -10,9 +10,8 @@ export type Tracing = (key: string) => TurnTrace;
 /** Loads the OpenTelemetry API for the host's tracer. */
 export async function openTracing(given: object, agent: string, provider: string): Promise<Tracing> {
   const tracer = given as Tracer;
-  const { context, trace, SpanKind, SpanStatusCode } = await importOptional(
-    "@opentelemetry/api",
-    () => import("@opentelemetry/api"),
+  const { context, trace, SpanKind, SpanStatusCode } = await import("@opentelemetry/api").catch(
+    notInstalled("@opentelemetry/api"),
   );
   const start = (operation: string, name: string, attributes: Attributes, parent: Context): Span =>
     tracer.startSpan(

@@ -115,7 +115,7 @@ function earlierTask(tasks: Tasks, { key, folder }: Workspace, given: Given): Ta
 async function detach(handle: string): Promise<void> {
   // With the mark of a calling task's server, it would be ended along with that.
   const env = { ...process.env, CODEX_HOST_TASK_ID: undefined, [MARK]: undefined };
-  const driver = fork(new URL("main.js", import.meta.url), ["wait", handle], {
+  const driver = fork(new URL("../cli/main.js", import.meta.url), ["wait", handle], {
     detached: true,
     stdio: ["ignore", "ignore", "ignore", "ipc"],
     env,

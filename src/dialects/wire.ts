@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Progress } from "../conversations/events.js";
 import type { Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";

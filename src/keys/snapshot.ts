@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { z } from "zod";
+import * as z from "zod";
 import { unsupported } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import { decode, isRecord } from "../store/record-store.js";

@@ -3,6 +3,7 @@ import { createRequire } from "node:module";
 import { delimiter, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { AdapterError } from "../errors.js";
+import { HERE } from "../optional.js";
 
 /** Where to look for the binary. */
 export interface Machine {
@@ -48,7 +49,7 @@ export function locateCodex(machine: Machine): string {
 /** The machine we run on, with the `PATH` that the child will get. */
 export function thisMachine(path = ""): Machine {
   const { platform, arch } = process;
-  return { platform, arch, path, roots: [dirname(fileURLToPath(import.meta.url)), process.cwd()] };
+  return { platform, arch, path, roots: [dirname(fileURLToPath(HERE)), process.cwd()] };
 }
 
 function nativeBinary(root: string, { platform, arch }: Machine): string | undefined {

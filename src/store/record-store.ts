@@ -1,5 +1,5 @@
 import { setImmediate } from "node:timers/promises";
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import { ignore } from "../waiting.js";

@@ -5,7 +5,7 @@ import { AdapterError, asAdapterError } from "../errors.js";
 type PathStep = PropertyKey | { readonly key: PropertyKey };
 type Verdict =
   | { readonly value: unknown; readonly issues?: undefined }
-  | { readonly issues: readonly { message: string; path?: readonly PathStep[] }[] };
+  | { readonly issues: readonly { message: string; path?: readonly PathStep[] | undefined }[] };
 
 /** The part of the Standard Schema and Standard JSON Schema interfaces that we use. zod 4 has both. */
 interface StandardSchema<Output = unknown> {

@@ -18,7 +18,7 @@ export async function open({ executable, env, cwd, lean }) {
   const threads = new Map();
   return {
     async turn(key, text, onText) {
-      const { stream } = await provider("scripted").doStream({
+      const { stream } = await provider("gpt-6.3-astra").doStream({
         prompt: [{ role: "user", content: [{ type: "text", text }] }],
         providerOptions: { "codex-app-server": { threadMode: "persistent", threadId: threads.get(key) } },
       });

@@ -1,5 +1,5 @@
 import PQueue from "p-queue";
-import { z } from "zod";
+import * as z from "zod";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Notice, Request } from "../../conversations/signals.js";

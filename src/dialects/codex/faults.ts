@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import { maybe, text } from "../wire.js";
 

@@ -2,7 +2,7 @@
 // untrusted and so are skipped. A thread that needs them trusts them in its own config.
 
 import { resolve } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import type { Action, ActionEnd, Admission } from "../../conversations/actions.js";
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";

@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import { constants, realpathSync } from "node:fs";
 import { open, readFile, readlink } from "node:fs/promises";
 import { basename, extname, join, resolve } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import type { Parts, ReviewTarget } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import { isWithin } from "../../paths.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Item, MessageLabel } from "../../conversations/events.js";
 import type { FileChange } from "../../conversations/requests.js";
 import { defined } from "../../defined.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
 import type { Login, Tokens } from "../dialect.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Ending, Notice } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";

@@ -1,6 +1,6 @@
 // What can be asked of the server without a loaded thread.
 
-import { z } from "zod";
+import * as z from "zod";
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
 import type { ImagePart } from "../../conversations/input.js";
 import { defined } from "../../defined.js";

@@ -1,6 +1,6 @@
 // A turn runs on when its client goes. A resume sends its open requests again, and its answer has the rest.
 
-import { z } from "zod";
+import * as z from "zod";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Notice } from "../../conversations/signals.js";
 import type { Rejoined, Sought } from "../dialect.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { ToolAnswer } from "../../conversations/input.js";
 import type { Decision, FileChange, UserInputAnswer } from "../../conversations/requests.js";
 import type { Ask, Request } from "../../conversations/signals.js";

@@ -1,7 +1,7 @@
 // The server runs a review in a hidden thread. It announces that thread's turn as if it were the key's, and reports
 // none of its usage. This makes a review look like any other turn.
 
-import { z } from "zod";
+import * as z from "zod";
 import type { Notice } from "../../conversations/signals.js";
 import { messageOf } from "../../errors.js";
 import { ignore } from "../../waiting.js";

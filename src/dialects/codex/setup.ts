@@ -1,6 +1,6 @@
 // What we must know of how a server is set up. It is asked once per child, and only if it names its version.
 
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import type { Config } from "../dialect.js";
 import { maybe, reading, text } from "../wire.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { LateResult, Parts, ReviewTarget } from "../../conversations/input.js";
 import type { FileChange } from "../../conversations/requests.js";
 import type { Ending } from "../../conversations/signals.js";

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { z } from "zod";
+import * as z from "zod";
 import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Ending } from "../../conversations/signals.js";
 import type { Usage } from "../../conversations/usage.js";
 import { defined } from "../../defined.js";

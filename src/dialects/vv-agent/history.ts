@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
 import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";

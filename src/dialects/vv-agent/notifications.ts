@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Notice } from "../../conversations/signals.js";
 import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { resultShape, toEnding, usageShape } from "./ending.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Decision, Proposal } from "../../conversations/requests.js";
 import type { Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Parts } from "../../conversations/input.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";

@@ -1,4 +1,4 @@
-import { z } from "zod";
+import * as z from "zod";
 import type { Item } from "../../conversations/events.js";
 import type { Parts } from "../../conversations/input.js";
 import { defined } from "../../defined.js";

@@ -1,5 +1,5 @@
 import type { LanguageModelV3 } from "@ai-sdk/provider";
-import { z } from "zod";
+import * as z from "zod";
 import { check, checkKey, duration } from "../../checking.js";
 import { Adapter, type AdapterOptions, type ConversationSettings } from "../../index.js";
 import type { Bridges } from "./bridge.js";

@@ -1,7 +1,7 @@
 import { createHash, randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "@temporalio/client";
-import { z } from "zod";
+import * as z from "zod";
 import { checkInput } from "../../adapter/arguments.js";
 import { LIMITS } from "../../adapter/limits.js";
 import { check, checkKey } from "../../checking.js";

@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 import { fileURLToPath } from "node:url";
 import type { Worker, WorkerOptions } from "@temporalio/worker";
-import { z } from "zod";
+import * as z from "zod";
 import { checkCloseOptions } from "../../adapter/arguments.js";
 import { check } from "../../checking.js";
 import { asAdapterError } from "../../errors.js";
 import type { Adapter, AdapterOptions, Store } from "../../index.js";
-import { importOptional } from "../../optional.js";
+import { notInstalled } from "../../optional.js";
 import { ignore, LONGEST_TIMER, within } from "../../waiting.js";
 import { HEARTBEAT_MS, WorkerActivities } from "./activities.js";
 import type { Activities } from "./messages.js";
@@ -62,9 +62,10 @@ const workerOptions = z.strictObject({
 /** Opens an adapter, and runs the fleet's workflows and turns on it until it is closed. */
 export async function startWorker(options: TemporalWorkerOptions): Promise<TemporalWorker> {
   const { taskQueue, failoverMs, maxHistoryEvents } = check(workerOptions, options, "worker option");
-  const [{ Worker }, { Context }] = await importOptional(PACKAGES, () =>
-    Promise.all([import("@temporalio/worker"), import("@temporalio/activity")]),
-  );
+  const [{ Worker }, { Context }] = await Promise.all([
+    import("@temporalio/worker"),
+    import("@temporalio/activity"),
+  ]).catch(notInstalled(PACKAGES));
   const id = `${taskQueue}@${randomUUID()}`;
   const activities = await WorkerActivities.open(id, options.adapter);
   const { place, ...own }: Activities = {

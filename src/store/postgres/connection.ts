@@ -1,7 +1,7 @@
 import PQueue from "p-queue";
 import type { Client, ClientConfig } from "pg";
 import { AdapterError, asAdapterError, messageOf } from "../../errors.js";
-import { importOptional } from "../../optional.js";
+import { notInstalled } from "../../optional.js";
 import { ignore } from "../../waiting.js";
 
 /** One connection, never replaced: a session's lock and its writes share it, so that they end together. */
@@ -27,7 +27,7 @@ const SETTINGS = {
 
 /** Connects to the database. */
 export async function connect(config: ClientConfig): Promise<Connection> {
-  const { default: pg } = await importOptional("pg", () => import("pg"));
+  const { default: pg } = await import("pg").catch(notInstalled("pg"));
   const defaults = { connectionTimeoutMillis: 30_000, keepAlive: true, keepAliveInitialDelayMillis: 10_000 };
   const client = new pg.Client({ fallback_application_name: "codex-host", ...defaults, ...config });
   const line = new PQueue({ concurrency: 1 });

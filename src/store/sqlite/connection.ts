@@ -2,11 +2,18 @@ import { createRequire } from "node:module";
 import { pathToFileURL } from "node:url";
 import type { DatabaseSyncInstance } from "@photostructure/sqlite";
 import { AdapterError, messageOf } from "../../errors.js";
+import { HERE, notInstalled } from "../../optional.js";
 
-// The driver's CommonJS build loads in half the time, which a short-lived command notices.
-const { DatabaseSync }: typeof import("@photostructure/sqlite") = createRequire(import.meta.url)(
-  "@photostructure/sqlite",
-);
+const DRIVER = "@photostructure/sqlite";
+
+/** The driver has native code, so no bundle can hold it. Its CommonJS build loads in half the time. */
+function driver(): typeof import("@photostructure/sqlite") {
+  try {
+    return createRequire(HERE)(DRIVER);
+  } catch (error) {
+    return notInstalled(DRIVER)(error);
+  }
+}
 
 /** An open SQLite file. */
 export type Connection = DatabaseSyncInstance;
@@ -21,7 +28,7 @@ type Access = "write" | "read" | "immutable";
 
 /** Opens an empty database that has no file. */
 export function inMemory(): Connection {
-  return new DatabaseSync(":memory:", { timeout: BUSY_MS });
+  return new (driver().DatabaseSync)(":memory:", { timeout: BUSY_MS });
 }
 
 /**
@@ -53,7 +60,7 @@ export type ScriptConnection = Pick<Connection, "exec" | "close" | "isTransactio
 
 /** Opens a file as the main schema, for scripts only. */
 export function connect(file: string, access: Access, timeout = BUSY_MS): ScriptConnection {
-  return new DatabaseSync(urlOf(file, access), { readOnly: access !== "write", timeout });
+  return new (driver().DatabaseSync)(urlOf(file, access), { readOnly: access !== "write", timeout });
 }
 
 /** Runs `work` all or nothing. `IMMEDIATE` takes the write lock first; `DEFERRED` is for reading one snapshot. */

@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError, messageOf } from "../../errors.js";
 import { dispatch, type Scope } from "../dispatch.js";
 import { CallFailure, type CallResult, failure, isImage, toJson } from "../results.js";

@@ -1,4 +1,4 @@
-import { Worker } from "node:worker_threads";
+import type { Worker } from "node:worker_threads";
 import { messageOf } from "../../errors.js";
 import { deferred, ignore } from "../../waiting.js";
 import { cpuClock } from "./cpu.js";
@@ -22,8 +22,6 @@ export interface Cell {
   call(name: string, json: string): Promise<Settlement | undefined>;
 }
 
-// A worker needs compiled code, also when this file is run from its source.
-const WORKER = new URL("../../../dist/tools/code-mode/worker.js", import.meta.url);
 const IDLE_WORKERS = 4;
 
 /** The worker threads that cells run in. Each cell has one to itself, so it can be ended without harm to another. */
@@ -63,11 +61,13 @@ export class Sandbox {
     await Promise.all(this.#idle.splice(0).map((worker) => worker.terminate()));
   }
 
-  #spawn(): Promise<Worker> {
+  async #spawn(): Promise<Worker> {
+    const [{ Worker }, { source, wasm }] = await Promise.all([import("node:worker_threads"), import("#cell-worker")]);
     const { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes } = this.limits;
-    const workerData = { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes };
+    const workerData = { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes, wasm };
+    const code = new URL(`data:text/javascript;base64,${Buffer.from(source).toString("base64")}`);
     // The engine's frames take several times their own size on the thread's stack.
-    const worker = new Worker(WORKER, { workerData, env: {}, execArgv: [], resourceLimits: { stackSizeMb: 32 } });
+    const worker = new Worker(code, { workerData, env: {}, execArgv: [], resourceLimits: { stackSizeMb: 32 } });
     worker.on("error", ignore).once("exit", () => {
       this.#idle = this.#idle.filter((other) => other !== worker);
     });

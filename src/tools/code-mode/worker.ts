@@ -49,7 +49,9 @@ declare const WebAssembly: {
   Memory: new (pages: { initial: number; maximum: number }) => { grow(pages: number): number };
 };
 
-const { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes } = workerData as EngineLimits;
+const { maxCellMemoryBytes, maxCellStackBytes, maxCellArgumentBytes, wasm } = workerData as EngineLimits & {
+  wasm: string;
+};
 const report = (message: Report): void => parentPort?.postMessage(message);
 
 // QuickJS cannot measure its allocations in this build, so the bound is on the WebAssembly memory itself.
@@ -65,7 +67,10 @@ wasmMemory.grow = (pages) => {
 };
 // The package's types describe its CommonJS build, in which the default export is nested.
 const engine = await newQuickJSWASMModuleFromVariant(
-  newVariant(variant as unknown as QuickJSSyncVariant, { wasmMemory }),
+  newVariant(variant as unknown as QuickJSSyncVariant, {
+    wasmMemory,
+    wasmBinary: new Uint8Array(Buffer.from(wasm, "base64")).buffer,
+  }),
 );
 
 interface Cell {

@@ -1,6 +1,6 @@
 import type { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import type { CallToolResult, Tool as Listed, Progress } from "@modelcontextprotocol/sdk/types.js";
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError, messageOf } from "../../errors.js";
 import { LONGEST_TIMER } from "../../waiting.js";
 import type { Tool, ToolContext } from "../tool.js";

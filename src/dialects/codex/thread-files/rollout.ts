@@ -3,7 +3,7 @@
 import { createReadStream, existsSync, statSync } from "node:fs";
 import { readdir } from "node:fs/promises";
 import { basename, join, resolve } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError, asAdapterError } from "../../../errors.js";
 import { Reader } from "../../../rpc/reader.js";
 import { ignore } from "../../../waiting.js";

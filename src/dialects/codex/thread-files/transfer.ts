@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { mkdir, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { z } from "zod";
+import * as z from "zod";
 import { AdapterError, asAdapterError } from "../../../errors.js";
 import { linesOf, type RolloutLine, readOpening } from "./rollout.js";
 
