@@ -18,9 +18,13 @@ export function approverFor(
       return "defer";
     };
   }
-  if (flags.approver === "decline" || !process.stdin.isTTY || !process.stderr.isTTY) return () => "decline";
+  const canAsk = flags.approver !== "decline" && process.stdin.isTTY && process.stderr.isTTY;
   const line = new PQueue({ concurrency: 1 });
-  return (request, { signal }) => line.add(() => progress.aside(() => ask(request, signal)));
+  return async (request, { signal }) => {
+    const decision = canAsk ? await line.add(() => progress.aside(() => ask(request, signal))) : "decline";
+    if (decision === "decline") tasks.addDeclined(handle, request);
+    return decision;
+  };
 }
 
 async function ask(request: ApprovalRequest, signal: AbortSignal): Promise<Decision> {

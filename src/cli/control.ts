@@ -17,6 +17,10 @@ export async function send(handle: string, argument: string, output: Output): Pr
     const { state } = tasks.atomically(() => {
       const task = tasks.get(handle);
       if (task.outcome) throw finished(task);
+      if (task.flags.review) {
+        const details = { task: handle, state: task.state };
+        throw new Failure(`task ${handle} is a review, which takes no messages`, `wait ${handle}`, details);
+      }
       tasks.addMessage(handle, text);
       return task;
     });

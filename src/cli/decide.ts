@@ -44,6 +44,7 @@ function decide(
     tasks.atomically(() => {
       tasks.removeRequest(handle, request.id);
       if (decided) tasks.addEvents(handle, [{ type: "decision", requestId: request.id, decision }]);
+      if (decided && decision === "decline") tasks.addDeclined(handle, request);
     });
     if (!decided) throw refusal(task, "the request has been decided or withdrawn meanwhile");
 

@@ -28,13 +28,39 @@ const program = new Command("codex-host")
   .exitOverride();
 const workspaceOption = new Option("-C <dir>", "the workspace (default: the current folder)");
 
-program
-  .command("spawn")
+const sitOutOption = new Option("--sit-out <duration>", "wait up to this long for a rate or usage limit to pass");
+
+/** A command that starts a task, with the flags that all such have. */
+const starting = (name: string): InstanceType<typeof Command> =>
+  program
+    .command(name)
+    .addOption(workspaceOption)
+    .option("--model <name>", "the model to use")
+    .option("--base-url <url>", "a Responses API endpoint, with its key in CODEX_HOST_API_KEY")
+    .option(
+      "-c, --config <key=value>",
+      "a setting of the server, as JSON or plain text; it is stored with the task, so no secrets",
+      (entry: string, earlier: string[] = []) => [...earlier, entry],
+    )
+    .option("--isolate", "hide all but the workspace and the system's programs from the agent (Linux)")
+    .option(
+      "--approval <when,who>",
+      "when the agent must ask: untrusted, on-request (default) or never; and who answers: terminal (default; " +
+        "declines if there is none), decline, or wait for `approve`. Give one or both, as in untrusted,wait",
+      (words: string, earlier?: string) => (earlier === undefined ? words : `${earlier},${words}`),
+    )
+    .option("--fail-on-decline", "fail the task at its end if an action was declined")
+    .option("--deadline <duration>", "fail a run that takes longer, such as 90s, 5m or 1h30m")
+    .option("--max-model-calls <count>", "fail a turn that needs more model calls")
+    .option("--max-tool-calls <count>", "fail a turn that needs more commands, patches and tool calls")
+    .option("--max-tokens <count>", "fail a turn that needs more tokens, in and out together")
+    .addOption(sitOutOption)
+    .addOption(new Option("--resumable", "only record the task, for `wait` to run").conflicts("detached"))
+    .option("--detached", "run in the background, independent of this shell");
+
+starting("spawn")
   .description("run a task and print its answer")
   .argument("<prompt>", "what to do; - reads it from stdin, and after -- it may start with a dash")
-  .addOption(workspaceOption)
-  .option("--model <name>", "the model to use")
-  .option("--base-url <url>", "a Responses API endpoint, with its key in CODEX_HOST_API_KEY")
   .addOption(
     new Option("--sandbox <mode>", "what commands may write (default: read-only)").choices([
       "read-only",
@@ -42,27 +68,29 @@ program
       "danger-full-access",
     ]),
   )
-  .option(
-    "--approval <when,who>",
-    "when the agent must ask: untrusted, on-request (default) or never; and who answers: terminal (default; " +
-      "declines if there is none), decline, or wait for `approve`. Give one or both, as in untrusted,wait",
-    (words: string, earlier?: string) => (earlier === undefined ? words : `${earlier},${words}`),
-  )
-  .option("--deadline <duration>", "fail a run that takes longer, such as 90s, 5m or 1h30m")
+  .option("--checkpoints", "record changes to files, for `diff` and `undo` (default: if --sandbox allows writing)")
+  .option("--no-checkpoints", "do not record them")
+  .option("--plan", "answer with a plan, and do not carry it out")
   .option("--tools <file>", "a module that exports tools")
   .option("--output-schema <file>", "a JSON Schema that the answer must fit")
-  .addOption(new Option("--resumable", "only record the task, for `wait` to run").conflicts("detached"))
-  .option("--detached", "run in the background, independent of this shell")
   .addOption(
     new Option("--continue", "go on with the workspace's most recently active conversation").conflicts("session"),
   )
   .option("--session <handle>", "go on with that task's conversation")
+  .option("--no-isolate", "go on with an isolated conversation, without its isolation")
   .action(async (prompt, flags) => (await import("./spawn.js")).spawn(prompt, flags, output));
+starting("review")
+  .description("review the uncommitted changes, a branch or a commit, and print the verdict")
+  .argument("[instructions]", "what to review and how, in your own words; - reads them from stdin")
+  .addOption(new Option("--base <branch>", "review what differs from this branch").conflicts("commit"))
+  .option("--commit <sha>", "review this commit")
+  .action(async (instructions, flags) => (await import("./spawn.js")).review(instructions, flags, output));
 program
   .command("wait")
-  .description("print a task's answer, and drive the task if nothing else is")
-  .argument("<handle>")
-  .action(async (handle) => (await import("./follow.js")).wait(handle, output));
+  .description("print each task's answer, and drive the task if nothing else is")
+  .argument("<handle...>")
+  .addOption(sitOutOption)
+  .action(async (handles, { sitOut }) => (await import("./follow.js")).wait(handles, sitOut, output));
 program
   .command("watch")
   .description("replay a task's events and follow them")
@@ -94,10 +122,23 @@ program
   .argument("<handle>")
   .action(async (handle) => (await import("./control.js")).cancel(handle, output));
 program
+  .command("diff")
+  .description("print what a task changed in its workspace, as a patch for `git apply`")
+  .argument("<handle>")
+  .action(async (handle) => (await import("./changes.js")).diff(handle, output));
+program
+  .command("undo")
+  .description("put back the files that a task changed, and take it out of its conversation")
+  .argument("<handle>")
+  .option("--keep-files", "only take it out of the conversation")
+  .option("--with-later", "undo the later tasks of its conversation too")
+  .action(async (handle, flags) => (await import("./changes.js")).undo(handle, flags, output));
+program
   .command("list")
   .description("list the workspace's tasks, most recently active first")
   .addOption(workspaceOption)
-  .action(async ({ C }) => (await import("./list.js")).list(C, output));
+  .addOption(new Option("--all", "those of every workspace").conflicts("C"))
+  .action(async (flags) => (await import("./list.js")).list(flags, output));
 program
   .command("prune")
   .description("delete finished tasks, and the conversations that no other task is in")
@@ -116,7 +157,7 @@ try {
   else if (error.exitCode !== 0) {
     const command = program.commands.find((each) => each.name() === program.args[0])?.name();
     const message = error.code === "commander.help" ? "name a command" : error.message.replace(/^error: /, "");
-    const remedy = command === "spawn" || command === "send" ? TEXT_REMEDIES[error.code] : undefined;
+    const remedy = ["spawn", "review", "send"].includes(command ?? "") ? TEXT_REMEDIES[error.code] : undefined;
     output.fail(usageError(remedy ? `${message}\n${remedy}` : message, command ? `${command} --help` : "--help"));
   }
 }

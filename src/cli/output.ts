@@ -48,6 +48,11 @@ export class Output {
     process.stdout.write("\n");
   }
 
+  /** Prints a text for a program to read. Unless stdout is a terminal, not a character of it is changed. */
+  printExactly(text: string): void {
+    process.stdout.write(process.stdout.isTTY ? printable(text) : text);
+  }
+
   /** Ends a command that succeeded. */
   succeed(fields: object, text: string | undefined, next: string): void {
     this.print(

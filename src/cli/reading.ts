@@ -85,6 +85,37 @@ export function readApproval(text: string): Pick<Flags, "approvalPolicy" | "appr
   );
 }
 
+/** The entries of `-c`. Of two with one key, the later holds. */
+export function readConfig(entries: string[]): NonNullable<Flags["config"]> {
+  return Object.fromEntries(
+    entries.map((entry) => {
+      const [, key, text] = /^\s*((?!-)[^\s=.]+(?:\.[^\s=.]+)*)\s*=(.*)$/s.exec(entry) ?? [];
+      if (key === undefined || text === undefined)
+        throw usageError("-c takes key=value, as in -c model_reasoning_effort=high");
+      try {
+        return [key, JSON.parse(text, refuseUnstorable)];
+      } catch {
+        if (!/^\s*(["'[{]|null\s*$)/.test(text)) return [key, text];
+        throw usageError(`the value of -c ${key} must be plain text, or JSON with no null, as in ["a"] or {"a":1}`);
+      }
+    }),
+  );
+}
+
+function refuseUnstorable(_: string, value: unknown): unknown {
+  if (value === null || (typeof value === "number" && !Number.isFinite(value))) throw new RangeError();
+  return value;
+}
+
+/** A flag's whole number, if it was given. */
+export function readCount(text: string | undefined, flag: string, least = 1): number | undefined {
+  if (text === undefined) return undefined;
+  if (/^\d{1,15}$/.test(text) && Number(text) >= least) return Number(text);
+  throw usageError(
+    `${flag} ${JSON.stringify(text)} is not a whole number from ${least} up. Write it in digits, as in 50000`,
+  );
+}
+
 /** UTF-8, or the UTF-16 that a byte order mark names, with any line endings. */
 function decode(bytes: Buffer, what: string, help?: string): string {
   const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";

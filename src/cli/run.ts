@@ -55,7 +55,8 @@ export class Run {
     try {
       await this.#awaitDecisions(adapter);
       let outcome = await this.#ask(adapter, this.#opening(answered));
-      while (outcome.state === "succeeded") {
+      // A review's verdict is its answer. What is in the inbox waits for a task that goes on from it.
+      while (outcome.state === "succeeded" && !this.#task.flags.review) {
         await this.#forward(adapter);
         const unasked = this.#unasked.shift();
         if (unasked) outcome = await this.#follow(unasked);
@@ -101,19 +102,32 @@ export class Run {
 
   async #open(): Promise<Adapter> {
     const { handle, flags } = this.#task;
-    const { folder: cwd, model, sandbox, approvalPolicy, baseUrl } = flags;
+    const {
+      folder: cwd,
+      model,
+      sandbox,
+      approvalPolicy,
+      baseUrl,
+      config,
+      budget,
+      checkpoints,
+      isolate: isolation,
+    } = flags;
     process.env.CODEX_HOST_TASK_ID = handle;
     // The task's commands run in another folder, where a relative path would mean another store.
     if (process.env.CODEX_HOST_DATA_DIR) process.env.CODEX_HOST_DATA_DIR = dirname(storePath());
     return Adapter.open({
-      ...{ cwd, model, sandbox, approvalPolicy },
+      ...{ cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation },
       provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
       tools: flags.tools ? await loadTools(flags.tools) : undefined,
       inheritEnv: true,
       store: taskStore(),
       onSettingsChange: "migrate",
       onApproval: approverFor(this.#tasks, this.#task, this.#progress),
-      onTurn: (turn) => this.#unasked.push(turn),
+      onTurn: (turn) => {
+        this.#unasked.push(turn);
+        this.#tasks.addTurn(handle, turn.id);
+      },
       onUsage: ({ usage }) => this.#tasks.addUsage(handle, usage),
     });
   }
@@ -147,11 +161,16 @@ export class Run {
   }
 
   async #ask(adapter: Adapter, input: string[]): Promise<Outcome> {
-    const { conversation: key, flags } = this.#task;
-    const options = { signal: this.#interrupter.signal, outputSchema: flags.outputSchema };
+    const { conversation: key, handle, flags } = this.#task;
+    const { signal } = this.#interrupter;
+    const options = { signal, outputSchema: flags.outputSchema, mode: flags.plan ? ("plan" as const) : undefined };
     for (const deadline = Date.now() + HANDOVER_MS; ; await sleep(POLL_MS)) {
       try {
-        return await this.#follow(await adapter.startTurn(key, input, options));
+        const turn = await (flags.review
+          ? adapter.review(key, flags.review, { signal })
+          : adapter.startTurn(key, input, options));
+        this.#tasks.addTurn(handle, turn.id);
+        return await this.#follow(turn);
       } catch (error) {
         if (!(error instanceof AdapterError && error.kind === "Busy") || Date.now() > deadline) throw error;
       }

@@ -1,34 +1,44 @@
 import { fork } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { resolve } from "node:path";
-import { messageOf } from "../errors.js";
 import { MARK } from "../process/descendants.js";
-import { answerFormat } from "../tools/answer-format.js";
+import { checkFlags, type Given, withInherited } from "./flags.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, usageError } from "./output.js";
-import { readApproval, readDuration, readSchema, readText } from "./reading.js";
+import { readText } from "./reading.js";
 import { type Flags, type Task, Tasks } from "./tasks.js";
-import { loadTools } from "./tool-module.js";
-import { flagFor, type Workspace, workspaceAt, workspaceKeyOf } from "./workspace.js";
-
-/** The flags of `spawn`, as they were typed. */
-interface Given extends Pick<Flags, "model" | "baseUrl" | "sandbox" | "tools"> {
-  C?: string;
-  approval?: string;
-  deadline?: string;
-  outputSchema?: string;
-  resumable?: true;
-  detached?: true;
-  continue?: true;
-  session?: string;
-}
+import { flagFor, type Workspace, workspaceAt } from "./workspace.js";
 
 /** `spawn`. Whatever it refuses, it refuses before anything is recorded. */
 export async function spawn(argument: string, given: Given, output: Output): Promise<void> {
   const workspace = workspaceAt(given.C);
-  const flags = await checkFlags(given, workspace);
-  const prompt = await readText(argument, "prompt", "spawn --help", output);
+  const flags = await checkFlags(given, workspace, output);
+  await start(await readText(argument, "prompt", "spawn --help", output), flags, workspace, given, output);
+}
+
+/** `review`: a task whose turn is a review. Its prompt only names it. */
+export async function review(argument: string | undefined, given: Given, output: Output): Promise<void> {
+  const { base: branch, commit: sha } = given;
+  const workspace = workspaceAt(given.C);
+  const flags = await checkFlags(given, workspace, output);
+  const begin = (what: string, target: Flags["review"]): Promise<void> =>
+    start(what, { ...flags, review: target }, workspace, given, output);
+  const revision = branch ?? sha;
+  if (argument !== undefined) {
+    if (revision !== undefined)
+      throw usageError("instructions cannot go with --base or --commit. Name the revision in them", "review --help");
+    const instructions = await readText(argument, "text", "review --help", output);
+    return begin(`Review: ${instructions}`, { type: "custom", instructions });
+  }
+  if (revision !== undefined && !/^[^\s-]/.test(revision))
+    throw usageError(`${JSON.stringify(revision)} is not the name of a branch or a commit`, "review --help");
+  if (branch) return begin(`Review the changes against ${branch}`, { type: "baseBranch", branch });
+  if (sha) return begin(`Review the commit ${sha}`, { type: "commit", sha });
+  return begin("Review the uncommitted changes", { type: "uncommittedChanges" });
+}
+
+/** Records a task, and runs it here, in the background or not yet. */
+async function start(prompt: string, flags: Flags, workspace: Workspace, given: Given, output: Output): Promise<void> {
   const caller = process.env.CODEX_HOST_TASK_ID;
   if (caller && !given.detached && !caller.startsWith(`${workspace.key}/`)) {
     throw new Failure(
@@ -41,9 +51,7 @@ export async function spawn(argument: string, given: Given, output: Output): Pro
   await Tasks.use(given.session, async (tasks) => {
     tasks.atomically(() => {
       const earlier = earlierTask(tasks, workspace, given);
-      // A conversation keeps its model, endpoint and tools. What a task may do is granted to each anew.
-      const { model = earlier?.flags.model, baseUrl = earlier?.flags.baseUrl, tools = earlier?.flags.tools } = flags;
-      tasks.add(handle, earlier?.conversation ?? randomUUID(), prompt, { ...flags, model, baseUrl, tools });
+      tasks.add(handle, earlier?.conversation ?? randomUUID(), prompt, withInherited(flags, earlier?.flags));
       if (!given.resumable && !given.detached) tasks.claim(handle);
     });
     if (given.resumable) {
@@ -59,32 +67,8 @@ export async function spawn(argument: string, given: Given, output: Output): Pro
       return output.succeed({ task: handle, state }, `task ${handle}: started in the background`, `watch ${handle}`);
     }
     await driveHere(tasks, handle, output);
-    conclude(tasks.get(handle), output);
+    conclude(tasks, handle, output);
   });
-}
-
-async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Flags> {
-  const { model, baseUrl, sandbox, session } = given;
-  if (session !== undefined && workspaceKeyOf(session) !== key) {
-    throw usageError(`task ${session} is from another workspace. Run this in its folder, or name that with -C`, "list");
-  }
-  if (model === "") throw usageError("--model is empty");
-  if (baseUrl !== undefined && !(URL.canParse(baseUrl) && /^https?:\/\/[^@/]+(\/|$)/.test(baseUrl))) {
-    throw usageError(
-      "--base-url must be an http or https URL with no password in it. The key goes in CODEX_HOST_API_KEY",
-    );
-  }
-  const approval = given.approval === undefined ? {} : readApproval(given.approval);
-  const deadlineMs = given.deadline === undefined ? undefined : readDuration(given.deadline);
-  const outputSchema = given.outputSchema === undefined ? undefined : await readSchema(given.outputSchema);
-  const tools = given.tools === undefined ? undefined : resolve(given.tools);
-  try {
-    if (outputSchema) await answerFormat(outputSchema, "--output-schema");
-    if (tools) await loadTools(tools);
-  } catch (error) {
-    throw usageError(messageOf(error));
-  }
-  return { folder, model, baseUrl, sandbox, ...approval, deadlineMs, tools, outputSchema };
 }
 
 /** The task whose conversation the new one goes on with, if it is to. */

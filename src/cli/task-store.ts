@@ -1,4 +1,4 @@
-import { Adapter } from "../index.js";
+import { Adapter, type ConversationSettings } from "../index.js";
 import { openSession } from "../store/sqlite/session.js";
 import type { Store } from "../store/store.js";
 import { storePath } from "./store-path.js";
@@ -9,8 +9,11 @@ export function taskStore(): Store {
 }
 
 /** Runs `work` with an adapter on that store, which starts no turn. */
-export async function withAdapter<Value>(work: (adapter: Adapter) => Promise<Value>): Promise<Value> {
-  const adapter = await Adapter.open({ store: taskStore(), inheritEnv: true });
+export async function withAdapter<Value>(
+  work: (adapter: Adapter) => Promise<Value>,
+  settings: ConversationSettings = {},
+): Promise<Value> {
+  const adapter = await Adapter.open({ ...settings, store: taskStore(), inheritEnv: true });
   try {
     return await work(adapter);
   } finally {

@@ -40,6 +40,15 @@ export const TASKS: Component = {
   ],
 };
 
+/** The ids of each task's turns, and the requests that it was declined. `list` reads a store that lacks this. */
+export const MARKS: Component = {
+  name: "task marks",
+  migrations: [
+    `CREATE TABLE task_marks (position INTEGER PRIMARY KEY, handle TEXT NOT NULL, kind TEXT NOT NULL, value TEXT NOT NULL);
+     CREATE INDEX task_marks_by_task ON task_marks (handle)`,
+  ],
+};
+
 /** `running` means that a live process holds the task. */
 export type State = "resumable" | "running" | "succeeded" | "failed" | "cancelled" | "unknown";
 
@@ -56,26 +65,33 @@ export interface Row {
   usage: { input_tokens: number; output_tokens: number };
 }
 
-/** The rows of one workspace or one handle, most recently active first, as a subquery with its parameters. */
+/** Which tasks to read: one, those of a workspace, or all. */
+export type Scope = "handle" | "workspace" | "all";
+
+const WITHIN = { handle: "handle = :value", workspace: "workspace = :value", all: ":value NOTNULL" };
+
+/** The rows of a scope, most recently active first, as a subquery with its parameters. */
 export interface Selection {
   sql: string;
   parameters: { value: string; live: string };
 }
 
 /** Selects tasks with their `state` as it is now, and whether each was `driven`, and so has a history to go on from. */
-export function select({ db, file }: Database, column: "workspace" | "handle", value: string): Selection {
+export function select({ db, file }: Database, scope: Scope, value: string): Selection {
   // Drivers are probed before tasks are read, or one that ended in between would make its finished task look resumable.
-  const index = column === "workspace" ? "INDEXED BY tasks_with_driver" : "";
-  const drivers = db.prepare(`SELECT driver FROM tasks ${index} WHERE driver IS NOT NULL AND ${column} = ?`).all(value);
+  const index = scope === "handle" ? "" : "INDEXED BY tasks_with_driver";
+  const drivers = db
+    .prepare(`SELECT driver FROM tasks ${index} WHERE driver IS NOT NULL AND ${WITHIN[scope]}`)
+    .all({ value });
   const live = drivers.map(({ driver }) => String(driver)).filter((driver) => isPresent(file, driver));
   const held = "driver NOTNULL AND standing = 'resumable' AND driver IN (SELECT value FROM json_each(:live))";
   return {
-    sql: `(SELECT handle, conversation, title, runs + 0 AS runs, activity,
+    sql: `(SELECT handle, workspace, conversation, title, runs + 0 AS runs, activity,
              iif(standing = 'unknown', json_quote(CAST(title AS TEXT)), prompt) AS prompt,
              iif(${held}, 'running', standing) AS state,
              (standing <> 'unknown' AND runs > 0) OR (${held}) AS driven,
              input_tokens + 0 AS input_tokens, output_tokens + 0 AS output_tokens
-           FROM tasks WHERE ${column} = :value ORDER BY activity DESC, rowid DESC)`,
+           FROM tasks WHERE ${WITHIN[scope]} ORDER BY activity DESC, rowid DESC)`,
     parameters: { value, live: JSON.stringify(live) },
   };
 }
@@ -96,17 +112,13 @@ export function firstOf({ db }: Database, { sql, parameters }: Selection, condit
   };
 }
 
-/** What the unfinished tasks of one workspace or one handle wait to have approved, by handle and oldest first. */
-export function requestsOf(
-  { db }: Database,
-  column: "workspace" | "handle",
-  value: string,
-): Map<string, ApprovalRequest[]> {
+/** What the unfinished tasks of a scope wait to have approved, by handle and oldest first. */
+export function requestsOf({ db }: Database, scope: Scope, value: string): Map<string, ApprovalRequest[]> {
   // CROSS makes SQLite start from the messages, which are few however many tasks there are.
   const sql = `SELECT handle, text FROM task_messages CROSS JOIN tasks USING (handle)
-    WHERE stage = 'asking' AND json_valid(text) AND standing = 'resumable' AND ${column} = ? ORDER BY position`;
+    WHERE stage = 'asking' AND json_valid(text) AND standing = 'resumable' AND ${WITHIN[scope]} ORDER BY position`;
   const requests = new Map<string, ApprovalRequest[]>();
-  for (const { handle, text } of db.prepare(sql).all(value))
+  for (const { handle, text } of db.prepare(sql).all({ value }))
     requests.set(handle, [...(requests.get(handle) ?? []), JSON.parse(text)]);
   return requests;
 }

@@ -1,13 +1,13 @@
 // Every change to a task. Those that check something first are one transaction, as many processes share the file.
 
 import { existsSync } from "node:fs";
-import type { AdapterOptions, ApprovalRequest, TurnEvent, Usage, WatchEntry } from "../index.js";
+import type { Adapter, AdapterOptions, ApprovalRequest, TurnEvent, Usage, WatchEntry } from "../index.js";
 import { transaction } from "../store/sqlite/connection.js";
 import { type Database, openDatabase } from "../store/sqlite/database.js";
 import { holdPresence, isPresent, type Presence } from "../store/sqlite/presence.js";
 import { excerpt, Failure, printable, printableJson } from "./output.js";
 import { storePath } from "./store-path.js";
-import { firstOf, type Row, requestsOf, select, TASKS } from "./task-table.js";
+import { firstOf, MARKS, type Row, requestsOf, select, TASKS } from "./task-table.js";
 import { workspaceKeyOf } from "./workspace.js";
 
 /** What a task was spawned with. It holds no secret. */
@@ -15,11 +15,21 @@ export interface Flags {
   folder: string;
   model?: string;
   baseUrl?: string;
+  config?: AdapterOptions["config"];
   sandbox?: AdapterOptions["sandbox"];
+  isolate?: boolean;
+  checkpoints?: boolean;
+  budget?: AdapterOptions["budget"];
+  plan?: boolean;
+  /** What the task reviews, in place of sending its prompt. */
+  review?: Parameters<Adapter["review"]>[1];
   approvalPolicy?: AdapterOptions["approvalPolicy"];
   /** Who answers requests for approval. */
   approver?: "terminal" | "decline" | "wait";
+  failOnDecline?: boolean;
   deadlineMs?: number;
+  /** How long a driver may wait for rate and usage limits to pass. */
+  sitOutMs?: number;
   /** The path of a module. */
   tools?: string;
   outputSchema?: Record<string, unknown>;
@@ -28,7 +38,7 @@ export interface Flags {
 /** How a task ended. */
 export type Outcome =
   | { state: "succeeded"; answer: string; output?: unknown }
-  | { state: "failed"; error: string; code?: string }
+  | { state: "failed"; error: string; code?: string; answer?: string }
   | { state: "cancelled" };
 
 /** A whole task. */
@@ -59,7 +69,7 @@ export class Tasks {
   /** Runs `work` with the store open. With a `handle`, a store that is not there is not created. */
   static async use(handle: string | undefined, work: (tasks: Tasks) => Promise<void>): Promise<void> {
     if (handle !== undefined && workspaceKeyOf(handle) && !existsSync(storePath())) throw noSuchTask(handle);
-    const tasks = new Tasks(await openDatabase(storePath(), [TASKS], SCAN_BYTES));
+    const tasks = new Tasks(await openDatabase(storePath(), [TASKS, MARKS], SCAN_BYTES));
     try {
       await work(tasks);
     } finally {
@@ -191,6 +201,28 @@ export class Tasks {
     this.#run("DELETE FROM task_messages WHERE handle = ? AND stage = 'asking' AND text ->> 'id' = ?", handle, id);
   }
 
+  addTurn(handle: string, turnId: string): void {
+    this.#mark(handle, "turn", turnId);
+  }
+
+  /** The handle of the task that each of a conversation's turns was run for, by turn id. */
+  ownersOfTurns({ handle, conversation }: Row): Map<string, string> {
+    const sql = `SELECT value, handle FROM tasks JOIN task_marks USING (handle)
+      WHERE workspace = ? AND conversation = ? AND kind = 'turn'`;
+    const rows = this.#all(sql, workspaceKeyOf(handle), conversation);
+    return new Map(rows.map((row) => [String(row.value), String(row.handle)]));
+  }
+
+  addDeclined(handle: string, request: ApprovalRequest): void {
+    this.#mark(handle, "declined", JSON.stringify(request));
+  }
+
+  /** The requests that a task was declined, in all its runs. */
+  declined(handle: string): ApprovalRequest[] {
+    const sql = "SELECT value FROM task_marks WHERE handle = ? AND kind = 'declined' ORDER BY position";
+    return this.#all(sql, handle).map(({ value }) => JSON.parse(String(value)));
+  }
+
   addEvents(handle: string, events: TaskEvent[]): void {
     if (events.length === 0) return;
     this.atomically(() => {
@@ -234,7 +266,7 @@ export class Tasks {
 
   delete(handles: string[]): void {
     this.atomically(() => {
-      for (const table of ["task_events", "task_messages", "tasks"])
+      for (const table of ["task_events", "task_messages", "task_marks", "tasks"])
         this.#run(`DELETE FROM ${table} WHERE handle IN (SELECT value FROM json_each(?))`, JSON.stringify(handles));
     });
   }
@@ -246,6 +278,10 @@ export class Tasks {
     } catch {
       // The store is in use or its disk is full. Later tasks reuse the room.
     }
+  }
+
+  #mark(handle: string, kind: "turn" | "declined", value: string): void {
+    this.#run("INSERT INTO task_marks (handle, kind, value) VALUES (?, ?, ?)", handle, kind, value);
   }
 
   #touch(handle: string, assignments: string, ...values: (string | number)[]): void {

@@ -180,3 +180,12 @@ test("approve says how to make a task wait", async () => {
   const result = await json(["approve", await record("go")]);
   expect(result).toMatchObject({ exitCode: 1, error: expect.stringContaining("--approval wait") });
 });
+
+test("--deadline fails a task that waits for approval, and withdraws the request", async () => {
+  const { json, list, driver, task, cwd } = await startWaiting([ASK], "--deadline", "10s");
+  expect(await driver).toMatchObject({ exitCode: 1 });
+  expect(await json(["wait", task])).toMatchObject({ state: "failed", code: "deadline" });
+  expect((await list())[0]).not.toHaveProperty("waiting");
+  expect(await json(["approve", task])).toMatchObject({ exitCode: 1, state: "failed" });
+  expect(runsIn(cwd)).toBe(0);
+});

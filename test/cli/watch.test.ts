@@ -56,3 +56,23 @@ test("text that was printed before it was taken back is named as withdrawn", asy
   held.open();
   expect(await watching).toMatchObject({ stdout: "Right", stderr: expect.stringContaining("withdrawn: Wrong sta") });
 });
+
+test("a turn that ends in the middle of a message has a cut line that takes the text back", async () => {
+  const { run, json, lines } = await startShell([[...HALF, { stall: true }]]);
+  const { task } = await json(["spawn", "--detached", "go"]);
+  await printed(run(["watch", task, "--json"]).stdout, /Wrong sta/);
+  await run(["cancel", task]);
+  const events = await lines(["watch", task]);
+  const { messageId } = events.find(({ delta }) => delta === "Wrong sta");
+  expect(events.slice(-2)).toMatchObject([{ type: "cut", withdrawn: messageId }, { state: "cancelled" }]);
+  expect((await run(["watch", task])).stderr).not.toContain("Wrong");
+});
+
+test("a gap in the record is shown to scripts and to people", async () => {
+  const { run, json, lines, sql } = await startShell();
+  const { task } = await json(["spawn", "go"]);
+  // No script can make a driver fall that far behind for certain.
+  sql(`UPDATE task_events SET event = '{"type":"gap"}' WHERE event ->> 'type' = 'text'`);
+  expect(await lines(["watch", task])).toContainEqual({ task, type: "gap" });
+  expect((await run(["watch", task])).stderr).toContain("too fast to be recorded");
+});

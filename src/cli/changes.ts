@@ -1,0 +1,121 @@
+// The commands that show and take back what a task did.
+
+import { type Adapter, AdapterError } from "../index.js";
+import { hintAfter } from "./follow.js";
+import { Failure, type Output } from "./output.js";
+import { withAdapter } from "./task-store.js";
+import { type Task, Tasks } from "./tasks.js";
+
+/** A turn that is still in the conversation, and the handle of the task that it was run for. */
+interface OwnedTurn {
+  id: string;
+  owner: string | undefined;
+}
+
+/** `diff`. */
+export function diff(handle: string, output: Output): Promise<void> {
+  return Tasks.use(handle, async (tasks) => {
+    const task = atRest(tasks, handle);
+    if (!task.flags.checkpoints) throw noCheckpoints(task, "spawn --help");
+    const changes = await withTurns(tasks, task, async (adapter, turns) => {
+      const found = [];
+      for (const range of rangesOf(handle, turns)) found.push(...(await adapter.changes(task.conversation, range)));
+      return found;
+    });
+    const next = changes.length > 0 ? `undo ${handle}` : hintAfter(task);
+    if (!output.json) output.printExactly(changes.map((change) => change.diff).join(""));
+    if (changes.length === 0) output.note(`task ${handle}: changed no file`);
+    output.succeed({ task: handle, state: task.state, changes }, undefined, next);
+  });
+}
+
+/** `undo`. */
+export function undo(handle: string, given: { keepFiles?: true; withLater?: true }, output: Output): Promise<void> {
+  const { keepFiles, withLater } = given;
+  const again = (flags: typeof given): string =>
+    `undo ${flags.keepFiles ? "--keep-files " : ""}${flags.withLater ? "--with-later " : ""}${handle}`;
+  return Tasks.use(handle, async (tasks) => {
+    const task = atRest(tasks, handle);
+    if (!task.outcome) throw refusal(task, `task ${handle} is unfinished. Cancel it first`, `cancel ${handle}`);
+    if (!keepFiles && !task.flags.checkpoints) throw noCheckpoints(task, again({ ...given, keepFiles: true }));
+    const undone = await withTurns(tasks, task, async (adapter, turns) => {
+      const owners = [...new Set(turns.flatMap(({ owner }) => owner ?? []))];
+      if (owners.length > 1 && !withLater) {
+        const message = `its conversation went on with ${owners.slice(1).join(", ")}, which would be undone too`;
+        throw refusal(task, `task ${handle} is left as it is: ${message}`, again({ ...given, withLater: true }));
+      }
+      await adapter.rewind(task.conversation, turns[0].id, { files: !keepFiles });
+      return owners;
+    });
+    output.succeed(
+      { task: handle, state: task.state, undone },
+      undone.map((each) => `task ${each}: undone${keepFiles ? ", but for its files" : ""}`).join("\n"),
+      hintAfter(task),
+    );
+  });
+}
+
+/** The task, if nothing is running in its conversation. */
+function atRest(tasks: Tasks, handle: string): Task {
+  const task = tasks.get(handle);
+  const running = tasks.runningIn(task.conversation);
+  if (running) throw refusal(task, `task ${running} is running in that conversation`, `wait ${running}`);
+  return task;
+}
+
+/** Runs `work` with the conversation's turns from the task's first on. */
+async function withTurns<Value>(
+  tasks: Tasks,
+  task: Task,
+  work: (adapter: Adapter, turns: [OwnedTurn, ...OwnedTurn[]]) => Promise<Value>,
+): Promise<Value> {
+  const { handle, conversation, flags } = task;
+  const owners = tasks.ownersOfTurns(task);
+  const none = (why: string): Failure => refusal(task, `task ${handle} has no turns: ${why}`, hintAfter(task));
+  if (![...owners.values()].includes(handle)) throw none("none is on record");
+  try {
+    return await withAdapter(
+      async (adapter) => {
+        // The history says which turns are left, after an undo or a crash.
+        const turns: OwnedTurn[] = [];
+        let cursor: string | undefined;
+        do {
+          const page = await adapter.history(conversation, { cursor });
+          for (const { id } of page.turns)
+            if (turns.length > 0 || owners.get(id) === handle) turns.push({ id, owner: owners.get(id) });
+          cursor = page.nextCursor;
+        } while (cursor);
+        const [first, ...later] = turns;
+        if (!first) throw none("it has been undone");
+        return work(adapter, [first, ...later]);
+      },
+      { cwd: flags.folder, checkpoints: flags.checkpoints },
+    );
+  } catch (error) {
+    if (!(error instanceof AdapterError && error.code)) throw error;
+    const isAboutFiles = error.code === "filesChanged" || error.code === "checkpointMissing";
+    const next = isAboutFiles ? `undo --keep-files ${handle}` : "doctor";
+    throw new Failure(error.message, next, { task: handle, state: task.state, code: error.code });
+  }
+}
+
+/** A task's turns, in unbroken stretches. Another task may have run while it was resumable. */
+function rangesOf(handle: string, turns: OwnedTurn[]): { from: string; to: string }[] {
+  const ranges: { from: string; to: string }[] = [];
+  for (const [index, { id, owner }] of turns.entries()) {
+    if (owner !== handle) continue;
+    const last = ranges.at(-1);
+    if (last && turns[index - 1]?.owner === handle) last.to = id;
+    else ranges.push({ from: id, to: id });
+  }
+  return ranges;
+}
+
+function noCheckpoints(task: Task, next: string): Failure {
+  const message = `task ${task.handle} kept no record of files. A task does under --checkpoints, or a --sandbox that can write`;
+  return refusal(task, message, next);
+}
+
+function refusal({ handle, state }: Task, message: string, next: string): Failure {
+  return new Failure(message, next, { task: handle, state });
+}

@@ -1,0 +1,102 @@
+// From the flags that were typed to those that a task is stored with.
+
+import { spawnSync } from "node:child_process";
+import { resolve } from "node:path";
+import { defined } from "../defined.js";
+import { secretEntries } from "../dialects/codex/secret-config.js";
+import { messageOf } from "../errors.js";
+import { answerFormat } from "../tools/answer-format.js";
+import { type Output, usageError } from "./output.js";
+import { readApproval, readConfig, readCount, readDuration, readSchema } from "./reading.js";
+import type { Flags } from "./tasks.js";
+import { loadTools } from "./tool-module.js";
+import { type Workspace, workspaceKeyOf } from "./workspace.js";
+
+type AsStored = "model" | "baseUrl" | "sandbox" | "tools" | "isolate" | "plan" | "checkpoints" | "failOnDecline";
+
+/** The flags of `spawn` and `review`, as they were typed. */
+export interface Given extends Pick<Flags, AsStored> {
+  C?: string;
+  config?: string[];
+  approval?: string;
+  deadline?: string;
+  sitOut?: string;
+  maxModelCalls?: string;
+  maxToolCalls?: string;
+  maxTokens?: string;
+  outputSchema?: string;
+  resumable?: true;
+  detached?: true;
+  continue?: true;
+  session?: string;
+  base?: string;
+  commit?: string;
+}
+
+/** Reads the flags, and refuses those that could not work. */
+export async function checkFlags(given: Given, { key, folder }: Workspace, output: Output): Promise<Flags> {
+  const { model, baseUrl, sandbox, session, isolate, plan, failOnDecline } = given;
+  if (session !== undefined && workspaceKeyOf(session) !== key) {
+    throw usageError(`task ${session} is from another workspace. Run this in its folder, or name that with -C`, "list");
+  }
+  if (model === "") throw usageError("--model is empty");
+  if (baseUrl !== undefined && !(URL.canParse(baseUrl) && /^https?:\/\/[^@/]+(\/|$)/.test(baseUrl))) {
+    throw usageError(
+      "--base-url must be an http or https URL with no password in it. The key goes in CODEX_HOST_API_KEY",
+    );
+  }
+  const config = given.config && readConfig(given.config);
+  const [secret] = Object.keys(secretEntries(config));
+  if (secret !== undefined) {
+    throw usageError(
+      `-c ${secret} may hold a secret, and flags are stored with the task. Put it in config.toml in CODEX_HOME, ` +
+        "or name an environment variable with a setting such as env_key, env_vars or bearer_token_env_var",
+    );
+  }
+  const approval = given.approval === undefined ? {} : readApproval(given.approval);
+  const deadlineMs = given.deadline === undefined ? undefined : readDuration(given.deadline);
+  const sitOutMs = given.sitOut === undefined ? undefined : readDuration(given.sitOut, "--sit-out");
+  const outputSchema = given.outputSchema === undefined ? undefined : await readSchema(given.outputSchema);
+  const tools = given.tools === undefined ? undefined : resolve(given.tools);
+  try {
+    if (outputSchema) await answerFormat(outputSchema, "--output-schema");
+    if (tools) await loadTools(tools);
+  } catch (error) {
+    throw usageError(messageOf(error));
+  }
+  return {
+    ...{ folder, model, baseUrl, config, sandbox, isolate, plan, tools, outputSchema },
+    ...{ ...approval, failOnDecline, deadlineMs, sitOutMs },
+    budget: budgetOf(given),
+    checkpoints: takesCheckpoints(given, output),
+  };
+}
+
+/** A conversation keeps its model, endpoint, tools and isolation. What a task may do is granted to each anew. */
+export function withInherited(own: Flags, earlier: Flags | undefined): Flags {
+  const { model, baseUrl, tools, isolate } = earlier ?? {};
+  const flags = { model, baseUrl, tools, isolate, ...defined(own) };
+  if (flags.isolate && flags.sandbox === "danger-full-access") {
+    const way = own.isolate ? "" : ", or leave the conversation's isolation with --no-isolate";
+    throw usageError(`--isolate cannot go with --sandbox danger-full-access. Use workspace-write${way}`);
+  }
+  return flags;
+}
+
+function budgetOf({ maxModelCalls, maxToolCalls, maxTokens }: Given): Flags["budget"] {
+  if ((maxModelCalls ?? maxToolCalls ?? maxTokens) === undefined) return undefined;
+  return {
+    modelCalls: readCount(maxModelCalls, "--max-model-calls"),
+    toolCalls: readCount(maxToolCalls, "--max-tool-calls", 0),
+    tokens: readCount(maxTokens, "--max-tokens"),
+  };
+}
+
+/** A checkpoint copies the workspace, so by default only a task that can write there pays for one. */
+function takesCheckpoints({ checkpoints, sandbox = "read-only" }: Given, output: Output): true | undefined {
+  if (!(checkpoints ?? sandbox !== "read-only")) return undefined;
+  if (spawnSync("git", ["--version"], { stdio: "ignore" }).status === 0) return true;
+  if (checkpoints) throw usageError("--checkpoints needs the git program. Install it, or put it on PATH");
+  output.note("warning: git is not on PATH, so `diff` and `undo` will not know this task's changes");
+  return undefined;
+}
