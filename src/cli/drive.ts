@@ -43,7 +43,7 @@ export async function drive(tasks: Tasks, handle: string, output: Output, sitOut
       error instanceof AdapterError &&
       ["Server", "Protocol", "InvalidOutput", "LimitExceeded"].includes(error.kind)
     ) {
-      return { state: "failed", error: error.message, code: error.code ?? error.kind };
+      return { state: "failed", error: inOurWords(error), code: error.code ?? error.kind };
     }
     // The fault is this machine's rather than the task's, and can be mended.
     const next =
@@ -82,6 +82,12 @@ export async function drive(tasks: Tasks, handle: string, output: Output, sitOut
     for (const { name, listener } of listeners) process.off(name, listener);
     progress.close(outcome?.state === "succeeded" && tasks.get(handle).state !== "failed");
   }
+}
+
+/** An error's message, with `budget.modelCalls` as `--max-model-calls`, and so on. */
+function inOurWords({ message, code }: AdapterError): string {
+  if (code !== "budgetExceeded") return message;
+  return message.replace(/budget\.(\w+)/, (_, name) => `--max-${name.replace("Calls", "-calls")}`);
 }
 
 /** The outcome under `--fail-on-decline`. */

@@ -1,5 +1,6 @@
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { defined } from "../defined.js";
 import { Adapter, AdapterError, type Turn } from "../index.js";
 import { approverFor } from "./approver.js";
 import type { Output } from "./output.js";
@@ -117,7 +118,7 @@ export class Run {
     // The task's commands run in another folder, where a relative path would mean another store.
     if (process.env.CODEX_HOST_DATA_DIR) process.env.CODEX_HOST_DATA_DIR = dirname(storePath());
     return Adapter.open({
-      ...{ cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation },
+      ...defined({ cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation }),
       provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
       tools: flags.tools ? await loadTools(flags.tools) : undefined,
       inheritEnv: true,
@@ -163,7 +164,7 @@ export class Run {
   async #ask(adapter: Adapter, input: string[]): Promise<Outcome> {
     const { conversation: key, handle, flags } = this.#task;
     const { signal } = this.#interrupter;
-    const options = { signal, outputSchema: flags.outputSchema, mode: flags.plan ? ("plan" as const) : undefined };
+    const options = { signal, outputSchema: flags.outputSchema, ...(flags.plan && { mode: "plan" as const }) };
     for (const deadline = Date.now() + HANDOVER_MS; ; await sleep(POLL_MS)) {
       try {
         const turn = await (flags.review

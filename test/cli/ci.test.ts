@@ -58,16 +58,16 @@ test.skipIf(process.platform !== "linux")("--isolate hides other folders, until 
 });
 
 test.each([
-  ["--max-model-calls", "2", "modelCalls"],
-  ["--max-tool-calls", "0", "toolCalls"],
-  ["--max-tokens", "20", "tokens"],
-])("%s fails a task that does not stop", async (flag, count, member) => {
+  ["--max-model-calls", "2"],
+  ["--max-tool-calls", "0"],
+  ["--max-tokens", "20"],
+])("%s fails a task that does not stop", async (flag, count) => {
   const { json } = await startShell(() => shell("true"));
   expect(await json(["spawn", flag, count, "go"])).toMatchObject({
     exitCode: 1,
     state: "failed",
     code: "budgetExceeded",
-    error: expect.stringContaining(`${member} of ${count}`),
+    error: expect.stringContaining(`${flag} of ${count}`),
   });
 });
 
