@@ -58,13 +58,11 @@ test("text that was printed before it was taken back is named as withdrawn", asy
 });
 
 test("a turn that ends in the middle of a message has a cut line that takes the text back", async () => {
-  const { run, json, lines } = await startShell([[...HALF, { stall: true }]]);
-  const { task } = await json(["spawn", "--detached", "go"]);
-  await printed(run(["watch", task, "--json"]).stdout, /Wrong sta/);
-  await run(["cancel", task]);
+  const { run, json, lines } = await startShell([["Whole", ...HALF]]);
+  const { task } = await json(["spawn", "go"]);
   const events = await lines(["watch", task]);
   const { messageId } = events.find(({ delta }) => delta === "Wrong sta");
-  expect(events.slice(-2)).toMatchObject([{ type: "cut", withdrawn: messageId }, { state: "cancelled" }]);
+  expect(events.slice(-2)).toMatchObject([{ type: "cut", withdrawn: messageId }, { answer: "Whole" }]);
   expect((await run(["watch", task])).stderr).not.toContain("Wrong");
 });
 
