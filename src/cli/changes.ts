@@ -3,7 +3,7 @@
 import { type Adapter, AdapterError } from "../index.js";
 import { hintAfter } from "./follow.js";
 import { Failure, type Output } from "./output.js";
-import { withAdapter } from "./task-store.js";
+import { settingsOf, withAdapter } from "./task-store.js";
 import { type Task, Tasks } from "./tasks.js";
 
 /** A turn that is still in the conversation, and the handle of the task that it was run for. */
@@ -17,7 +17,7 @@ export function diff(handle: string, output: Output): Promise<void> {
   return Tasks.use(handle, async (tasks) => {
     const task = atRest(tasks, handle);
     if (!task.flags.checkpoints) throw noCheckpoints(task, "spawn --help");
-    const changes = await withTurns(tasks, task, async (adapter, turns) => {
+    const changes = await withTurns(tasks, task, `watch ${handle}`, async (adapter, turns) => {
       const found = [];
       for (const range of rangesOf(handle, turns)) found.push(...(await adapter.changes(task.conversation, range)));
       return found;
@@ -34,11 +34,12 @@ export function undo(handle: string, given: { keepFiles?: true; withLater?: true
   const { keepFiles, withLater } = given;
   const again = (flags: typeof given): string =>
     `undo ${flags.keepFiles ? "--keep-files " : ""}${flags.withLater ? "--with-later " : ""}${handle}`;
+  const keepingFiles = again({ ...given, keepFiles: true });
   return Tasks.use(handle, async (tasks) => {
     const task = atRest(tasks, handle);
     if (!task.outcome) throw refusal(task, `task ${handle} is unfinished. Cancel it first`, `cancel ${handle}`);
-    if (!keepFiles && !task.flags.checkpoints) throw noCheckpoints(task, again({ ...given, keepFiles: true }));
-    const undone = await withTurns(tasks, task, async (adapter, turns) => {
+    if (!keepFiles && !task.flags.checkpoints) throw noCheckpoints(task, keepingFiles);
+    const undone = await withTurns(tasks, task, keepingFiles, async (adapter, turns) => {
       const owners = [...new Set(turns.flatMap(({ owner }) => owner ?? []))];
       if (owners.length > 1 && !withLater) {
         const message = `its conversation went on with ${owners.slice(1).join(", ")}, which would be undone too`;
@@ -67,12 +68,15 @@ function atRest(tasks: Tasks, handle: string): Task {
 async function withTurns<Value>(
   tasks: Tasks,
   task: Task,
+  ifFilesRefuse: string,
   work: (adapter: Adapter, turns: [OwnedTurn, ...OwnedTurn[]]) => Promise<Value>,
 ): Promise<Value> {
   const { handle, conversation, flags } = task;
   const owners = tasks.ownersOfTurns(task);
   const none = (why: string): Failure => refusal(task, `task ${handle} has no turns: ${why}`, hintAfter(task));
   if (![...owners.values()].includes(handle)) throw none("none is on record");
+  // A rewind loads the thread. What an isolated agent left in the folder must not be loaded with it.
+  const isolate = [...new Set(owners.values())].some((each) => tasks.get(each).flags.isolate);
   try {
     return await withAdapter(
       async (adapter) => {
@@ -89,12 +93,12 @@ async function withTurns<Value>(
         if (!first) throw none("it has been undone");
         return work(adapter, [first, ...later]);
       },
-      { cwd: flags.folder, checkpoints: flags.checkpoints },
+      settingsOf({ ...flags, sandbox: "read-only", isolate }),
     );
   } catch (error) {
     if (!(error instanceof AdapterError && error.code)) throw error;
     const isAboutFiles = error.code === "filesChanged" || error.code === "checkpointMissing";
-    const next = isAboutFiles ? `undo --keep-files ${handle}` : "doctor";
+    const next = isAboutFiles ? ifFilesRefuse : "doctor";
     throw new Failure(error.message, next, { task: handle, state: task.state, code: error.code });
   }
 }

@@ -72,10 +72,10 @@ export async function checkFlags(given: Given, { key, folder }: Workspace, outpu
   };
 }
 
-/** A conversation keeps its model, endpoint, tools and isolation. What a task may do is granted to each anew. */
+/** A conversation keeps its model, endpoint, tools, isolation and checkpoints. What a task may do is granted anew. */
 export function withInherited(own: Flags, earlier: Flags | undefined): Flags {
-  const { model, baseUrl, tools, isolate } = earlier ?? {};
-  const flags = { model, baseUrl, tools, isolate, ...defined(own) };
+  const { model, baseUrl, tools, isolate, checkpoints } = earlier ?? {};
+  const flags = { model, baseUrl, tools, isolate, checkpoints, ...defined(own) };
   if (flags.isolate && flags.sandbox === "danger-full-access") {
     const way = own.isolate ? "" : ", or leave the conversation's isolation with --no-isolate";
     throw usageError(`--isolate cannot go with --sandbox danger-full-access. Use workspace-write${way}`);
@@ -93,10 +93,10 @@ function budgetOf({ maxModelCalls, maxToolCalls, maxTokens }: Given): Flags["bud
 }
 
 /** A checkpoint copies the workspace, so by default only a task that can write there pays for one. */
-function takesCheckpoints({ checkpoints, sandbox = "read-only" }: Given, output: Output): true | undefined {
-  if (!(checkpoints ?? sandbox !== "read-only")) return undefined;
+function takesCheckpoints({ checkpoints, sandbox = "read-only" }: Given, output: Output): boolean | undefined {
+  if (!(checkpoints ?? sandbox !== "read-only")) return checkpoints;
   if (spawnSync("git", ["--version"], { stdio: "ignore" }).status === 0) return true;
   if (checkpoints) throw usageError("--checkpoints needs the git program. Install it, or put it on PATH");
   output.note("warning: git is not on PATH, so `diff` and `undo` will not know this task's changes");
-  return undefined;
+  return false;
 }

@@ -1,6 +1,5 @@
 import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { defined } from "../defined.js";
 import { Adapter, AdapterError, type Turn } from "../index.js";
 import { approverFor } from "./approver.js";
 import type { Output } from "./output.js";
@@ -9,7 +8,7 @@ import { MAX_TEXT } from "./reading.js";
 import { Recorder } from "./recorder.js";
 import { announcer } from "./requests.js";
 import { storePath } from "./store-path.js";
-import { taskStore } from "./task-store.js";
+import { settingsOf, taskStore } from "./task-store.js";
 import { type Outcome, POLL_MS, type Task, type Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 
@@ -103,27 +102,14 @@ export class Run {
 
   async #open(): Promise<Adapter> {
     const { handle, flags } = this.#task;
-    const {
-      folder: cwd,
-      model,
-      sandbox,
-      approvalPolicy,
-      baseUrl,
-      config,
-      budget,
-      checkpoints,
-      isolate: isolation,
-    } = flags;
     process.env.CODEX_HOST_TASK_ID = handle;
     // The task's commands run in another folder, where a relative path would mean another store.
     if (process.env.CODEX_HOST_DATA_DIR) process.env.CODEX_HOST_DATA_DIR = dirname(storePath());
     return Adapter.open({
-      ...defined({ cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation }),
-      provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
+      ...settingsOf(flags),
       tools: flags.tools ? await loadTools(flags.tools) : undefined,
       inheritEnv: true,
       store: taskStore(),
-      onSettingsChange: "migrate",
       onApproval: approverFor(this.#tasks, this.#task, this.#progress),
       onTurn: (turn) => {
         this.#unasked.push(turn);

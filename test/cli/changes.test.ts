@@ -40,7 +40,9 @@ test("each task of a conversation has its own diff, and undo takes later ones on
   const last = await json([...WRITE, "--continue", "echo 2 > b"]);
   expect((await json(["diff", first.task])).changes).toMatchObject([{ path: "a" }]);
   expect((await json(["diff", last.task])).changes).toMatchObject([{ path: "b" }]);
-  expect(await json(["diff", reader.task])).toMatchObject({ exitCode: 1, error: expect.stringContaining("no record") });
+  expect((await json(["diff", reader.task])).changes).toEqual([]);
+  const alone = await json(["spawn", "cat a"]);
+  expect(await json(["diff", alone.task])).toMatchObject({ exitCode: 1, error: expect.stringContaining("no record") });
 
   const refused = await json(["undo", first.task]);
   expect(refused).toMatchObject({ exitCode: 1, error: expect.stringContaining(`${reader.task}, ${last.task}`) });
@@ -59,7 +61,7 @@ test("undo names a file that was changed since and leaves all alone, and --keep-
   expect(filesIn(cwd)).toEqual({ "shared.txt": "mine", other: "1\n" });
 });
 
-test("a task that was killed and then failed has the changes of both runs", async () => {
+test("a task that was killed and then failed has the changes of both runs, and undo does not guess", async () => {
   const script = [shell("echo 1 > a"), { stall: true }, shell("echo 2 > b"), { httpError: 400, body: "no" }];
   const { run, json, list, model, cwd } = await startShell(script);
   const driver = run([...WRITE, "go"]);
@@ -71,8 +73,10 @@ test("a task that was killed and then failed has the changes of both runs", asyn
   expect(await json(["undo", task])).toMatchObject({ exitCode: 1, next: `codex-host cancel ${task}` });
   expect(await json(["wait", task])).toMatchObject({ state: "failed" });
   expect((await json(["diff", task])).changes).toMatchObject([{ path: "a" }, { path: "b" }]);
-  expect(await json(["undo", task])).toMatchObject({ exitCode: 0, undone: [task] });
-  expect(filesIn(cwd)).toEqual({});
+  // Nothing says who wrote `a`, as the killed turn has no record of its end.
+  const refused = await json(["undo", task]);
+  expect(refused).toMatchObject({ code: "filesChanged", error: expect.stringContaining(`: "a".`) });
+  expect(filesIn(cwd)).toEqual({ a: "1\n", b: "2\n" });
 });
 
 test("a task writes without checkpoints when told to, and where there is no git", async () => {
@@ -83,6 +87,24 @@ test("a task writes without checkpoints when told to, and where there is no git"
   expect(await json([...WRITE, "--checkpoints", "go"], noGit)).toMatchObject({ exitCode: 2 });
   for (const { task } of await list()) expect((await json(["undo", task])).next).toContain("--keep-files");
   expect(existsSync(join(cwd, "a")) && existsSync(join(cwd, "b"))).toBe(true);
+});
+
+test("undo works with tools and an endpoint, leaves a store in the workspace alone, and prune ends the checkpoints", async () => {
+  const tools = `export const t = { name: "t", description: "T", parameters: { type: "object" }, execute: () => "t" };`;
+  const { json, cwd, model, codex } = await startShell(obey, { "tools.mjs": tools });
+  const here = { env: { CODEX_HOST_DATA_DIR: join(cwd, "data") } };
+  await json([...WRITE, "--tools", "tools.mjs", "--base-url", model.url, "echo kept > a"], here);
+  const { task } = await json([...WRITE, "--continue", "echo dropped > a"], here);
+  expect((await json(["diff", task], here)).changes).toMatchObject([{ path: "a" }]);
+  expect(await json(["undo", task], here)).toMatchObject({ undone: [task] });
+  expect(readFileSync(join(cwd, "a"), "utf8")).toBe("kept\n");
+  await json(["spawn", "--continue", "true"], here);
+  expect(model.requests.at(-1).userTexts.filter((text) => text.startsWith("echo"))).toEqual(["echo kept > a"]);
+
+  const checkpoints = () => readdirSync(join(codex.home.path, "codex-host", "checkpoints"));
+  expect(checkpoints()).toHaveLength(1);
+  await json(["prune", "--older-than", "1ms"], here);
+  expect(checkpoints()).toEqual([]);
 });
 
 test("review takes each kind of target, and a task can go on from its verdict", async () => {

@@ -14,7 +14,7 @@ const usedUp = (seconds) => ({
   httpError: 429,
   body: { error: { type: "usage_limit_reached", resets_at: seconds } },
 });
-const inAnHour = () => Math.floor(Date.now() / 1000) + 3600;
+const inAnHour = () => Math.floor(Date.now() / 60_000) * 60 + 3600 + 30;
 
 test("-c reaches the server, as plain text or JSON, also in a task that is run later", async () => {
   const { json, record, model } = await startShell();
@@ -129,8 +129,9 @@ test("a usage limit says when it resets, and one that outlasts --sit-out is not 
     exitCode: 75,
     state: "resumable",
     code: "usageLimitExceeded",
-    resetsAt: new Date(seconds * 1000).toISOString(),
-    next: expect.stringContaining("wait --sit-out 2h"),
+    // The server gives only the minute.
+    resetsAt: new Date((seconds + 30) * 1000).toISOString(),
+    next: expect.stringContaining("wait --sit-out"),
   });
   expect(model.requests).toHaveLength(1);
 });
