@@ -32,7 +32,14 @@ export type Proposal = { reason?: string; decisions: Decision[] } & (
     }
   | { type: "fileChange"; changes: FileChange[]; grantRoot?: string }
   | { type: "permissions"; permissions: Record<string, unknown> }
-  | { type: "tool"; name: string; callId: string; arguments: unknown }
+  | {
+      type: "tool";
+      name: string;
+      callId: string;
+      arguments: unknown;
+      /** Set if the tool is of an MCP server in the app-server's own config. */
+      server?: string;
+    }
 );
 
 /** Whose request it is. `id` is unique across keys, children and restarts. */
@@ -81,4 +88,11 @@ export function actionOf(request: Proposal & Partial<Origin>): string {
   const { id, key, turnId, decisions, reason, callId, ...action } = { callId: undefined, ...request };
   // A tool that asks as it runs says in its reason what for. Any other reason is the model's own wording.
   return canonical(request.type === "tool" ? { ...action, reason } : action);
+}
+
+/** A request to call an MCP server's tool, in the form that a host with only `onUserInput` is asked. */
+export function asElicitation(proposal: Proposal): Inquiry | undefined {
+  if (proposal.type !== "tool" || proposal.server === undefined) return undefined;
+  const schema = { type: "object", properties: {} };
+  return { type: "elicitation", server: proposal.server, message: proposal.reason ?? "", schema };
 }

@@ -9,7 +9,14 @@ export const ASYNC_TOOL_ACKNOWLEDGEMENT =
 
 /** Why a call failed. */
 export type FailureCode =
-  "unknown_tool" | "invalid_arguments" | "denied" | "aborted" | "timeout" | "tool_error" | "limit_exceeded";
+  | "unknown_tool"
+  | "invalid_arguments"
+  | "denied"
+  | "aborted"
+  | "timeout"
+  | "unanswered"
+  | "tool_error"
+  | "limit_exceeded";
 
 /** What came of a call. */
 export type CallResult = { ok: true; value: unknown } | { ok: false; code: FailureCode; message: string };

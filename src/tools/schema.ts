@@ -1,6 +1,7 @@
 import type { ErrorObject, FuncKeywordDefinition } from "ajv";
 import { isDeeperThan } from "../checking.js";
 import { AdapterError, asAdapterError } from "../errors.js";
+import { withoutNullable } from "./nullable.js";
 
 type PathStep = PropertyKey | { readonly key: PropertyKey };
 type Verdict =
@@ -120,7 +121,7 @@ async function jsonValidator({ $schema, $async: _, ...schema }: JsonSchema, what
     })
       .removeKeyword("multipleOf")
       .addKeyword(MULTIPLE_OF)
-      .compile(schema);
+      .compile(withoutNullable(schema) as JsonSchema);
     return (value) => (validate(value) ? { value } : { fault: (validate.errors ?? []).map(describeAjv).join("; ") });
   };
   try {

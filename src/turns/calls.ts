@@ -1,7 +1,7 @@
 import type { Call } from "../conversations/actions.js";
 import type { ToolCall } from "../conversations/events.js";
 import type { ToolAnswer } from "../conversations/input.js";
-import type { Decision, Proposal } from "../conversations/requests.js";
+import { asElicitation, type Decision, type Proposal } from "../conversations/requests.js";
 import type { Ask } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
 import { execFor } from "../tools/code-mode/exec.js";
@@ -175,7 +175,12 @@ export class Calls {
   }
 
   async #approve(proposal: Proposal, signal: AbortSignal): Promise<Decision> {
-    if (this.#turn.isolated) return "decline";
+    const { isolated, rules } = this.#turn;
+    const elicitation = asElicitation(proposal);
+    // Accepting an MCP server's tool takes nothing out of the sandbox.
+    if (isolated && !elicitation) return "decline";
+    if (elicitation && rules.onUserInput && !rules.onApproval && !this.#turn.desk().earlier(proposal))
+      return (await inquire(this.#turn, elicitation, signal)) === "decline" ? "decline" : "accept";
     const { decision, reason } = await decide(this.#turn, proposal, signal);
     // The server's answer has no room for a reason, so that goes before it, as a message.
     if (reason && !signal.aborted) await this.#turn.tell(`I declined your request for approval: ${reason}`);

@@ -3,8 +3,10 @@ import type { Artifact } from "../conversations/events.js";
 import type { AdapterError } from "../errors.js";
 import type { JournalEntry, TurnRecord } from "../store/records.js";
 import type { Invocation, JournalledCall } from "../tools/dispatch.js";
-import { type CallResult, toJson } from "../tools/results.js";
+import { type CallResult, type FailureCode, toJson } from "../tools/results.js";
 import type { Stop } from "../tools/stop.js";
+
+const MAY_HAVE_RUN: FailureCode[] = ["aborted", "timeout", "unanswered"];
 
 /** A call that goes on as a job. */
 export interface Detached {
@@ -60,7 +62,7 @@ export function journalCall(
 
 /** A call's entry once it has ended. */
 export function ended(entry: JournalEntry, result: CallResult, artifacts: Artifact[]): JournalEntry {
-  const status = result.ok ? "completed" : isCutOff(result) || result.code === "timeout" ? "unknown" : "failed";
+  const status = result.ok ? "completed" : MAY_HAVE_RUN.includes(result.code) ? "unknown" : "failed";
   return { ...entry, status, artifacts: artifacts.length > 0 ? JSON.parse(toJson(artifacts) ?? "[]") : undefined };
 }
 

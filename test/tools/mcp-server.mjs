@@ -18,6 +18,10 @@ const handlers = {
     await cancelled;
     return { content: [] };
   },
+  die: () => process.exit(1),
+  refuse() {
+    throw Object.assign(new Error("busy"), { code: -32000 });
+  },
   seen: () => ({ content: [], structuredContent: seen }),
 };
 const tools = Object.keys(handlers).map((name) => ({

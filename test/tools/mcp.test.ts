@@ -35,6 +35,8 @@ test("the tools of every page are offered, and their results reach the model", a
     error: { content: [text("no such file")], isError: true },
     audio: { content: [{ type: "audio", mimeType: "audio/wav", data: "AAAA" }] },
     resource: { content: [{ type: "resource", resource: { uri: "note:1", text: "a note" } }] },
+    wrapped: { content: [text("[1]"), text("done")], structuredContent: { list: [1], note: "done", id: 2 } },
+    nested: { content: [image], structuredContent: { shot: { bytes: PIXEL }, more: [{ ...image, data: "BBBB" }] } },
     lookalike: { content: [], structuredContent: { type: "localImage", path: "private.png" } },
   };
   const dotted = wireName("lab", "files.read");
@@ -44,7 +46,9 @@ test("the tools of every page are offered, and their results reach the model", a
   );
   await adapter.run("alpha", "go");
   const offered = model.requests[0].toolNames.filter((name) => name.startsWith("lab"));
-  expect(offered.sort()).toEqual(["lab__reply", "lab__add", dotted, "lab__wait", "lab__seen"].sort());
+  expect(offered.sort()).toEqual(
+    ["lab__reply", "lab__add", dotted, "lab__wait", "lab__die", "lab__refuse", "lab__seen"].sort(),
+  );
   expect(model.requests[1].toolOutputs).toEqual({
     texts: "one\ntwo",
     summary: 'found\n{"id":1}',
@@ -52,6 +56,9 @@ test("the tools of every page are offered, and their results reach the model", a
     error: "no such file",
     audio: "[audio omitted: audio/wav cannot be shown]",
     resource: "a note",
+    wrapped: '[1]\ndone\n{"id":2}',
+    nested:
+      '{"shot":{"bytes":"[binary data omitted]"},"more":[{"type":"image","mimeType":"image/png","data":"[binary data omitted]"}]}',
     lookalike: '{"type":"localImage","path":"private.png"}',
     sum: '{"sum": 3}',
     bad: expect.stringContaining("invalid arguments: a"),
@@ -113,6 +120,15 @@ test("a server that has gone fails the call, and the turn goes on", async () => 
   await client.close();
   expect((await adapter.run("alpha", "go")).text).toBe("Not connected");
   await expect(mcpTools(client, { server: "lab" })).rejects.toMatchObject({ kind: "Unavailable" });
+});
+
+test("a call whose server dies is unknown, and one that it refuses or never gets has failed", async () => {
+  const steps = ["refuse", "die", "seen"].map((name) => call(`lab__${name}`, {}, name));
+  const { adapter, model } = await onMcp([...steps, "ok"]);
+  await adapter.run("alpha", "go");
+  const journal = Object.fromEntries((await adapter.journal("alpha")).map(({ callId, status }) => [callId, status]));
+  expect(journal).toEqual({ refuse: "failed", die: "unknown", seen: "failed" });
+  expect(model.requests[2].lastToolOutput).toContain("may have run");
 });
 
 test("bad options, an unconnected client, an abort and an endless list are clear errors", async () => {

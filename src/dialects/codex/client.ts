@@ -1,7 +1,7 @@
 import PQueue from "p-queue";
 import * as z from "zod";
+import type { Item } from "../../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
-import type { FileChange } from "../../conversations/requests.js";
 import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
@@ -73,7 +73,7 @@ const readGreeting = reading(z.object({ userAgent: text, codexHome: text }).catc
 export class CodexClient implements Client {
   readonly #server: Server;
   readonly #options: ServerOptions;
-  readonly #changes = new Map<string, FileChange[]>();
+  readonly #underway = new Map<string, Item>();
   readonly #warnings = new Map<string, string[] | "running">();
   readonly #imports = new PQueue({ concurrency: 1 });
   readonly #child: Surroundings;
@@ -90,7 +90,7 @@ export class CodexClient implements Client {
     this.#host = {
       server,
       warn: options.warn,
-      changes: this.#changes,
+      underway: this.#underway,
       reviews: new Reviews(server, options.warn),
       takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
       setup: () => this.#askSetup(),
@@ -151,13 +151,13 @@ export class CodexClient implements Client {
     readNotification(method, params, {
       emit,
       warn: this.#options.warn,
-      changes: this.#changes,
+      underway: this.#underway,
       warnings: this.#warnings,
     });
   }
 
   request(id: RequestId, method: string, params: unknown): Request {
-    return readRequest(id, method, params, this.#changes);
+    return readRequest(id, method, params, this.#underway);
   }
 
   answer(method: string, params: unknown): Promise<unknown> | undefined {

@@ -88,8 +88,8 @@ export const itemShape = z.union([knownItem, otherItem]);
 /** An item of the server's, as far as we read it. */
 export type WireItem = z.output<typeof itemShape>;
 
-/** Names a file change across threads. Item ids come from the model, so two threads may use the same one. */
-export function changeKey(threadId: string, itemId: string): string {
+/** Names an item across threads. Item ids come from the model, so two threads may use the same one. */
+export function itemKey(threadId: string, itemId: string): string {
   return `${threadId} ${itemId}`;
 }
 

@@ -1,18 +1,18 @@
 import * as z from "zod";
-import type { FileChange } from "../../conversations/requests.js";
+import type { Item } from "../../conversations/events.js";
 import type { Ending, Notice } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { faultShape, toError } from "./faults.js";
-import { changeKey, itemShape, phaseOf, toWork, type WireItem } from "./items.js";
+import { itemKey, itemShape, phaseOf, toWork, type WireItem } from "./items.js";
 import { receiptIn } from "./outgoing.js";
 
 /** What a notification is read with. */
 export interface Reading {
   emit(notice: Notice): void;
   warn(message: string): void;
-  /** File changes in progress, by `changeKey`: a request to approve one does not repeat them. */
-  changes: Map<string, FileChange[]>;
+  /** File changes and MCP calls in progress, by `itemKey`: a request to approve one does not say it all. */
+  underway: Map<string, Item>;
   /** By thread: that it has a turn, or else the MCP failures that wait for one. */
   warnings: Map<string, string[] | "running">;
 }
@@ -47,10 +47,10 @@ const HANDLERS = new Map(
       emit({ type: "started", threadId, turnId: turn.id });
       for (const message of Array.isArray(waiting) ? waiting : []) emit(mcpWarning(threadId, message));
     }),
-    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit, changes, warnings }) => {
+    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit, underway, warnings }) => {
       warnings.delete(threadId);
       // An interrupted change never completes.
-      for (const key of changes.keys()) if (key.startsWith(changeKey(threadId, ""))) changes.delete(key);
+      for (const key of underway.keys()) if (key.startsWith(itemKey(threadId, ""))) underway.delete(key);
       emit({ type: "ended", threadId, turnId: turn.id ?? turnId, ending: toEnding(turn) });
     }),
     "item/started": on(
@@ -169,7 +169,7 @@ export function readItem(
   item: WireItem,
   ended: boolean,
   where: { threadId: string; turnId?: string },
-  { emit, changes }: Pick<Reading, "emit" | "changes">,
+  { emit, underway }: Pick<Reading, "emit" | "underway">,
 ): void {
   switch (item.type) {
     case "agentMessage": {
@@ -204,10 +204,6 @@ export function readItem(
     case "dynamicToolCall":
       // The host's own calls are reported as they are dispatched.
       return;
-    case "fileChange":
-      if (ended) changes.delete(changeKey(where.threadId, item.id));
-      else changes.set(changeKey(where.threadId, item.id), item.changes);
-      break;
     case "collabAgentToolCall":
     case "subAgentActivity": {
       const spawned = item.type === "subAgentActivity" ? [item.agentThreadId] : item.receiverThreadIds;
@@ -216,7 +212,10 @@ export function readItem(
     }
   }
   const work = toWork(item, ended);
-  if (work) emit(progress(where, { type: "item", item: work }));
+  if (!work) return;
+  if (ended) underway.delete(itemKey(where.threadId, work.id));
+  else if (work.type === "fileChange" || work.type === "tool") underway.set(itemKey(where.threadId, work.id), work);
+  emit(progress(where, { type: "item", item: work }));
 }
 
 function mcpWarning(threadId: string, message: string): Notice {

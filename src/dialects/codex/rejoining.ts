@@ -1,7 +1,7 @@
 // A turn runs on when its client goes. A resume sends its open requests again, and its answer has the rest.
 
 import * as z from "zod";
-import type { FileChange } from "../../conversations/requests.js";
+import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
 import type { Rejoined, Sought } from "../dialect.js";
 import { maybe, reading } from "../wire.js";
@@ -19,7 +19,7 @@ export async function rejoin(
   server: Server,
   params: Params<"thread/resume">,
   { turnId: known, receipts }: Sought,
-  { changes, reviews }: { changes: Map<string, FileChange[]>; reviews: Reviews },
+  { underway, reviews }: { underway: Map<string, Item>; reviews: Reviews },
 ): Promise<Rejoined> {
   const { threadId } = params;
   // Unlike the list of turns, this page also has the items that are still under way.
@@ -44,7 +44,7 @@ export async function rejoin(
   if (!isActive) await server.request("thread/read", { threadId });
   const where = { threadId, turnId: turn.id };
   const notices: Notice[] = [];
-  const sink = { emit: (notice: Notice) => void notices.push(notice), changes };
+  const sink = { emit: (notice: Notice) => void notices.push(notice), underway };
   for (const item of turn.items) {
     if (!item) continue;
     if (item.type === "enteredReviewMode" && turn.status === "inProgress") reviews.begin(threadId, turn.id);

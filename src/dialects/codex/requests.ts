@@ -1,4 +1,6 @@
+import { isDeepStrictEqual } from "node:util";
 import * as z from "zod";
+import type { Item } from "../../conversations/events.js";
 import type { ToolAnswer } from "../../conversations/input.js";
 import type { Decision, FileChange, UserInputAnswer } from "../../conversations/requests.js";
 import type { Ask, Request } from "../../conversations/signals.js";
@@ -6,10 +8,10 @@ import { defined } from "../../defined.js";
 import { messageOf } from "../../errors.js";
 import type { RequestId } from "../../rpc/connection.js";
 import { faultsOf, flawed, maybe, text } from "../wire.js";
-import { changeKey } from "./items.js";
+import { itemKey } from "./items.js";
 
-type Changes = ReadonlyMap<string, FileChange[]>;
-type Handler = (id: RequestId, method: string, params: unknown, changes: Changes) => Request;
+type Underway = ReadonlyMap<string, Item>;
+type Handler = (id: RequestId, method: string, params: unknown, underway: Underway) => Request;
 
 /** The id that the server makes up for a call from one of its cells. */
 const CELL_CALL_ID = /^exec-[0-9a-f-]{36}$/;
@@ -33,18 +35,26 @@ const question = z.object({
   options: maybe(z.array(z.object({ label: z.string() }))),
 });
 
+/** What marks an elicitation as the server's own request to call a tool. */
+const mcpApproval = z.object({
+  codex_approval_kind: z.literal("mcp_tool_call"),
+  tool_name: z.string(),
+  tool_params: z.unknown().optional(),
+  persist: z.unknown().optional(),
+});
+
 function on<Shape extends z.ZodRawShape>(
   shape: Shape,
-  toAsk: (id: RequestId, params: z.output<z.ZodObject<Shape>>, changes: Changes) => Ask,
+  toAsk: (id: RequestId, params: z.output<z.ZodObject<Shape>>, underway: Underway) => Ask,
 ): Handler {
   let schema: z.ZodObject<Shape> | undefined;
-  return (id, method, params, changes) => {
+  return (id, method, params, underway) => {
     schema ??= z.object(shape);
     const parsed = schema.safeParse(params ?? {});
     if (!parsed.success) return flawed(id, params, "malformed", `malformed ${method}: ${faultsOf(parsed.error)}`);
     const { threadId, conversationId, turnId } = parsed.data as Record<string, string | undefined>;
     try {
-      const ask = toAsk(id, parsed.data, changes);
+      const ask = toAsk(id, parsed.data, underway);
       return { type: "request", id, threadId: threadId ?? conversationId, turnId, ask };
     } catch (error) {
       // JSON can be nested more deeply than it can be copied.
@@ -101,12 +111,12 @@ const HANDLERS = new Map<string, Handler>(
     ),
     "item/fileChange/requestApproval": on(
       { ...at, itemId: text, grantRoot: text },
-      (id, { threadId = "", itemId = "", grantRoot, reason }, changes) => ({
+      (id, { threadId = "", itemId = "", grantRoot, reason }, underway) => ({
         id,
         kind: "approval",
         proposal: defined({
           type: "fileChange",
-          changes: structuredClone(changes.get(changeKey(threadId, itemId)) ?? []),
+          changes: structuredClone(changesOf(underway.get(itemKey(threadId, itemId)))),
           grantRoot,
           reason,
           decisions: [...DECISIONS],
@@ -186,20 +196,41 @@ const HANDLERS = new Map<string, Handler>(
       };
     }),
     "mcpServer/elicitation/request": on(
-      { ...at, serverName: text, message: text, requestedSchema: z.unknown().optional(), url: text },
-      (id, params) => ({
-        id,
-        kind: "inquiry",
-        inquiry: defined({
-          type: "elicitation",
-          server: params.serverName ?? "",
-          message: params.message ?? "",
-          schema: params.requestedSchema,
-          url: params.url,
-        }),
-        encode: (answer) =>
-          answer === "decline" ? { action: "decline", content: null } : { action: "accept", content: answer },
-      }),
+      {
+        ...at,
+        serverName: text,
+        message: text,
+        requestedSchema: z.unknown().optional(),
+        url: text,
+        _meta: maybe(mcpApproval),
+      },
+      (id, { threadId = "", serverName: server = "", message = "", requestedSchema, url, _meta }, underway) => {
+        const inquiry = defined({ type: "elicitation" as const, server, message, schema: requestedSchema, url });
+        const encode = (answer: UserInputAnswer): object =>
+          answer === "decline" ? { action: "decline", content: null } : { action: "accept", content: answer };
+        if (!_meta) return { id, kind: "inquiry", inquiry, encode };
+        const call = { name: `mcp__${server}__${_meta.tool_name}`, arguments: _meta.tool_params ?? {} };
+        // The server would take `cancel` for a mere no, so ending the turn is left to us.
+        const decisions: Decision[] = [_meta.persist].flat().includes("session")
+          ? ["accept", "acceptForSession", "decline"]
+          : ["accept", "decline"];
+        return {
+          id,
+          kind: "approval",
+          proposal: {
+            type: "tool",
+            server,
+            ...call,
+            callId: idOf(call, threadId, underway),
+            reason: message,
+            decisions,
+          },
+          encode: (decision) => ({
+            ...encode(decision.startsWith("accept") ? {} : "decline"),
+            ...(decision === "acceptForSession" && { _meta: { persist: "session" } }),
+          }),
+        };
+      },
     ),
   }),
 );
@@ -208,12 +239,28 @@ const HANDLERS = new Map<string, Handler>(
 export const ANSWERED = [...HANDLERS.keys()];
 
 /** Reads one request. Its shape is checked before it is routed. */
-export function readRequest(id: RequestId, method: string, params: unknown, changes: Changes): Request {
+export function readRequest(id: RequestId, method: string, params: unknown, underway: Underway): Request {
   if (method === "model/rerouted")
     return flawed(id, params, "misplaced", "model/rerouted is a notification, not a request");
   return (
-    HANDLERS.get(method)?.(id, method, params, changes) ?? flawed(id, params, "unknown", `unknown method ${method}`)
+    HANDLERS.get(method)?.(id, method, params, underway) ?? flawed(id, params, "unknown", `unknown method ${method}`)
   );
+}
+
+function changesOf(item: Item | undefined): FileChange[] {
+  return item?.type === "fileChange" ? item.changes : [];
+}
+
+/** The id of the running call that a request is about, which the request does not name. */
+function idOf(call: { name: string; arguments: unknown }, threadId: string, underway: Underway): string {
+  const found = [...underway].findLast(
+    ([key, item]) =>
+      key === itemKey(threadId, item.id) &&
+      item.type === "tool" &&
+      item.name === call.name &&
+      isDeepStrictEqual(item.arguments ?? {}, call.arguments),
+  );
+  return found?.[1].id ?? "";
 }
 
 function encodeAnswer({ success, output, images = [] }: ToolAnswer): unknown {

@@ -1,6 +1,6 @@
 import * as z from "zod";
+import type { Item } from "../../conversations/events.js";
 import type { LateResult, Parts, ReviewTarget } from "../../conversations/input.js";
-import type { FileChange } from "../../conversations/requests.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Requester } from "../../rpc/connection.js";
@@ -53,7 +53,7 @@ export interface ThreadHost {
   /** Undefined for a server that is not asked how it is set up. */
   setup(): Promise<Setup> | undefined;
   warn(message: string): void;
-  changes: Map<string, FileChange[]>;
+  underway: Map<string, Item>;
   reviews: Reviews;
 }
 

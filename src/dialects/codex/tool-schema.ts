@@ -7,7 +7,7 @@ const STRIPPED = new Set(
   [
     "pattern format default minLength maxLength minimum maximum exclusiveMinimum exclusiveMaximum multipleOf",
     "minItems maxItems uniqueItems contains minContains maxContains minProperties maxProperties propertyNames",
-    "patternProperties dependentRequired dependentSchemas dependencies not if then else",
+    "patternProperties dependentRequired dependentSchemas dependencies not if then else nullable",
   ].flatMap((keywords) => keywords.split(" ")),
 );
 

@@ -3,6 +3,7 @@ import type { CallToolResult, Tool as Listed, Progress } from "@modelcontextprot
 import * as z from "zod";
 import { AdapterError, messageOf } from "../../errors.js";
 import { LONGEST_TIMER } from "../../waiting.js";
+import { CallFailure } from "../results.js";
 import type { Tool, ToolContext } from "../tool.js";
 import { toValue } from "./content.js";
 import { wireName } from "./names.js";
@@ -82,8 +83,20 @@ async function callTool(
     call.emitOutput(`${message ?? (total === undefined ? progress : `${progress}/${total}`)}\n`);
   const result = await during(call.signal, (signal) =>
     client.callTool({ name, arguments: args }, undefined, { signal, timeout, onprogress }),
-  );
+  ).catch((error) => {
+    if (call.signal.aborted || isRefusal(error)) throw error;
+    const message = `the MCP server gave no answer (${messageOf(error)}), so the call may have run. Check before you repeat it`;
+    throw new CallFailure("unanswered", message);
+  });
   return toValue(result as CallToolResult, call.parentId !== undefined);
+}
+
+/** Whether a call was never sent, or the server said no to it, in JSON-RPC or in HTTP. */
+function isRefusal(error: unknown): boolean {
+  const { name, code, message } = Object(error);
+  // The SDK's code for a closed connection is one that servers use for errors of their own.
+  if (name === "McpError") return !/^MCP error -3200[01]: (Connection closed|Request timed out)$/.test(message);
+  return message === "Not connected" || (code >= 400 && code < 500);
 }
 
 /** The SDK never stops listening to a signal, and would cancel requests that ended long ago. Each gets its own. */
