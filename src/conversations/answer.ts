@@ -63,6 +63,7 @@ export class Answer {
     this.#latest = undefined;
     this.#streamed.delete(id);
     if (itemId === this.#unfinished) this.#unfinished = undefined;
+    if (this.#label && itemId === this.#label.id) this.#label.whole = true;
     const rank = RANKS.indexOf(phase);
     if (rank >= (this.#final?.rank ?? 0)) this.#final = { text, rank };
     const rest = streamed < text.length && this.#join().endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";

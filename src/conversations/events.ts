@@ -37,6 +37,8 @@ export function startsWork(event: Progress): boolean {
 export interface MessageLabel {
   readonly id: string;
   readonly phase: "commentary" | "final" | undefined;
+  /** Set once the server has finished it. Until then it may be withdrawn. */
+  whole?: true;
 }
 
 /** What happens during a turn. More types may be added. */

@@ -6,6 +6,9 @@ import { type Conclusion, EventLog, eventAt, isMore, type Place, type Span } fro
 /** How far a consumer may fall behind, and how much is kept for watchers. */
 export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText" | "maxWatchBytes", number>;
 
+/** What a watcher is told beside an event: its message, and the one that was taken back just before it. */
+export type Origin = Partial<Pick<Span, "message" | "withdrawn">>;
+
 type Step = IteratorResult<TurnEvent<unknown>, undefined>;
 
 const FINISHED: Step = { done: true, value: undefined };
@@ -21,8 +24,9 @@ export class EventStream {
   #consumer: "absent" | "iterating" | "discarding" | "finished" = "absent";
   #heldEvents = 0;
   #heldText = 0;
-  /** The ordinal of the span that was read last. */
-  #read = 0;
+  /** The span that was read last, and whether at its start. */
+  #read: Span | undefined;
+  #atStart = false;
   /** Once an event has been dropped, so are all later ones: nobody must read across a gap. */
   #overflowed = false;
   #readers: Deferred<Step>[] = [];
@@ -37,6 +41,12 @@ export class EventStream {
     return this.#consumer;
   }
 
+  /** The origin of the event that the consumer was given last. */
+  get origin(): Origin {
+    if (this.#consumer === "finished") return { withdrawn: this.log.withdrawn };
+    return { message: this.#read?.message, withdrawn: this.#atStart ? this.#read?.withdrawn : undefined };
+  }
+
   /** Adds an event. One that is `waiting` holds back all later ones until it is released. */
   push(event: Progress, message?: MessageLabel, hold?: "waiting"): Span | undefined {
     const { log } = this;
@@ -48,7 +58,7 @@ export class EventStream {
     if (this.#heldEvents > 0 || this.#readers.length === 0) {
       if (this.#heldText + size > maxHeldText)
         return void this.#overflow(`${maxHeldText} characters (limits.maxHeldText)`);
-      if ((log.last?.ordinal ?? 0) - this.#read >= maxHeldEvents && !isMore(log.last?.event, event))
+      if ((log.last?.ordinal ?? 0) - (this.#read?.ordinal ?? 0) >= maxHeldEvents && !isMore(log.last?.event, event))
         return void this.#overflow(`${maxHeldEvents} events (limits.maxHeldEvents)`);
     }
     this.#heldEvents++;
@@ -125,7 +135,8 @@ export class EventStream {
       this.#heldEvents -= rest.length;
     }
     this.#heldText -= sizeOf(event);
-    this.#read = span.ordinal;
+    this.#atStart = span !== this.#read;
+    this.#read = span;
     return event;
   }
 

@@ -3,7 +3,7 @@ import type { Input } from "../conversations/input.js";
 import { AdapterError } from "../errors.js";
 import { ignore } from "../waiting.js";
 import type { Conclusion } from "./event-log.js";
-import { EventStream, type StreamLimits } from "./event-stream.js";
+import { EventStream, type Origin, type StreamLimits } from "./event-stream.js";
 import type { RunningTurn } from "./running-turn.js";
 import type { Turn } from "./turn.js";
 
@@ -17,6 +17,13 @@ export interface Controls {
   result: Promise<TurnResult<unknown>>;
   steer(input: Input): Promise<void>;
   addDiagnostics(error: unknown): unknown;
+}
+
+const streams = new WeakMap<object, EventStream>();
+
+/** For our own integrations: the origin of the event that a turn's iterator gave last. */
+export function originOf(iterator: object): Origin {
+  return streams.get(iterator)?.origin ?? {};
 }
 
 /** The `Turn` that the host sees. It shows nothing of the inside. */
@@ -57,6 +64,7 @@ export function toHandle(turn: Driven, { result, steer, addDiagnostics }: Contro
       }
       taken = true;
       stream.take();
+      streams.set(iterator, stream);
       return iterator;
     },
     [Symbol.asyncDispose]: leave,

@@ -7,39 +7,14 @@ import { createCodexHost } from "../../src/integrations/ai-sdk/index.js";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { fakeVvAgent } from "../../src/testkit/index.js";
 import { gate } from "../support/gate.js";
-import { startCodex } from "../support/open.js";
 import { effortOf, toolsIn } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
 import { outage } from "../support/steps.js";
-
-globalThis.AI_SDK_LOG_WARNINGS = false;
+import { ask, assistant, copies, lookup, provide, statuses, user, VERSIONS } from "./ai-sdk-support.js";
 
 const PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
-const user = (content) => ({ role: "user", content });
-const assistant = (content) => ({ role: "assistant", content });
-const ask = (id) => ({ toolCall: "lookup", arguments: { id }, callId: `call-${id}` });
-const lookup = (execute?, more = {}) => ({
-  lookup: { description: "Finds an order", inputSchema: z.object({ id: z.string() }), execute, ...more },
-});
-/** How often the model's latest request has some text. */
-const copies = (model, text) => JSON.stringify(model.requests.at(-1).body.input).split(text).length - 1;
-const statuses = async (host) => (await host.adapter.history("alpha")).turns.map(({ status }) => status);
 
-async function provide(script, options = {}) {
-  const codex = await startCodex(script);
-  async function reopen(more = {}) {
-    const config = { "features.shell_snapshot": false };
-    const host = await createCodexHost({ ...codex.options, config, ...options, ...more });
-    onTestFinished(() => host.close());
-    return host;
-  }
-  return { host: await reopen(), model: codex.model, reopen };
-}
-
-describe.each([
-  ["ai 6", ai6],
-  ["ai 7", ai7],
-])("%s", (_, ai) => {
+describe.each(VERSIONS)("%s", (_, ai) => {
   const stopWhen = ai.stepCountIs(9);
 
   /** A `useChat` back end, and the client's reading of its response. */
@@ -276,12 +251,12 @@ describe.each([
   });
 
   test("images are sent, and other files and sampling settings come back as warnings", async () => {
-    const { host, model } = await provide(["Seen"]);
+    const { host, model } = await provide([ask("a")]);
     const content = [
       { type: "file", data: Buffer.from(PNG, "base64"), mediaType: "image/png" },
       { type: "file", data: Buffer.from("%PDF-1.4"), mediaType: "application/pdf" },
     ];
-    const settings = { temperature: 0, maxOutputTokens: 5, tools: lookup(), toolChoice: "none" };
+    const settings = { temperature: 0, maxOutputTokens: 5, tools: lookup(), toolChoice: "required" };
     const { warnings } = await ai.generateText({ model: host("alpha"), messages: [user(content)], ...settings });
     const features = warnings.filter(({ type }) => type === "unsupported").map(({ feature }) => feature);
     expect(features).toEqual(["maxOutputTokens", "temperature", "toolChoice", "application/pdf content"]);

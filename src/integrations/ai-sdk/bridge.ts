@@ -1,6 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Adapter, AdapterError, type ToolCall, type Turn, type TurnEvent } from "../../index.js";
+import type { Origin } from "../../turns/event-stream.js";
+import { originOf } from "../../turns/handle.js";
 import { ignore, within } from "../../waiting.js";
+import type { Branches } from "./branching.js";
 import type { Call } from "./call.js";
 import { answerOf, closingResults } from "./content.js";
 import { unsentInput } from "./unsent.js";
@@ -12,11 +15,15 @@ export type Bridges = Map<string, Bridge>;
 export interface Shared {
   adapter: Adapter;
   bridges: Bridges;
+  branches: Branches;
   gatherMs: number;
   toolResultMs: number;
 }
 
 type Event = TurnEvent<unknown>;
+type Started = { turn: Turn<unknown>; events: AsyncIterator<Event> };
+
+const NO_TOOLS = { success: false, output: "no tool may be used for this answer" };
 
 /** One turn, read as the AI SDK's steps. Between steps it stays open on the server, waiting for tool results. */
 export class Bridge {
@@ -24,7 +31,7 @@ export class Bridge {
   readonly #shared: Shared;
   readonly #key: string;
   readonly #stop = new AbortController();
-  readonly #started: Promise<{ turn: Turn<unknown>; events: AsyncIterator<Event> }>;
+  readonly #started: Promise<Started>;
   /** A read that outlasted its step belongs to the next. */
   #reading: Promise<IteratorResult<Event>> | undefined;
   #waiting: { calls: ToolCall[]; timer: NodeJS.Timeout } | undefined;
@@ -54,9 +61,14 @@ export class Bridge {
     return this.#turn ? undefined : this.#first;
   }
 
+  /** Empty until the server has accepted the turn. */
+  get turnId(): string {
+    return this.#turn?.id ?? "";
+  }
+
   /** The events of one step, which ends with `done` or with tool calls. */
-  async *step(): AsyncGenerator<Event> {
-    const { events } = await this.#started;
+  async *step(): AsyncGenerator<Origin & { event: Event }> {
+    const { turn, events } = await this.#started;
     const calls: ToolCall[] = [];
     try {
       for (;;) {
@@ -66,12 +78,13 @@ export class Bridge {
         const event: Event = (await this.#reading).value;
         this.#reading = undefined;
         this.#stop.signal.throwIfAborted();
-        if (event.type === "toolCall") calls.push(event.call);
-        else if (event.type !== "done") yield event;
-        else {
-          await this.stop();
-          return yield event;
-        }
+        const origin = originOf(events);
+        if (event.type === "done") await this.stop();
+        // A thread that keeps its settings still offers its tools.
+        if (event.type === "toolCall" && this.#first.toolless) await turn.respond(event.call.callId, NO_TOOLS);
+        else if (event.type === "toolCall") calls.push(event.call);
+        else yield { ...origin, event };
+        if (event.type === "done") return;
       }
       this.#stop.signal.throwIfAborted();
     } catch (error) {
@@ -80,7 +93,7 @@ export class Bridge {
     // Nothing tells a model that its caller has stopped stepping.
     this.#waiting = { calls, timer: setTimeout(() => void this.stop(), this.#shared.toolResultMs).unref() };
     // Only now, so that the caller runs no tool for a turn that has ended.
-    for (const call of calls) yield { type: "toolCall", call };
+    for (const call of calls) yield { event: { type: "toolCall", call } };
   }
 
   /** Interrupts the turn unless it has ended, and resolves once its key is free. */
@@ -92,12 +105,15 @@ export class Bridge {
     if (this.#shared.bridges.get(this.#key) === this) this.#shared.bridges.delete(this.#key);
   }
 
-  async #start(former: Bridge | undefined): Promise<{ turn: Turn<unknown>; events: AsyncIterator<Event> }> {
-    const { adapter } = this.#shared;
+  async #start(former: Bridge | undefined): Promise<Started> {
+    const { adapter, branches } = this.#shared;
+    const { signal } = this.#stop;
     await former?.stop(new AdapterError("Interrupted", "a newer call on the same key took this one's place"));
-    const input = await unsentInput(adapter, this.#key, this.#first);
-    const turn = await adapter.startTurn(this.#key, input, { ...this.#first.turnOptions, signal: this.#stop.signal });
+    const found = await branches.align(this.#key, this.#first, signal);
+    const input = unsentInput(this.#first, found);
+    const turn = await adapter.startTurn(this.#key, input, { ...this.#first.turnOptions, signal });
     this.#turn = turn;
+    branches.note(turn.id, this.#first, found);
     return { turn, events: turn[Symbol.asyncIterator]() };
   }
 
@@ -158,6 +174,6 @@ export class Bridge {
 }
 
 /** What a running turn cannot change. */
-function fixedPart({ system, tools, json, turnOptions: { context: _, ...options } }: Call): unknown {
-  return { system, tools, json, options };
+function fixedPart({ system, tools, toolless, json, turnOptions: { context: _, ...options } }: Call): unknown {
+  return { system, tools, toolless, json, options };
 }

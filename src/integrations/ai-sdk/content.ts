@@ -3,16 +3,17 @@
 import type { LanguageModelV3ToolResultOutput, LanguageModelV3ToolResultPart, SharedV3Warning } from "@ai-sdk/provider";
 import type { ImagePart } from "../../index.js";
 import type { Message } from "./call.js";
+import { stampOf } from "./stamps.js";
 
 /** Text or an image. */
 export type Piece = string | ImagePart;
 
 type Attachment = { type: string; mediaType?: string; data?: unknown; url?: string };
 
-/** What a message says. Tool calls and results become labelled text, and reasoning is left out. */
+/** What a message says. Tool calls and results become labelled text, and reasoning and withdrawn text are left out. */
 export function piecesOf({ content }: Message, warnings: SharedV3Warning[]): Piece[] {
   return content.flatMap((part): Piece[] => {
-    if (part.type === "text") return [part.text];
+    if (part.type === "text") return stampOf(part).withdrawn ? [] : [part.text];
     if (part.type === "file") return [toImage(part, warnings)];
     if (part.type === "tool-call") return [`[Call ${part.toolCallId}: ${part.toolName} ${JSON.stringify(part.input)}]`];
     if (part.type !== "tool-result") return [];

@@ -8,6 +8,7 @@ import { AdapterError } from "../../index.js";
 import { Bridge, type Shared } from "./bridge.js";
 import { type Call, type ModelSettings, readCall } from "./call.js";
 import { toParts, toUsage } from "./parts.js";
+import { PROVIDER } from "./stamps.js";
 
 type Part = LanguageModelV3StreamPart;
 
@@ -15,41 +16,34 @@ type Part = LanguageModelV3StreamPart;
 export function languageModel(shared: Shared, key: string, settings: ModelSettings): LanguageModelV3 {
   return {
     specificationVersion: "v3",
-    provider: "codex-host",
+    provider: PROVIDER,
     modelId: settings.model ?? "default",
     // The server takes inline images, so the AI SDK is left to download the rest.
     supportedUrls: {},
     async doGenerate(options) {
-      const call = readCall(options, settings);
+      const call = readCall(options, settings, shared.adapter.server);
       const bridge = await Bridge.enter(shared, key, call);
       return {
-        ...(await collect(toParts(bridge.step(), { answerOnly: true, hasSchema: hasSchema(call), raw: false }))),
+        ...(await collect(toParts(bridge, call, { answerOnly: true, raw: false }))),
         warnings: call.warnings,
       };
     },
     async doStream(options) {
-      const call = readCall(options, settings);
+      const call = readCall(options, settings, shared.adapter.server);
       const bridge = await Bridge.enter(shared, key, call);
-      const parts = toParts(bridge.step(), {
-        answerOnly: call.json,
-        hasSchema: hasSchema(call),
-        raw: options.includeRawChunks === true,
-      });
+      const parts = toParts(bridge, call, { answerOnly: call.json, raw: options.includeRawChunks === true });
       return { stream: toStream(parts, call, bridge) };
     },
   };
-}
-
-function hasSchema({ turnOptions }: Call): boolean {
-  return turnOptions.outputSchema !== undefined;
 }
 
 async function collect(parts: AsyncIterable<Part>): Promise<Omit<LanguageModelV3GenerateResult, "warnings">> {
   const content: LanguageModelV3Content[] = [];
   for await (const part of parts) {
     const last = content.at(-1);
-    if (part.type === "text-start") content.push({ type: "text", text: "" });
-    else if (part.type === "reasoning-start") content.push({ type: "reasoning", text: "" });
+    if (part.type === "text-start") content.push({ type: "text", text: "", providerMetadata: part.providerMetadata });
+    else if (part.type === "reasoning-start")
+      content.push({ type: "reasoning", text: "", providerMetadata: part.providerMetadata });
     else if (part.type === "tool-call" || part.type === "tool-result") content.push(part);
     else if ("delta" in part && last && "text" in last) last.text += part.delta;
     else if (part.type === "finish") {

@@ -1,9 +1,10 @@
-import type { LanguageModelV3 } from "@ai-sdk/provider";
+import type { LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
 import * as z from "zod";
 import { check, checkKey, duration } from "../../checking.js";
-import { Adapter, type AdapterOptions, type ConversationSettings } from "../../index.js";
+import { Adapter, AdapterError, type AdapterOptions, type ConversationSettings } from "../../index.js";
+import { Branches } from "./branching.js";
 import type { Bridges } from "./bridge.js";
-import type { Call, ModelSettings } from "./call.js";
+import { type Call, type ModelSettings, modelSettings } from "./call.js";
 import { languageModel } from "./model.js";
 
 /** The adapter's options, and how long a turn waits around the caller's tools. */
@@ -15,8 +16,10 @@ export interface CodexHostOptions extends AdapterOptions {
 }
 
 /** Gives the AI SDK a language model for each key. */
-export interface CodexHostProvider extends AsyncDisposable {
+export interface CodexHostProvider extends ProviderV3, AsyncDisposable {
   (key: string, settings?: ModelSettings): LanguageModelV3;
+  /** The same, under the name that a provider registry calls. */
+  languageModel(key: string, settings?: ModelSettings): LanguageModelV3;
   /** The adapter behind the models, for history, interrupts and the like. */
   readonly adapter: Adapter;
   /** Closes the adapter. */
@@ -24,8 +27,6 @@ export interface CodexHostProvider extends AsyncDisposable {
 }
 
 const waitOptions = z.object({ gatherMs: duration.default(50), toolResultMs: duration.default(600_000) });
-const name = z.string().min(1);
-const modelSettings = z.strictObject({ model: name, reasoningEffort: name, context: z.unknown() }).partial();
 
 /** Opens an adapter, and offers its conversations as language models for `ai` 6 and 7. */
 export async function createCodexHost(given: CodexHostOptions = {}): Promise<CodexHostProvider> {
@@ -38,13 +39,26 @@ export async function createCodexHost(given: CodexHostOptions = {}): Promise<Cod
   const wraps = options.conversation === undefined || typeof options.conversation === "function";
   const adapter = await Adapter.open(wraps ? { ...options, conversation } : options);
 
+  const shared = { adapter, bridges, branches: new Branches(adapter), ...waits };
   const provider = (key: string, settings: ModelSettings = {}): LanguageModelV3 =>
-    languageModel({ adapter, bridges, ...waits }, checkKey(key), check(modelSettings, settings, "model setting"));
+    languageModel(shared, checkKey(key), check(modelSettings, settings, "model setting"));
   const close: Adapter["close"] = async (closeOptions) => {
     await adapter.close(closeOptions);
     await Promise.all(Array.from(bridges.values(), (bridge) => bridge.stop()));
   };
-  return Object.assign(provider, { adapter, close, [Symbol.asyncDispose]: () => close() });
+  return Object.assign(provider, {
+    specificationVersion: "v3" as const,
+    languageModel: provider,
+    embeddingModel: () => lacks("embedding"),
+    imageModel: () => lacks("image"),
+    adapter,
+    close,
+    [Symbol.asyncDispose]: () => close(),
+  });
+}
+
+function lacks(kind: string): never {
+  throw new AdapterError("Unsupported", `codex-host has no ${kind} models. Use another provider for those`);
 }
 
 /** A key's own settings, with the tools and system prompt of the call that is starting its turn. */
@@ -61,6 +75,7 @@ function settingsFor(
     ...own,
     onSettingsChange: onSettingsChange ?? "migrate",
     tools: [...(own?.tools ?? defaults.tools ?? []), ...call.tools],
+    ...(call.toolless && { tools: [], builtinTools: false }),
     developerInstructions: instructions.filter(Boolean).join("\n\n") || undefined,
   };
 }

@@ -1,61 +1,61 @@
 import { joinInputs } from "../../conversations/input.js";
-import type { Adapter, HistoryItem } from "../../index.js";
+import type { HistoryTurn } from "../../index.js";
 import type { Call, Message } from "./call.js";
 import { answerOf, type Piece, piecesOf } from "./content.js";
+import { answeredCount, hasItems, type Match, said, textOf, wasAsked } from "./matching.js";
+import { stampOf } from "./stamps.js";
 
 const EARLIER = "This conversation began elsewhere. Its messages so far:";
+const MEANWHILE = "This conversation went on elsewhere, with these messages:";
+const HALF = "Your last answer was cut off. The user has seen this much of it:";
 const LATE = "These tool calls did end, whatever you were told before. Use their results, and do not repeat them:";
-const AS_JSON = "Answer with JSON and nothing else.";
 
-/**
- * The input for a call's turn: what its messages hold that the key's thread does not. The thread itself is asked,
- * so the answer holds across restarts and after a conversation is closed.
- */
-export async function unsentInput(adapter: Adapter, key: string, call: Call): Promise<Piece[]> {
-  const { messages, warnings } = call;
-  const split = messages.findLastIndex(({ role }) => role === "assistant") + 1;
-  const recorded = messages.length > 1 ? await lastRecorded(adapter, key) : undefined;
-  const earlier = recorded ? [] : messages.slice(0, split);
-  const latest = recorded
+/** The input for a call's turn: what its messages hold that the key's thread does not. */
+export function unsentInput(call: Call, found: Match): Piece[] {
+  const { messages, warnings, scope, jsonRequest } = call;
+  const split = answeredCount(messages);
+  const recorded = found.turns.findLast(hasItems);
+  const earlier = messages.slice(recorded ? (scope === "all" ? found.held : split) : 0, split);
+  const isCurrent = recorded && earlier.length === 0;
+  const latest = isCurrent
     ? withoutRecorded(messages.slice(split), messages[split - 1], recorded)
     : messages.slice(split);
 
   const quoted = earlier.flatMap((each) => [`<${each.role}>`, ...piecesOf(each, warnings), `</${each.role}>`]);
+  const half = isCurrent ? unrecordedText(messages.slice(0, split), found) : [];
   const pieces = [
-    ...(quoted.length > 0 ? [EARLIER, ...quoted, ""] : []),
-    ...(recorded && latest[0]?.role === "tool" ? [LATE] : []),
+    ...(quoted.length > 0 ? [recorded ? MEANWHILE : EARLIER, ...quoted, ""] : []),
+    ...(half.length > 0 ? [HALF, "<assistant>", ...half, "</assistant>", ""] : []),
+    ...(isCurrent && latest[0]?.role === "tool" ? [LATE] : []),
     ...latest.flatMap((message) => piecesOf(message, warnings)),
-    ...(call.json && !call.turnOptions.outputSchema ? [AS_JSON] : []),
+    ...(jsonRequest ? [jsonRequest] : []),
   ];
   return joinInputs(pieces.map((piece) => [piece]));
 }
 
-/** The items of the key's latest turn that has any. One that was stopped early may have none. */
-async function lastRecorded(adapter: Adapter, key: string): Promise<HistoryItem[] | undefined> {
-  let cursor: string | undefined;
-  do {
-    const { turns, nextCursor } = await adapter.history(key, { order: "newest", limit: 1, cursor });
-    if (turns[0]?.items.length) return turns[0].items;
-    cursor = nextCursor;
-  } while (cursor);
-  return undefined;
+/** The server keeps nothing of a message that was being written when its turn was stopped or failed. */
+function unrecordedText(answered: Message[], { turns, anchor, held }: Match): string[] {
+  // An answer that comes without its question can only be taken for the latest.
+  const turn = held === answered.length ? anchor : answered.length === 1 ? turns.at(-1) : undefined;
+  if (!turn || turn.status === "completed") return [];
+  const later = turns.slice(turns.indexOf(turn) + 1);
+  if (later.some((each) => said(each, "user").some((text) => text.includes(HALF)))) return [];
+  return (answered.at(-1)?.content ?? []).flatMap((part) => {
+    if (part.type !== "text" || stampOf(part).withdrawn || part.text.trim() === "") return [];
+    return said(turn, "assistant").some((text) => text.startsWith(part.text)) ? [] : part.text;
+  });
 }
 
 /** A turn that failed or was stopped leaves the caller no answer, though the thread has what led up to it. */
-function withoutRecorded(latest: Message[], answer: Message | undefined, recorded: HistoryItem[]): Message[] {
-  const said = (role: string): string[] =>
-    recorded.flatMap((item) => (item.type === "message" && item.role === role ? item.text : []));
-  const reply = said("assistant").at(-1);
+function withoutRecorded(latest: Message[], answer: Message | undefined, recorded: HistoryTurn): Message[] {
+  const reply = said(recorded, "assistant").at(-1);
   const answered = reply && answer && textOf(answer).endsWith(reply);
   const isRecorded = (message: Message): boolean => {
-    if (message.role !== "tool") {
-      const text = textOf(message);
-      return !answered && text !== "" && said("user").some((each) => `\n${each}`.endsWith(`\n${text}`));
-    }
+    if (message.role !== "tool") return !answered && wasAsked(recorded, message);
     return message.content.every(
       (part) =>
         part.type !== "tool-result" ||
-        recorded.some(
+        recorded.items.some(
           (item) =>
             item.type === "tool" && item.id === part.toolCallId && item.output === answerOf(part.output, []).output,
         ),
@@ -63,8 +63,4 @@ function withoutRecorded(latest: Message[], answer: Message | undefined, recorde
   };
   // The last message is what the caller asks now, even if it has asked the same before.
   return latest.slice(latest.slice(0, -1).findLastIndex(isRecorded) + 1);
-}
-
-function textOf({ content }: Message): string {
-  return content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
 }

@@ -1,0 +1,104 @@
+// Where a call's messages stand in the key's history. The thread itself is asked, so the answer holds across restarts.
+
+import type { Adapter, HistoryTurn } from "../../index.js";
+import { AS_JSON, type Call, type Message } from "./call.js";
+import { piecesOf } from "./content.js";
+import { stampOf } from "./stamps.js";
+
+/** What the messages and the history have in common. */
+export interface Match {
+  /** The turns that were read, oldest first. They end with the key's latest. */
+  turns: HistoryTurn[];
+  /** The latest of those whose answer is in the messages. */
+  anchor?: HistoryTurn;
+  /** How many of the messages there are up to the end of that answer. */
+  held: number;
+}
+
+/** A user's message, or several in a row, and all up to the next. */
+interface Exchange {
+  messages: Message[];
+  /** The turns that its parts say they came from. */
+  turnIds: unknown[];
+  end: number;
+}
+
+const PAGE = 20;
+
+/** Reads the history backwards until a turn is in the messages. As a rule that is the latest. */
+export async function match(adapter: Adapter, key: string, call: Call, followed: Set<string>): Promise<Match> {
+  const exchanges = exchangesOf(call.messages.slice(0, answeredCount(call.messages)));
+  // Messages that the key never saw must not cost a reading of its whole history each time.
+  const isSure = call.scope === "all" || exchanges.some(({ turnIds }) => turnIds.length > 0);
+  const turns: HistoryTurn[] = [];
+  let cursor: string | undefined;
+  do {
+    const page = await adapter.history(key, { order: "newest", limit: cursor ? PAGE : 1, cursor });
+    turns.unshift(...page.turns.toReversed());
+    for (const anchor of page.turns) {
+      const exchange = exchanges.findLast((each) => cameFrom(each, anchor));
+      if (exchange && turns.some(hasItems)) return { turns, anchor, held: exchange.end };
+    }
+    cursor = page.nextCursor;
+  } while (
+    cursor &&
+    (isSure || turns.length <= PAGE || !turns.some(hasItems) || turns.some(({ id }) => followed.has(id)))
+  );
+  return { turns, held: 0 };
+}
+
+/** How many messages there are up to the assistant's last. */
+export function answeredCount(messages: Message[]): number {
+  return messages.findLastIndex(({ role }) => role === "assistant") + 1;
+}
+
+/** A turn that was stopped early may have recorded nothing. */
+export function hasItems({ items }: HistoryTurn): boolean {
+  return items.length > 0;
+}
+
+/** What the user, or the assistant, said in a turn. */
+export function said({ items }: HistoryTurn, role: "user" | "assistant"): string[] {
+  return items.flatMap((item) => (item.type === "message" && item.role === role ? item.text : []));
+}
+
+/** Whether a turn's input ended with this message. */
+export function wasAsked(turn: HistoryTurn, message: Message): boolean {
+  const pieces = piecesOf(message, []);
+  const text = pieces.filter((piece) => typeof piece === "string").join("\n");
+  return turn.items.some((item) => {
+    if (item.type !== "message" || item.role !== "user") return false;
+    if (text === "") return item.text === "" && item.images?.length === pieces.length;
+    return `\n${item.text}\n`.endsWith(`\n${text}\n`) || `\n${item.text}`.includes(`\n${text}\n${AS_JSON}`);
+  });
+}
+
+/** A message's own words. */
+export function textOf({ content }: Message): string {
+  return content.flatMap((part) => (part.type === "text" ? part.text : [])).join("\n");
+}
+
+function exchangesOf(messages: Message[]): Exchange[] {
+  const exchanges: Exchange[] = [];
+  for (const [index, message] of messages.entries()) {
+    let exchange = exchanges.at(-1);
+    if (!exchange || (message.role === "user" && messages[index - 1]?.role !== "user")) {
+      exchange = { messages: [], turnIds: [], end: 0 };
+      exchanges.push(exchange);
+    }
+    exchange.messages.push(message);
+    exchange.turnIds.push(...message.content.flatMap((part) => stampOf(part).turnId ?? []));
+    exchange.end = index + 1;
+  }
+  return exchanges;
+}
+
+/** Without stamps, both the question and the answer must agree. A turn that did not complete may lack its answer. */
+function cameFrom({ messages, turnIds }: Exchange, turn: HistoryTurn): boolean {
+  if (turnIds.length > 0) return turnIds.includes(turn.id);
+  if (!messages.some((message) => message.role !== "assistant" && wasAsked(turn, message))) return false;
+  if (turn.status !== "completed") return true;
+  const answer = messages.findLast(({ role }) => role === "assistant");
+  const [text, reply = ""] = [answer ? textOf(answer).trim() : "", said(turn, "assistant").at(-1)?.trim()];
+  return reply === "" ? text === "" : text.endsWith(reply);
+}
