@@ -17,6 +17,7 @@ import type { WatchEntry, WatchOptions } from "../keys/watching.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
+import { orInterrupted } from "../turns/request.js";
 import type { ReviewOptions, Turn, TurnOptions } from "../turns/turn.js";
 import { checkCloseOptions, checkOptions, checkReviewOptions, checkTurnOptions } from "./arguments.js";
 import { type Assembly, assemble } from "./assemble.js";
@@ -267,6 +268,8 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
       const { signal, context } = checkTurnOptions(options);
       if (!this.server.capabilities.compaction) this.#lacks("compaction");
       return it.whileIdle(async () => {
+        const overrun = it.thread.overrun(signal);
+        if (overrun) await orInterrupted(overrun, signal);
         if (it.records.conversation?.hasHistory)
           await compact(it, await it.thread.load(await settings(key)), { signal, context });
       });

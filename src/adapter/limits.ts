@@ -64,6 +64,8 @@ export const TIMEOUTS = {
   storeMs: 30_000,
   /** For the server to end a turn after an interrupt. */
   interruptMs: 5000,
+  /** For the server to end an interrupted turn that has outlasted `interruptMs`, before its key's next. */
+  overrunMs: 120_000,
   /** For aborted tools to return. */
   toolStopMs: 5000,
   /** For the end of a turn that has gone quiet, or of a line that is too long. */

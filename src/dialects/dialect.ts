@@ -43,6 +43,8 @@ export interface ThreadSettings {
 export interface ServerOptions {
   executable?: string;
   args?: readonly string[];
+  /** The folder that the child starts in. */
+  cwd?: string;
   reasoningEffort?: string;
   config?: Config;
   compaction?: { contextWindow?: number; threshold: number };

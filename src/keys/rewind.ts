@@ -15,6 +15,7 @@ export function rewind(library: Library, key: Key, turnId: string, files: boolea
   if (!capabilities.fork) throw unsupported("rewinding", dialect);
   return key.whileIdle(async () => {
     if (!records.conversation) throw noConversation(name);
+    await key.thread.overrun();
     const settings = await library.settings(name);
     // A thread is not migrated for this, which would put its turns out of reach.
     const { session, thread } = await key.thread.reopen(settings);

@@ -136,8 +136,15 @@ export class TurnStarter {
     try {
       return await turns.awaitServer(work, loaded, async (adopted) => {
         if (!(await loaded.thread.followUp?.(running.id, input))) return false;
+        await ahead.result.catch(ignore);
+        // A turn that we have given up on may yet complete, and then the server starts this one.
+        const late = await thread.overrun(work.request.signal)?.catch((error) => {
+          turns.disownNext();
+          throw error;
+        });
+        if (late) return startsFollowUp(late);
         return ahead.result.then(
-          ({ status, completionReason }) => status === "completed" && completionReason !== "wait_user",
+          startsFollowUp,
           // A turn that failed on our side may have completed on the server's.
           async ({ kind }: AdapterError) => {
             if (kind !== "Server") await within(adopted, this.#setup.timeouts.graceMs);
@@ -186,6 +193,11 @@ export class TurnStarter {
       const replacing = this.#setup.replacing(first);
       if (replacing) await unlessAborted(replacing, signal);
       if (runner.active) await unlessAborted(runner.turnOver(), signal);
+      const overrun = thread.overrun(signal);
+      if (overrun) {
+        await overrun;
+        continue;
+      }
       try {
         const loaded = await thread.load(settings);
         const isClear = (): boolean =>
@@ -312,6 +324,10 @@ const NO_OPENING: Opening = {
   warnings: [],
   deliveries: [],
 };
+
+function startsFollowUp({ status, completionReason }: { status: string; completionReason?: string }): boolean {
+  return status === "completed" && completionReason !== "wait_user";
+}
 
 function mayBeAboutInput(error: unknown): error is AdapterError {
   if (!(error instanceof AdapterError) || error.retryable) return false;

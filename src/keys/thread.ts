@@ -1,4 +1,5 @@
 import { existsSync } from "node:fs";
+import type { Ending } from "../conversations/signals.js";
 import { type Thread, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
 import type { Log } from "../log.js";
@@ -67,6 +68,12 @@ export class KeyThread {
     return this.#load(settings, false);
   }
 
+  /** If the server is still running an interrupted turn on the thread, loaded or not, waits for that to end. */
+  overrun(signal?: AbortSignal): Promise<Ending | undefined> | undefined {
+    const threadId = this.#parts.records.conversation?.threadId;
+    return threadId === undefined ? undefined : this.#setup.supervisor.overruns?.wait(threadId, signal);
+  }
+
   /** Unloads the thread, if it is loaded. It stays on disk. */
   async unload(): Promise<void> {
     const { runner, records } = this.#parts;
@@ -80,6 +87,8 @@ export class KeyThread {
       await runner.turnOver();
     }
     if (!loaded?.session.alive) return;
+    // Nobody will wait for the thread of a conversation that has ended.
+    if (!records.conversation) loaded.session.overruns.end(loaded.thread.id);
     if (runner.state.leftovers) await this.endWork(loaded);
     this.#detach(loaded);
     await loaded.thread

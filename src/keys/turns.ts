@@ -59,7 +59,7 @@ export type TurnWork = Work & { request: TurnRequest; adopted?(): void };
 export class KeyTurns {
   readonly #parts: TurnParts;
   readonly #setup: TurnsSetup;
-  /** Set after a start that timed out. If the server starts that turn after all, it is stopped. */
+  /** Set after a start that was given up. If the server starts that turn after all, it is stopped. */
   #disowned = false;
 
   constructor(parts: TurnParts, setup: TurnsSetup) {
@@ -85,7 +85,7 @@ export class KeyTurns {
     return this.#run(work, loaded, { format, before });
   }
 
-  /** The start of a turn has timed out, and its caller is told that it failed. */
+  /** A turn that the server may yet start has been given up, and its caller is told that it failed. */
   disownNext(): void {
     this.#disowned = true;
   }

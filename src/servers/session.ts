@@ -12,6 +12,7 @@ import type { Transcript } from "../rpc/transcript.js";
 import type { Transport } from "../rpc/transport.js";
 import { ignore } from "../waiting.js";
 import { watchLiveness } from "./liveness.js";
+import { Overruns } from "./overruns.js";
 import { Seams } from "./seams.js";
 
 /** A turn, as the session sees it. */
@@ -46,7 +47,10 @@ export interface SessionSetup {
     env?: NodeJS.ProcessEnv;
     inheritEnv?: boolean;
     limits: Record<"maxLineBytes" | "maxHeldEvents" | "maxOpenCalls" | "maxRestarts", number>;
-    timeouts: Record<"requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs" | "reconnectMs", number>;
+    timeouts: Record<
+      "requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs" | "reconnectMs" | "overrunMs",
+      number
+    >;
   };
   server: ServerOptions;
   log: Log;
@@ -68,6 +72,7 @@ export class ServerSession {
   readonly connection: Connection;
   readonly client: Client;
   readonly machine: Machine<string, TurnHandle>;
+  readonly overruns: Overruns;
   readonly #setup: SessionSetup;
   readonly #watchers = new Set<(error: AdapterError) => void>();
   readonly #held = new Map<string | undefined, Signal[]>();
@@ -85,6 +90,7 @@ export class ServerSession {
     this.seams = seams;
     this.#setup = setup;
     this.machine = new Machine(limits);
+    this.overruns = new Overruns(timeouts);
     this.connection = new Connection(
       transport,
       { envelope: dialect.envelope, transcript: setup.transcript, maxLineBytes: limits.maxLineBytes, ...timeouts },
@@ -167,6 +173,7 @@ export class ServerSession {
 
   /** Takes what the server said, or what stands for it. */
   receive(signal: Signal): void {
+    if (signal.type === "ended") this.overruns.end(signal.threadId, signal.turnId, signal.ending);
     const held = this.#held.size > 0 ? this.#held.get(signal.threadId) : undefined;
     if (held && (held.length > 0 || signal.type === "started")) held.push(signal);
     else this.perform(this.machine.receive(signal));
@@ -259,6 +266,7 @@ export class ServerSession {
     for (const watcher of this.#watchers) watcher(error);
     this.connection.close(error);
     this.client.close?.();
+    this.overruns.clear();
     this.perform(this.machine.abandon(error));
     for (const key of this.#atWork) this.#setup.listener.leftovers(key, false);
   }

@@ -5,6 +5,7 @@ import { spawnChild } from "../process/child.js";
 import { childEnvironment } from "../process/environment.js";
 import { openSocket } from "../rpc/socket.js";
 import { backoff, ignore } from "../waiting.js";
+import type { Overruns } from "./overruns.js";
 import { keepConnected } from "./reconnecting.js";
 import { ServerSession, type SessionSetup } from "./session.js";
 
@@ -40,6 +41,11 @@ export class Supervisor {
   /** Where the latest server keeps its threads, if it has said. */
   get home(): string | undefined {
     return this.#latest?.client.home;
+  }
+
+  /** The interrupted turns that the latest child has yet to end. */
+  get overruns(): Overruns | undefined {
+    return this.#latest?.overruns;
   }
 
   /** The running child's process id, and how often a child has died. */

@@ -1,5 +1,5 @@
 import { type FakeMessage, type FakePeer, type FakeRequest, fakePeer } from "./fake-peer.js";
-import { beginVvTurn, type FakeVvTurn } from "./fake-vv-turn.js";
+import { beginVvTurn, type FakeVvTurn, type StagedVvTurn } from "./fake-vv-turn.js";
 import { Recording } from "./recording.js";
 
 /** A fake vv-agent app-server. */
@@ -28,7 +28,7 @@ interface Thread {
   turns: object[];
   items: object[];
   followUps: Input[];
-  active?: FakeVvTurn;
+  active?: StagedVvTurn;
 }
 
 type Input = { text?: string }[];
@@ -91,13 +91,14 @@ export async function fakeVvAgent(
     if (thread) act(thread, request);
     else request.refuse(-32020, "Thread not found");
   };
-  const onActiveTurn = (verdict: object, act?: (thread: Thread, params: FakeRequest["params"]) => void) =>
+  const onActiveTurn = (
+    act: (thread: Thread, params: FakeRequest["params"], reply: (verdict: object) => void) => void,
+  ) =>
     onThread((thread, { params, reply, refuse }) => {
       if (!thread.active) return refuse(-32030, "Active turn not found");
       const { threadId, turnId } = thread.active;
       if (params.expectedTurnId !== turnId) return refuse(-32031, "Turn id mismatch");
-      reply({ threadId, turnId, ...verdict });
-      act?.(thread, params);
+      act(thread, params, (verdict) => reply({ threadId, turnId, ...verdict }));
     });
   const snapshot = onThread(({ summary, metadata, active, turns, items }, { reply }) =>
     reply({ thread: { ...summary, status: active ? "running" : "idle", metadata }, turns, items }),
@@ -136,10 +137,13 @@ export async function fakeVvAgent(
         if (thread.active) refuse(-32602, "Thread already has an active turn");
         else begin(thread, (params.input ?? []) as Input, reply);
       }),
-      "turn/steer": onActiveTurn({ queued: true }),
-      "turn/followUp": onActiveTurn({ queued: true }, (thread, { input }) => thread.followUps.push(input as Input)),
-      "turn/interrupt": onActiveTurn({ cancelled: true }, ({ active }, { reason }) =>
-        active?.cancel(reason as string | undefined),
+      "turn/steer": onActiveTurn((_thread, _params, reply) => reply({ queued: true })),
+      "turn/followUp": onActiveTurn(({ followUps }, { input }, reply) => {
+        followUps.push(input as Input);
+        reply({ queued: true });
+      }),
+      "turn/interrupt": onActiveTurn(({ active }, { reason }, reply) =>
+        active?.interrupt(String(reason || "Interrupted by App Server client."), (cancelled) => reply({ cancelled })),
       ),
     },
   });

@@ -16,6 +16,8 @@ export interface FakeVvTurn {
   readonly input: string[];
   /** Sends one text delta per argument. */
   text(...deltas: string[]): void;
+  /** Waits for a slow model. As on the real server, an interrupt ends the turn only once `response` has come. */
+  awaitModel(response: Promise<unknown>): Promise<void>;
   /** Runs one of the agent's own tools, after asking for approval if told to. False if it was not allowed. */
   runTool(name: string, input?: object, options?: { approval?: boolean }): Promise<boolean>;
   /** Completes the turn. By default its answer is the streamed text, for 10 tokens in and 5 out. */
@@ -28,7 +30,10 @@ export interface FakeVvTurn {
 }
 
 /** How a turn ended, as the server spells it. */
-export type VvResult = { status: string; runId: string; [member: string]: unknown };
+export type VvResult = { status: string; runId?: string; [member: string]: unknown };
+
+/** A turn as the fake holds it. `interrupt` calls `reply` with whether this is the turn's first. */
+export type StagedVvTurn = FakeVvTurn & { interrupt(reason: string, reply: (cancelled: boolean) => void): void };
 
 /** What a turn is played on, and whom it reports to. */
 interface Stage {
@@ -41,12 +46,15 @@ interface Stage {
 const USUAL = { inputTokens: 10, outputTokens: 5, cachedInputTokens: 0 };
 
 /** Announces a turn, and returns the means to play it. */
-export function beginVvTurn(stage: Stage, threadId: string, turnId: string, input: string[]): FakeVvTurn {
+export function beginVvTurn(stage: Stage, threadId: string, turnId: string, input: string[]): StagedVvTurn {
   const { peer } = stage;
   const at = { threadId, turnId };
   let over = false;
   let streamed = "";
   let calls = 0;
+  let awaitsModel = false;
+  let interruptedFor: string | undefined;
+  let openApproval: string | undefined;
 
   const notify = (method: string, params: object): void => void (over || peer.notify(method, params));
   function event(method: string, type: string, status: string, payload: object, more?: object): object {
@@ -57,9 +65,14 @@ export function beginVvTurn(stage: Stage, threadId: string, turnId: string, inpu
     return item;
   }
   function end(status: string, completionReason: string, members: object, usage: FakeVvUsage = USUAL): void {
-    if (over) return;
     const tokenUsage = spell(usage, stage.spelling);
-    const result = { runId: `run_${randomUUID()}`, status, tokenUsage, completionReason, ...members };
+    announce({ runId: `run_${randomUUID()}`, status, tokenUsage, completionReason, ...members });
+  }
+  function cancel(reason = "cancelled"): void {
+    end("failed", "cancelled", { ...(streamed && { partialOutput: streamed }), finalOutput: reason, error: reason });
+  }
+  function announce(result: VvResult): void {
+    if (over) return;
     notify("thread/status/changed", { threadId, status: "idle" });
     notify("turn/completed", { ...at, ...result });
     over = true;
@@ -72,7 +85,10 @@ export function beginVvTurn(stage: Stage, threadId: string, turnId: string, inpu
     const answer = peer.request("approval/request", params, requestId);
     event("item/started", "approval", "started", { requestId, ...call, message, arguments: given });
     notify("approval/requested", params);
+    openApproval = requestId;
     const said = ((await answer).result as { decision?: string } | undefined)?.decision;
+    openApproval = undefined;
+    if (over) return false;
     const approved = said === "allow" || said === "allow_session";
     const decision = approved ? said : "deny";
     const metadata = { server_request_id: requestId };
@@ -91,6 +107,12 @@ export function beginVvTurn(stage: Stage, threadId: string, turnId: string, inpu
     text(...deltas) {
       for (const delta of deltas) event("item/agentMessage/delta", "agentMessage", "inProgress", { delta }, { delta });
       streamed += deltas.join("");
+    },
+    async awaitModel(response) {
+      awaitsModel = true;
+      await response;
+      awaitsModel = false;
+      if (interruptedFor !== undefined) cancel(interruptedFor);
     },
     async runTool(toolName, given = {}, { approval = false } = {}) {
       const call = { toolName, toolCallId: `call_${++calls}` };
@@ -117,8 +139,17 @@ export function beginVvTurn(stage: Stage, threadId: string, turnId: string, inpu
       const unknown = stage.spelling === "camelCase" ? null : 0;
       end("failed", "failed", { finalOutput: error, error }, { inputTokens: unknown, outputTokens: unknown });
     },
-    cancel: (reason = "cancelled") =>
-      end("failed", "cancelled", { ...(streamed && { partialOutput: streamed }), finalOutput: reason, error: reason }),
+    cancel,
+    interrupt(reason, reply) {
+      if (interruptedFor !== undefined) return reply(false);
+      interruptedFor = reason;
+      if (openApproval) notify("approval/resolved", { requestId: openApproval, ...at, decision: "timeout" });
+      reply(true);
+      if (!openApproval) return void (awaitsModel || cancel(reason));
+      // The real server's run throws here, and so has no result: only the reason tells this from a failure.
+      notify("error/warning", { message: reason, code: "event_stream" });
+      announce({ status: "failed", completionReason: "failed", error: reason });
+    },
   };
 }
 

@@ -266,19 +266,23 @@ export class RunningTurn implements TurnHandle, Caller {
 
   async #interruptOnServer(): Promise<void> {
     const settled = this.#settled.promise;
+    let isStopped = false;
     const insist = async (): Promise<unknown> => {
       // The server refuses an interrupt until the turn has begun, and may never say when that is.
       for (let delay = 10; this.#phase !== "settled"; delay = Math.min(2 * delay, 250)) {
         const verdict = await this.thread.interrupt(this.id).catch(ignore);
+        isStopped = verdict === "stopped";
         // With nobody waiting for the turn's last events, its being stopped is enough.
-        if (verdict === "stopped" && (this.#failure || this.stream.consumer === "finished")) return;
-        if (verdict === "stopped" || verdict === "stopping") return settled;
+        if (isStopped && (this.#failure || this.stream.consumer === "finished")) return;
+        if (isStopped || verdict === "stopping") return settled;
         await within(settled, delay);
       }
     };
     const heeded = await within(Promise.race([insist(), settled]), this.rules.timeouts.interruptMs);
-    if (!heeded)
+    if (!heeded) {
       this.rules.log("warn", { key: this.key, turnId: this.id }, "the server did not end an interrupted turn");
+      if (!isStopped) this.#setup.session.overruns.add(this.thread, this.id);
+    }
     this.conclude({ status: "interrupted" });
   }
 

@@ -120,6 +120,19 @@ describe.each([
     expect(existsSync(join(cwd, "made"))).toBe(decision === "accept");
   });
 
+  test.each(['"cancel"', "an interrupt"])("%s during an approval ends the turn as interrupted", async (way) => {
+    const asked = gate();
+    const cwd = scratch();
+    const onApproval = () => (way === '"cancel"' ? "cancel" : new Promise(() => asked.open()));
+    const adapter = await host({ cwd, onApproval });
+    const turn = await adapter.startTurn("alpha", "touch");
+    void asked.opened.then(() => turn.interrupt());
+    expect((await turn.result()).status).toBe("interrupted");
+    expect((await adapter.run("alpha", "next")).text).toBe("You said: next");
+    expect((await adapter.history("alpha")).turns.map(({ status }) => status)).toEqual(["interrupted", "completed"]);
+    expect(existsSync(join(cwd, "made"))).toBe(false);
+  });
+
   test("history is paged in either order", async () => {
     const adapter = await host();
     for (const input of ["a", "b", "c"]) await adapter.run("alpha", input);

@@ -16,6 +16,93 @@ test("the default command is the stock server's, and `args` replaces its argumen
   expect(vvAgent.command({ args: ["serve"] }, {}).args).toEqual(["serve"]);
 });
 
+test("a server that exits for want of arguments is quoted, with the way out", async () => {
+  const complaint = "the following arguments are required: --settings, --backend, --model";
+  const script = `console.error("usage: ...\\nvv-agent app-server: error: ${complaint}"); process.exitCode = 2`;
+  const error = await failureOf(open({ dialect: "vv-agent", executable: process.execPath, args: ["-e", script] }));
+  expect(error).toMatchObject({ kind: "InvalidArgument", retryable: false });
+  expect(error.message).toMatch(new RegExp(`${complaint}.*\`args\``));
+});
+
+/** The warnings that each of three turns gets, and those in the log. */
+async function warningsUnder(args, options) {
+  const logged = [];
+  const fake = await startVv({}, echoing);
+  const logger = { warn: (_, message) => logged.push(message) };
+  const adapter = await open({ ...fake.options, args: [...fake.options.args, ...args], logger, ...options });
+  const turns = [];
+  for (const input of ["a", "b", "c"]) {
+    const events = await eventsOf(await adapter.startTurn("alpha", input));
+    turns.push(events.filter(({ type }) => type === "warning").map(({ code, message }) => `${code}: ${message}`));
+  }
+  await adapter.run("beta", "a");
+  return { turns, logged };
+}
+const STOCK_ARGS = ["app-server", "--listen", "stdio", "--settings=s.py", "--backend", "b", "--model", "m"];
+const ignorable = () => ({
+  onApproval: () => "decline",
+  agentKey: "support",
+  conversation: ((cwd) => () => ({ cwd }))(scratch()),
+});
+
+test("the stock command's turns are warned of what it ignores, once for each thread and once in the log", async () => {
+  const { turns, logged } = await warningsUnder(STOCK_ARGS, ignorable());
+  const ignored = ["onApproval", "cwd", "agentKey"].map((name) =>
+    expect.stringMatching(`^settingIgnored: .*\`${name}\``),
+  );
+  expect(turns).toEqual([ignored, [expect.stringMatching(/^noMemory: .*no earlier turn/)], []]);
+  expect(logged).toHaveLength(4);
+});
+
+test("settings that were not given, and a server with a host of its own, get no such warning", async () => {
+  expect((await warningsUnder(STOCK_ARGS, { cwd: scratch() })).turns[0]).toEqual([]);
+  expect(await warningsUnder([], ignorable())).toEqual({ turns: [[], [], []], logged: [] });
+});
+
+test("a server that asks again for a tool that was accepted for the session causes a warning", async () => {
+  const { fake, start } = await onVv({ onApproval: () => "acceptForSession" });
+  async function warningsOf(key, tool) {
+    const { turn, server } = await start(key);
+    const params = { threadId: server.threadId, turnId: server.turnId, toolName: tool };
+    // The real server's notice of a request can come after our answer to it.
+    await fake.request("approval/request", params);
+    fake.notify("approval/requested", params);
+    server.complete();
+    return (await eventsOf(turn)).filter(({ type }) => type === "warning");
+  }
+  for (const [key, tool] of [
+    ["alpha", "bash"],
+    ["alpha", "write_file"],
+    ["beta", "bash"],
+  ])
+    expect(await warningsOf(key, tool)).toEqual([]);
+  expect(await warningsOf("alpha", "bash")).toMatchObject([
+    { code: "settingIgnored", message: expect.stringContaining("acceptForSession") },
+  ]);
+});
+
+test("rewinds, plans, reviews and checkpoints are refused", async () => {
+  const { adapter } = await onVv({ conversation: (key) => ({ checkpoints: key === "beta" }) }, {}, echoing);
+  const { turnId } = await adapter.run("alpha", "hello");
+  await expect(adapter.rewind("alpha", turnId)).rejects.toMatchObject(unsupported("rewinding"));
+  await expect(adapter.run("alpha", "go", { mode: "plan" })).rejects.toMatchObject(unsupported("plan mode"));
+  await expect(adapter.review("alpha", { type: "uncommittedChanges" })).rejects.toMatchObject(unsupported("reviews"));
+  await expect(adapter.run("beta", "go")).rejects.toMatchObject(unsupported("`checkpoints`. Leave that out"));
+});
+
+test("a key can be described and watched, and its approval deferred", async () => {
+  const { adapter, start } = await onVv({ onApproval: () => "defer" });
+  const { turn, server } = await start();
+  const allowed = server.runTool("bash", {}, { approval: true });
+  for await (const { event } of adapter.watch("alpha")) if (event?.type === "approval") break;
+  const [request] = await adapter.pendingApprovals();
+  expect([await adapter.decide(request.id, "accept"), await allowed]).toEqual([true, true]);
+  server.complete();
+  await turn.result();
+  await adapter.describe("alpha", { title: "Orders" });
+  expect(await adapter.conversations()).toMatchObject([{ key: "alpha", title: "Orders" }]);
+});
+
 test("a thread starts with its agentKey, cwd and metadata, which then cannot change", async () => {
   const cwd = scratch();
   let own = { agentKey: "support", metadata: { tenant: 7 } };

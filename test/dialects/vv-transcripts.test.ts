@@ -1,6 +1,7 @@
 import { spawn } from "node:child_process";
 import { createInterface } from "node:readline";
 import { expect, onTestFinished, test } from "vitest";
+import { gate } from "../support/gate.js";
 import { deltasOf } from "../support/outcomes.js";
 import { onVv, startVv, transcript } from "./vv.js";
 
@@ -81,8 +82,8 @@ test.each(["0.7.2", "0.11.0"])("the turns recorded from server %s reach the host
   }
 });
 
-/** A bare client, which keeps all that it hears. */
-function connect(fake) {
+/** A bare client, which keeps all that it hears. With `onApproval`, it leaves approvals open. */
+function connect(fake, onApproval = undefined) {
   const child = spawn(fake.options.executable, fake.options.args);
   onTestFinished(() => void child.kill());
   const heard = [];
@@ -92,6 +93,7 @@ function connect(fake) {
     const message = JSON.parse(line);
     heard.push(message);
     if (message.method !== "approval/request") return waiting.get(message.id)?.(message);
+    if (onApproval) return onApproval();
     send({ jsonrpc: "2.0", id: message.id, result: { decision: message.params.toolName } });
   });
   const call = (message) => new Promise((resolve) => waiting.set(message.id, resolve) && send(message));
@@ -152,6 +154,26 @@ test.each([
     }
   },
 );
+
+test("interrupted during an approval, the fake ends its turn in the words of server 0.11.0", async () => {
+  const lines = transcript("0.11.0-interrupted-approval");
+  const sentAt = lines.findIndex(({ msg }) => msg.method === "turn/interrupt");
+  const fake = await startVv();
+  const asked = gate();
+  const { heard, call } = connect(fake, asked.open);
+  for (const [id, method] of ["initialize", "thread/start", "turn/start"].entries())
+    await call({ jsonrpc: "2.0", id, method, params: { threadId: "thread_1" } });
+  void (await fake.nextTurn()).runTool("write_file", {}, { approval: true });
+  await asked.opened;
+  const roundTrip = () => call({ jsonrpc: "2.0", id: 9, method: "model/list" });
+  await roundTrip();
+  heard.length = 0;
+  await call(lines[sentAt].msg);
+  await roundTrip();
+  const plain = (messages) => JSON.parse(JSON.stringify(messages).replace(/approval_[\w-]+/g, "approval"));
+  const recorded = lines.slice(sentAt).flatMap(({ dir, msg }) => (dir === "recv" ? msg : []));
+  expect(plain(heard.slice(0, -1))).toEqual(plain(recorded));
+});
 
 test("the fake refuses unknown envelope members, and requests before the handshake", async () => {
   const { call } = connect(await startVv());

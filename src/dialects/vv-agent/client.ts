@@ -7,6 +7,7 @@ import type { Connection, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
 import type { Client, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
 import { maybe, reading, text } from "../wire.js";
+import { Caveats } from "./caveats.js";
 import { explainMissing, readHistory } from "./history.js";
 import { readNotification } from "./notifications.js";
 import { readRequest } from "./requests.js";
@@ -34,6 +35,7 @@ export class VvClient implements Client {
   readonly #connection: Connection;
   readonly #options: ServerOptions;
   readonly #trails = new Trails();
+  readonly #caveats: Caveats;
   /** The memo of each thread that this child started. The next child gives the same ids to other threads. */
   readonly #started = new Map<string, string>();
   #lifecycle = true;
@@ -41,6 +43,7 @@ export class VvClient implements Client {
   constructor(connection: Connection, options: ServerOptions) {
     this.#connection = connection;
     this.#options = options;
+    this.#caveats = new Caveats(options);
   }
 
   async handshake(): Promise<ServerInfo> {
@@ -87,11 +90,11 @@ export class VvClient implements Client {
   }
 
   notice(method: string, params: unknown, emit: (notice: Notice) => void): void {
-    readNotification(method, params, { emit, warn: this.#options.warn, trails: this.#trails });
+    readNotification(method, params, { emit, warn: this.#options.warn, trails: this.#trails, caveats: this.#caveats });
   }
 
   request(id: RequestId, method: string, params: unknown): Request {
-    return readRequest(id, method, params, this.#trails);
+    return readRequest(id, method, params, this.#trails, this.#caveats);
   }
 
   async startThread({ agentKey = "default", cwd, metadata }: ThreadSettings): Promise<Thread> {
@@ -99,6 +102,7 @@ export class VvClient implements Client {
     return this.#connection.request("thread/start", { agentKey, cwd, metadata }, (result) => {
       const { threadId } = readStarted(result);
       this.#started.set(threadId, memo);
+      this.#caveats.threadStarted(threadId, { agentKey, cwd });
       return this.#thread(threadId, memo);
     });
   }

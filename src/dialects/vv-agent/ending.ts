@@ -5,6 +5,9 @@ import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { maybe, text } from "../wire.js";
 
+/** The reason that we give for an interrupt, and that the server quotes as the turn's error. */
+export const INTERRUPT_REASON = "interrupted by the host";
+
 const count = maybe(z.number().nonnegative());
 const cache = maybe(z.object({ status: text, readInputTokens: count, read_tokens: count }));
 
@@ -44,6 +47,8 @@ export function toEnding(turn: z.output<typeof resultShape> & { status: string }
     return defined({ status: "completed", text: finalOutput, runId, completionReason });
   if (status === "interrupted" || completionReason === "cancelled")
     return defined({ status: "interrupted", text: partialOutput, runId, completionReason });
+  // Interrupted in some places, such as an approval, the run throws. Only our own words tell that from a failure.
+  if (error === INTERRUPT_REASON) return { status: "interrupted", completionReason: "cancelled" };
   const reason =
     status === "failed"
       ? error || finalOutput || "the turn failed, and the server gave no reason"

@@ -18,6 +18,7 @@ const turnShape = z.object({
   result: maybe(resultShape),
 });
 const snapshotShape = z.object({
+  thread: maybe(z.object({ status: text })),
   turns: z.array(turnShape),
   items: z.array(maybe(eventShape.extend({ turnId: text }))).catch([]),
 });

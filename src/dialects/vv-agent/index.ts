@@ -1,3 +1,4 @@
+import { AdapterError } from "../../errors.js";
 import { type Dialect, unsupported } from "../dialect.js";
 import { threadNamedIn } from "../wire.js";
 import { VvClient } from "./client.js";
@@ -29,16 +30,28 @@ export const vvAgent: Dialect = {
 
   isTransient: () => false,
 
+  explainExit(stderr) {
+    const complaint = /vv-agent app-server: error: (.*)/.exec(stderr)?.[1];
+    if (!complaint) return undefined;
+    const message = `vv-agent refused its command line: ${complaint}. Set \`args\` to ["app-server", "--listen", "stdio", "--settings", FILE, "--backend", KEY, "--model", KEY]`;
+    return new AdapterError("InvalidArgument", message);
+  },
+
   check(settings, input = []) {
     const { tools = [], config = {}, builtinTools } = settings;
-    const refused = [
-      ...(tools.length > 0 ? ["host `tools`"] : []),
-      ...IGNORED.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
-      ...(Object.keys(config).length > 0 ? ["`config`"] : []),
+    // No agent on the server can stand in for these.
+    const codexOnly = [
       ...(settings.connected ? ["`connect`"] : []),
       ...(settings.mode === "plan" ? ["plan mode"] : []),
       ...(settings.checkpoints ? ["`checkpoints`"] : []),
       ...(settings.isolates ? ["`isolation`"] : []),
+    ];
+    if (codexOnly.length > 0)
+      throw unsupported(`${codexOnly.join(", ")}. Leave that out, or use a codex server`, "vv-agent");
+    const refused = [
+      ...(tools.length > 0 ? ["host `tools`"] : []),
+      ...IGNORED.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
+      ...(Object.keys(config).length > 0 ? ["`config`"] : []),
       ...(settings.holdsActions ? ["`beforeTool`, `afterTool`"] : []),
       ...(builtinTools === false ? ["`builtinTools: false`"] : []),
     ];

@@ -1,13 +1,15 @@
 import * as z from "zod";
 import type { Notice } from "../../conversations/signals.js";
 import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
-import { resultShape, toEnding, usageShape } from "./ending.js";
+import type { Caveats } from "./caveats.js";
+import { INTERRUPT_REASON, resultShape, toEnding, usageShape } from "./ending.js";
 import { eventShape, type Trails, type WireEvent } from "./trail.js";
 
 interface Reading {
   emit(notice: Notice): void;
   warn(message: string): void;
   trails: Trails;
+  caveats: Caveats;
 }
 
 const at = { threadId: z.string(), turnId: text };
@@ -15,7 +17,10 @@ const event = { ...at, ...eventShape.shape };
 
 const HANDLERS = new Map(
   Object.entries<Handler<Reading>>({
-    "turn/started": on({ ...at, turnId: z.string() }, (where, { emit }) => emit({ type: "started", ...where })),
+    "turn/started": on({ ...at, turnId: z.string() }, (where, { emit, caveats }) => {
+      emit({ type: "started", ...where });
+      for (const warning of caveats.turnStarted(where.threadId)) emit(progress(where, warning));
+    }),
     // Each delta has a new item id, which would make it a message of its own.
     "item/agentMessage/delta": on({ ...at, delta: z.string() }, (params, { emit, trails }) => {
       trails.of(params.threadId).lastMessage = undefined;
@@ -27,6 +32,9 @@ const HANDLERS = new Map(
       // While the model is still writing a call, the delta only says how far it has got.
       if (params.threadId && params.status !== "inProgress")
         trails.of(params.threadId).noteArguments(params, params.delta);
+    }),
+    "approval/requested": on({ ...at, toolName: text }, (approval, { emit, caveats }) => {
+      for (const warning of caveats.approvalRequested(approval)) emit(progress(approval, warning));
     }),
     "approval/resolved": on({ ...at, requestId: z.string() }, ({ threadId, requestId }, { emit, trails }) => {
       const { approvals } = trails.of(threadId);
@@ -45,7 +53,9 @@ const HANDLERS = new Map(
         emit({ type: "ended", threadId, turnId, ending: toEnding(turn) });
       },
     ),
-    "error/warning": on({ message: z.string() }, ({ message }, { warn }) => warn(message)),
+    "error/warning": on({ message: z.string() }, ({ message }, { warn }) => {
+      if (message !== INTERRUPT_REASON) warn(message);
+    }),
     "thread/status/changed": on({ ...at, status: z.string() }, ({ threadId, status }, { emit }) => {
       if (status === "idle") emit({ type: "quiet", threadId });
     }),

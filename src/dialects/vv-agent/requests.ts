@@ -4,6 +4,7 @@ import type { Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import type { RequestId } from "../../rpc/connection.js";
 import { flawed, text } from "../wire.js";
+import type { Caveats } from "./caveats.js";
 import type { Trails } from "./trail.js";
 
 const DECISIONS = { accept: "allow", acceptForSession: "allow_session", decline: "deny", cancel: "deny" };
@@ -17,7 +18,7 @@ const approvalShape = z
   .catch({});
 
 /** Reads one request. The server only ever asks for approval. */
-export function readRequest(id: RequestId, method: string, params: unknown, trails: Trails): Request {
+export function readRequest(id: RequestId, method: string, params: unknown, trails: Trails, caveats: Caveats): Request {
   if (method !== "approval/request") return flawed(id, params, "unknown", `unknown method ${method}`);
   const { threadId, turnId, requestId, ...call } = approvalShape.parse(params);
   if (threadId && requestId) trails.of(threadId).approvals.set(requestId, id);
@@ -29,6 +30,9 @@ export function readRequest(id: RequestId, method: string, params: unknown, trai
     reason: call.preview,
     decisions: ["accept", "acceptForSession", "decline"],
   });
-  const encode = (decision: Decision): unknown => ({ decision: DECISIONS[decision] });
+  const encode = (decision: Decision): unknown => {
+    if (decision === "acceptForSession") caveats.acceptedForSession({ threadId, turnId, toolName: call.toolName });
+    return { decision: DECISIONS[decision] };
+  };
   return { type: "request", id, threadId, turnId, ask: { id, kind: "approval", proposal, encode } };
 }

@@ -5,7 +5,7 @@ import { AdapterError } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
 import type { Thread, TurnSettings } from "../dialect.js";
 import { maybe, reading, refused } from "../wire.js";
-import { toEnding } from "./ending.js";
+import { INTERRUPT_REASON, toEnding } from "./ending.js";
 import { explainMissing, readThread } from "./history.js";
 import type { Trails } from "./trail.js";
 
@@ -61,14 +61,17 @@ export class VvThread implements Thread {
   }
 
   async interrupt(turnId: string): Promise<"stopping" | "refused"> {
-    const heeded = await this.#control("turn/interrupt", turnId, { reason: "interrupted by the host" });
+    const heeded = await this.#control("turn/interrupt", turnId, { reason: INTERRUPT_REASON });
     return heeded ? "stopping" : "refused";
   }
 
   async inspect(turnId: string): Promise<Ending | undefined> {
-    const turn = (await readThread(this.#connection, this.id)).turns.find((each) => each.turnId === turnId);
+    const { thread, turns } = await readThread(this.#connection, this.id);
+    const turn = turns.find((each) => each.turnId === turnId);
     if (!turn) throw new AdapterError("Protocol", "the server does not know the turn");
-    return turn.status === "running" ? undefined : toEnding({ ...turn.result, status: turn.status, runId: turn.runId });
+    // The server records a turn's end a moment before it frees the thread.
+    const isRunning = turn.status === "running" || (thread?.status === "running" && turn === turns.at(-1));
+    return isRunning ? undefined : toEnding({ ...turn.result, status: turn.status, runId: turn.runId });
   }
 
   async unload(): Promise<void> {

@@ -1,0 +1,82 @@
+// What a vv-agent server does with a thread is up to the Python host behind it, which the handshake does not name.
+// The stock command's host is known by its arguments. What another passes over shows only in what it does.
+
+import { resolve } from "node:path";
+import type { Progress } from "../../conversations/events.js";
+import type { ServerOptions, ThreadSettings } from "../dialect.js";
+
+type Warning = Progress & { type: "warning" };
+
+const OWN_HOST = "Run a server with an AppServerHost of your own";
+const ignored = (message: string): Warning => ({ type: "warning", code: "settingIgnored", message });
+
+const NEVER_ASKS = ignored(
+  `the stock vv-agent command never calls \`onApproval\` or \`onUserInput\`: its agent runs commands and writes files unasked. ${OWN_HOST} that sets a tool policy`,
+);
+const ONE_FOLDER = ignored(
+  `the stock vv-agent command ignores a key's \`cwd\`: all keys work in the folder "workspace" under the adapter's. ${OWN_HOST}, or an adapter for each folder`,
+);
+const ONE_AGENT = ignored(`the stock vv-agent command has one agent, and ignores \`agentKey\`. ${OWN_HOST}`);
+const ASKS_AGAIN = ignored(
+  'this vv-agent server keeps "acceptForSession" for one turn only, and asks again. Remember the decision in `onApproval`',
+);
+const NO_MEMORY: Warning = {
+  type: "warning",
+  code: "noMemory",
+  message: `the stock vv-agent command gives the model no earlier turn. ${OWN_HOST} that keeps a session, or put what the model needs in the input`,
+};
+
+/** The warnings about what one child passes over. Each is logged once, and given to the turns that it concerns. */
+export class Caveats {
+  readonly #options: ServerOptions;
+  readonly #isStock: boolean;
+  readonly #logged = new Set<Warning>();
+  /** By thread, the warnings for each of its next turns. */
+  readonly #due = new Map<string, Warning[][]>();
+  /** By thread and tool, the turn in which it was first accepted for the session. */
+  readonly #accepted = new Map<string, string | undefined>();
+
+  constructor(options: ServerOptions) {
+    const { args = [] } = options;
+    this.#options = options;
+    this.#isStock = args.includes("app-server") && args.some((arg) => /^--settings(=|$)/.test(arg));
+  }
+
+  threadStarted(threadId: string, { cwd = ".", agentKey = "default" }: Pick<ThreadSettings, "cwd" | "agentKey">): void {
+    if (!this.#isStock) return;
+    const first = [
+      ...(this.#options.attended ? [NEVER_ASKS] : []),
+      ...(resolve(cwd) === resolve(this.#options.cwd ?? ".") ? [] : [ONE_FOLDER]),
+      ...(agentKey === "default" ? [] : [ONE_AGENT]),
+    ];
+    this.#due.set(threadId, [first, [NO_MEMORY]]);
+  }
+
+  turnStarted(threadId: string): Warning[] {
+    const [now = [], ...later] = this.#due.get(threadId) ?? [];
+    if (later.length > 0) this.#due.set(threadId, later);
+    else this.#due.delete(threadId);
+    return this.#log(now);
+  }
+
+  acceptedForSession({ threadId, turnId, toolName }: Approval): void {
+    const name = `${threadId} ${toolName}`;
+    // Our answer can overtake the notice of its own request.
+    if (!this.#accepted.has(name)) this.#accepted.set(name, turnId);
+  }
+
+  approvalRequested({ threadId, turnId, toolName }: Approval): Warning[] {
+    const acceptedIn = this.#accepted.get(`${threadId} ${toolName}`) ?? turnId;
+    return this.#log(acceptedIn === turnId ? [] : [ASKS_AGAIN]);
+  }
+
+  #log(warnings: Warning[]): Warning[] {
+    for (const warning of warnings) {
+      if (!this.#logged.has(warning)) this.#options.warn(warning.message);
+      this.#logged.add(warning);
+    }
+    return warnings.map((warning) => ({ ...warning }));
+  }
+}
+
+type Approval = { threadId?: string; turnId?: string; toolName?: string };
