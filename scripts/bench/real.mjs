@@ -90,8 +90,11 @@ async function withSetups(names, rounds, sample, cleanUp) {
     const { path, env: offline } = homes[index];
     const cwd = join(path, "work");
     mkdirSync(cwd);
+    // The server starts a login shell for each thread. With an empty profile that costs the least, and the same anywhere.
+    const HOME = join(path, "user");
+    mkdirSync(HOME);
     const certificates = oneRoot ? {} : { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
-    const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates }, false)));
+    const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates, HOME }, false)));
     const options = {
       executable: locateCodex(thisMachine()),
       env,

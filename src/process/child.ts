@@ -53,8 +53,8 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
   const sweep = pid === undefined ? undefined : startSweeper(pid, mark);
   let swept: Promise<void> | undefined;
   subprocess.once("exit", async () => {
-    if (!WINDOWS) signalTree("SIGKILL");
-    swept = sweep?.();
+    // The group is killed too, as there may be no sweeper.
+    swept = sweep?.().then(() => void (WINDOWS || signalTree("SIGKILL")));
     // A descendant that escaped both can hold the pipes open for ever.
     if (await within(subprocess, LAST_OUTPUT_MS)) return;
     stdout.destroy();

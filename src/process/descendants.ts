@@ -14,11 +14,17 @@ child=$1 mark=$2
 sweep() {
   # With no word, the host has died. The child has two seconds to end by itself.
   read -r _ <&3 || for _ in 1 2 3 4 5 6 7 8 9 10; do kill -0 "$child" && sleep 0.2; done
-  # A process may start another while it is being looked at.
-  for _ in 1 2 3 4 5; do
+  # They are asked first, and get half a second to free their locks. A process may start another meanwhile.
+  for signal in TERM 0 0 0 0 0 0 0 0 0 0 KILL KILL KILL KILL KILL; do
     found=$(grep -lsE "\\) [^Z] [0-9]+ [0-9]+ $child " /proc/[0-9]*/stat; grep -lsF "$mark" /proc/[0-9]*/environ)
     [ -n "$found" ] || return
-    for path in $found; do path=\${path#/proc/}; kill -KILL "\${path%/*}"; done
+    pids=
+    for path in $found; do
+      path=\${path#/proc/}
+      case "$pids " in *" \${path%/*} "*) ;; *) pids="$pids \${path%/*}" ;; esac
+    done
+    kill -$signal $pids
+    [ $signal != 0 ] || sleep 0.05
   done
 }
 sweep &`;

@@ -40,8 +40,10 @@ function slowTool() {
   const [started, finish] = [gate(), gate()];
   const execute = vi.fn((_, { signal }) => {
     started.open();
-    signal.addEventListener("abort", () => finish.open(Promise.reject(signal.reason)));
-    return finish.opened;
+    return new Promise((resolve, reject) => {
+      signal.addEventListener("abort", () => reject(signal.reason));
+      finish.opened.then(resolve);
+    });
   });
   return { started, finish, tool: { name: "work", description: "Works", inputSchema: { type: "object" }, execute } };
 }

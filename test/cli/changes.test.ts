@@ -90,7 +90,7 @@ test("a task writes without checkpoints when told to, and where there is no git"
 });
 
 test("undo works with tools and an endpoint, leaves a store in the workspace alone, and prune ends the checkpoints", async () => {
-  const tools = `export const t = { name: "t", description: "T", parameters: { type: "object" }, execute: () => "t" };`;
+  const tools = `export const t = { name: "t", description: "T", inputSchema: { type: "object" }, execute: () => "t" };`;
   const { json, cwd, model, codex } = await startShell(obey, { "tools.mjs": tools });
   const here = { env: { CODEX_HOST_DATA_DIR: join(cwd, "data") } };
   await json([...WRITE, "--tools", "tools.mjs", "--base-url", model.url, "echo kept > a"], here);

@@ -7,7 +7,7 @@ import { shell } from "../support/steps.js";
 import { echo, printed, stallOnce, startShell } from "./shell.js";
 
 test("--continue takes the most recently active conversation, and a send is activity", async () => {
-  const { run, list, follow, model } = await startShell(stallOnce);
+  const { run, list, model } = await startShell(stallOnce);
   const older = run(["spawn", "older"]);
   await model.nextRequest();
   older.kill("SIGINT");
@@ -18,8 +18,8 @@ test("--continue takes the most recently active conversation, and a send is acti
   await run(["send", before[1].task, "a note"]);
   const listed = await run(["list"]);
   expect(listed.stdout).toMatch(/older\n.*newer$/);
-  expect(listed.stderr).toBe("next: use `codex-host spawn --continue <PROMPT>`");
-  await follow(listed);
+  expect(listed.stderr).toBe(`next: use \`codex-host wait ${before[1].task}\``);
+  await run(["spawn", "--continue", "more"]);
   expect(model.requests[2].userTexts).toContain("older");
   expect(model.requests[2].userTexts).not.toContain("newer");
 });

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { createReadStream } from "node:fs";
+import { createReadStream, existsSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { text } from "node:stream/consumers";
 import { pathToFileURL } from "node:url";
@@ -32,6 +32,22 @@ describe.skipIf(process.platform === "win32")("no process is left", () => {
     await adapter.close();
     expect(await released).toBe("held\n");
   });
+
+  // As pyenv does, in the login shell that the server starts for a thread. A lock that stays holds up every shell.
+  test.runIf(process.platform === "linux").each(["", "setsid"])(
+    "but one may first free its lock, after %j",
+    async (start) => {
+      const { hold, held, released } = lifeline();
+      const lock = join(scratch(), "lock");
+      const work = `trap "rm ${lock}" EXIT; touch ${lock}; ${hold.replaceAll("'", "")}; sleep 100`;
+      const args = ["-c", `${start} bash -c '${work}' >/dev/null 2>&1 & ${HANDSHAKE}; cat >/dev/null`, "sh"];
+      const adapter = await open({ executable: "/bin/sh", args });
+      await held;
+      await adapter.close();
+      await released;
+      expect(existsSync(lock)).toBe(false);
+    },
+  );
 
   test.each([
     ["closed", (adapter) => adapter.close()],

@@ -109,7 +109,7 @@ test.each(Object.keys(DIALECTS))("any bytes give the %s client only signals and 
 test.each([
   [
     "codex",
-    "approval call ended inquiry message progress quiet recorded request rerouted spawned started text unloaded usage withdrawn",
+    "approval call ended inquiry message opening progress quiet recorded request rerouted spawned started text unloaded usage withdrawn",
   ],
   ["vv-agent", "approval ended message progress quiet recorded request started text unloaded usage withdrawn"],
 ])("any JSON gives the %s decoders only signals, and every kind is reached", (dialect, kinds) => {

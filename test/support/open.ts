@@ -1,6 +1,7 @@
 import { onTestFinished } from "vitest";
 import { Adapter } from "../../src/index.js";
 import { fakeServer, offlineCodex } from "../../src/testkit/index.js";
+import { scratch } from "./scratch.js";
 
 /** Whether these tests run on the stock server. */
 export const STOCK = process.env.CODEX_HOST_TEST_MODEL !== "unknown";
@@ -26,6 +27,8 @@ export async function startFake(handlers = {}, options = {}) {
 export async function startCodex(script, kind = { stock: STOCK }) {
   const codex = await offlineCodex(script, kind);
   onTestFinished(() => codex.close());
+  // The server starts a login shell for each thread, which should not run the profile of whoever runs the tests.
+  codex.options.env.HOME = scratch();
   return codex;
 }
 

@@ -1,5 +1,6 @@
 // A turn runs on when its client goes. A resume sends its open requests again, and its answer has the rest.
 
+import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
@@ -14,8 +15,21 @@ const readStatus = reading(z.object({ thread: z.object({ status: maybe(z.object(
 const readPage = reading(z.object({ initialTurnsPage: turnsShape }));
 const readIsActive = (result: unknown): boolean => readStatus(result).thread.status?.type === "active";
 
+/** The pauses before a turn that seems lost is looked for again. */
+const SECOND_LOOKS_MS = [100, 400];
+
 /** Resumes a thread, and tells what the sought turn has done. */
-export async function rejoin(
+export async function rejoin(...search: Parameters<typeof lookFor>): Promise<Rejoined> {
+  // For a moment at its start and at its end, a living server lists a turn just as one that it has lost.
+  for (const ms of SECOND_LOOKS_MS) {
+    const found = await lookFor(...search);
+    if (found !== "lost") return found;
+    await sleep(ms);
+  }
+  return lookFor(...search);
+}
+
+async function lookFor(
   server: Server,
   params: Params<"thread/resume">,
   { turnId: known, receipts }: Sought,
