@@ -15,11 +15,18 @@ const builtInImports = {
   setup(build) {
     build.onResolve({ filter: new RegExp(`^(node:)?(${builtinModules.join("|")})$`) }, ({ path, kind }) => {
       const name = path.replace(/^(node:)?/, "node:");
+      // Importing this one would open the standard streams.
+      if (name === "node:process" && kind !== "require-call") return { path: name, namespace: "process" };
       return kind === "require-call" ? { path: name, namespace: "built-in" } : { path: name, external: true };
     });
+    // ndjson's own copy of Node's streams.
+    build.onResolve({ filter: /^readable-stream$/ }, () => ({ path: "node:stream", namespace: "built-in" }));
     // What `ws` would use if it were installed.
     build.onResolve({ filter: /^(bufferutil|utf-8-validate)$/ }, ({ path }) => ({ path, namespace: "absent" }));
     build.onLoad({ filter: /./, namespace: "absent" }, () => ({ contents: 'throw new Error("not installed")' }));
+    build.onLoad({ filter: /./, namespace: "process" }, () => ({
+      contents: "export default process; export const { execArgv, execPath, hrtime, platform } = process",
+    }));
     build.onResolve({ filter: /^default:/ }, ({ path }) => ({ path: path.slice(8), namespace: "default" }));
     build.onLoad({ filter: /./, namespace: "built-in" }, ({ path }) => ({
       contents: `module.exports = require("default:${path}").value`,
@@ -45,7 +52,8 @@ export async function bundle(root) {
     build({
       ...shared,
       entryPoints: entries.map((name) => `src/${name}.ts`),
-      splitting: true,
+      // Names stay, so that a stack trace can be read without the source maps.
+      ...{ splitting: true, minifyWhitespace: true, minifySyntax: true, lineLimit: 200 },
       chunkNames: "chunks/[name]-[hash]",
     }),
     // Temporal bundles this one again, for a sandbox with no Node in it.

@@ -14,12 +14,15 @@ const SECRET = new Set<PropertyKey | undefined>([
   "developerInstructions",
 ]);
 
+/** For a schema that seldom runs. Zod would compile it first, which delays the first token. */
+export const SELDOM = { jitless: true };
+
 /** A time in milliseconds that a timer can count. */
 export const duration = z.number().min(0).max(LONGEST_TIMER);
 
 /** Checks any value. The error names the option and, unless it may be secret, what was given. */
 export function check<Schema extends z.ZodType>(schema: Schema, value: unknown, what: string): z.output<Schema> {
-  const parsed = schema.safeParse(value);
+  const parsed = schema.safeParse(value, SELDOM);
   if (parsed.success) return parsed.data;
   const faults = parsed.error.issues.map(({ path, message }) => {
     const given = path.reduce((parent, step) => Object(parent)[step], value);

@@ -18,6 +18,8 @@ const MODULES = {
 // Some clients pass this process's environment on, and what the server spends depends on these.
 delete process.env.SSL_CERT_FILE;
 delete process.env.SSL_CERT_DIR;
+// With this set, Node reads certificates as it starts, which would flatter every ratio.
+delete process.env.NODE_EXTRA_CA_CERTS;
 const DELTAS = Array(20).fill("word ");
 
 /** A later turn on a key. A key has ten turns at most, so that its history stays short. */

@@ -6,38 +6,26 @@ import type { Input, ReviewTarget } from "../conversations/input.js";
 import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversations/requests.js";
 import { type Account, type Login, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
-import { compact } from "../keys/compaction.js";
 import type { Job } from "../keys/jobs.js";
 import type { Key } from "../keys/key.js";
-import { attach, close, erase, fork } from "../keys/lineage.js";
-import { rewind } from "../keys/rewind.js";
-import { exportConversation, importConversation, type Snapshot } from "../keys/snapshot.js";
-import { takeOver } from "../keys/waking.js";
+import type { Snapshot } from "../keys/snapshot.js";
 import type { WatchEntry, WatchOptions } from "../keys/watching.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import { orInterrupted } from "../turns/request.js";
 import type { ReviewOptions, Turn, TurnOptions } from "../turns/turn.js";
 import { checkCloseOptions, checkOptions, checkReviewOptions, checkTurnOptions } from "./arguments.js";
-import { type Assembly, assemble } from "./assemble.js";
-import { type Inbox, inboxOf } from "./inbox-handle.js";
+import type { Assembly } from "./assemble.js";
+import { type HeadStart, headStart } from "./head-start.js";
+import type { Inbox } from "./inbox-handle.js";
 import type { AdapterOptions } from "./options.js";
-import {
-  type ContextUsage,
-  type ConversationInfo,
-  type ConversationQuery,
-  conversations,
-  history,
-  journal,
-  type Stats,
-  stats,
-  usage,
-} from "./reports.js";
-import { checks } from "./shapes.js";
+import type { ContextUsage, ConversationInfo, ConversationQuery, Stats } from "./reports.js";
 
 /** The type of `result.output` for a turn's `outputSchema`. */
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
+
+/** Loaded by the first `open`, so it is there for every adapter. */
+let operations: typeof import("./operations.js");
 
 /** What the package's own entry points may do with an adapter beyond its public methods. @internal */
 export let internals: {
@@ -74,9 +62,15 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   static async #open(options: AdapterOptions, copiesInbox: boolean): Promise<Adapter> {
     const diagnostics = new Diagnostics();
+    let start: HeadStart | undefined;
     try {
-      return new Adapter(await assemble(checkOptions(options), diagnostics, copiesInbox), diagnostics);
+      start = await headStart(checkOptions(options), diagnostics);
+      const [loaded, dialect] = await Promise.all([import("./operations.js"), start.dialect.load()]);
+      operations = loaded;
+      return new Adapter(await operations.assemble(start, dialect, copiesInbox), diagnostics);
     } catch (error) {
+      start?.child?.release();
+      await start?.child?.transport.stop(start.options.timeouts.closeMs);
       throw withDiagnostics(error, diagnostics.read);
     }
   }
@@ -111,7 +105,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   review(key: string, target: ReviewTarget, options: ReviewOptions<Context> = {}): Promise<Turn> {
     return this.#on(key, ({ starter }) => {
       if (!this.server.capabilities.fork) this.#lacks("reviews");
-      return starter.start([], { ...checkReviewOptions(options) }, checks.review(target)) as Promise<Turn>;
+      return starter.start([], { ...checkReviewOptions(options) }, operations.checks.review(target)) as Promise<Turn>;
     });
   }
 
@@ -122,7 +116,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** A key's running turn from its start, and then every later one. Any number may watch, and none affects a turn. */
   watch(key: string, options: WatchOptions = {}): AsyncIterableIterator<WatchEntry> {
-    return this.#parts.feeds.watch(checkKey(key), checks.watch(options));
+    return this.#parts.feeds.watch(checkKey(key), operations.checks.watch(options));
   }
 
   /** The requests that `onApproval` has deferred and nobody has decided, for one key or for all in the store. */
@@ -136,11 +130,11 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
    */
   decide(id: string, answer: ApprovalAnswer, options: { wake?: boolean } = {}): Promise<boolean> {
     return this.#guard(async ({ approvals, keys, log }) => {
-      const { wake } = checks.decide(options);
-      const key = await approvals.decide(String(id), checks.decision(answer), (key, verdict) =>
+      const { wake } = operations.checks.decide(options);
+      const key = await approvals.decide(String(id), operations.checks.decision(answer), (key, verdict) =>
         keys.use(key, ({ records }) => records.addDecision(id, { ...verdict, wake })),
       );
-      if (key !== undefined) await takeOver(keys, key, false, log);
+      if (key !== undefined) await operations.takeOver(keys, key, false, log);
       return key !== undefined;
     });
   }
@@ -165,13 +159,13 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** A key's latest tool calls and those still running, in the order they started. */
   journal(key: string): Promise<JournalEntry[]> {
-    return this.#guard((parts) => journal(parts, checkKey(key)));
+    return this.#guard((parts) => operations.journal(parts, checkKey(key)));
   }
 
   /** A key's inbox. */
   inbox(key: string): Inbox {
     const { checkInput, dialect } = this.#parts;
-    return inboxOf(
+    return operations.inboxOf(
       (work) => this.#on(key, ({ inbox }) => work(inbox)),
       (input) => {
         const parts = checkInput(input);
@@ -183,13 +177,13 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */
   closeConversation(key: string): Promise<void> {
-    return this.#on(key, (it, parts) => close(parts, it));
+    return this.#on(key, (it, parts) => operations.close(parts, it));
   }
 
   /** Erases a key's history and all that the store has on it, its inbox too. `Busy` during a turn; harmless twice. */
   deleteConversation(key: string): Promise<void> {
     return this.#on(key, async (it, parts) => {
-      await erase(parts, it);
+      await operations.erase(parts, it);
       parts.recovery.forget(key);
       await parts.reaches.clear(key);
     });
@@ -198,7 +192,9 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   /** Gives `newKey` a conversation of its own with the history of `key`, or its part before a turn. `Busy` during a turn. */
   fork(key: string, newKey: string, options: { beforeTurnId?: string } = {}): Promise<void> {
     return this.#on(key, (source, parts) =>
-      parts.keys.use(checkKey(newKey), (target) => fork(parts, source, target, checks.fork(options).beforeTurnId)),
+      parts.keys.use(checkKey(newKey), (target) =>
+        operations.fork(parts, source, target, operations.checks.fork(options).beforeTurnId),
+      ),
     );
   }
 
@@ -210,28 +206,32 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
           "Unsupported",
           "a Temporal worker cannot rewind, as the key's snapshot would bring the turns back. Fork before the turn",
         );
-      return rewind(parts, it, checks.id(turnId), checks.rewind(options).files);
+      return operations.rewind(parts, it, operations.checks.id(turnId), operations.checks.rewind(options).files);
     });
   }
 
   /** With `checkpoints`, what changed from one turn's start to another's end, by default over all. `Busy` during a turn. */
   changes(key: string, range: { from?: string; to?: string } = {}): Promise<FileChange[]> {
-    return this.#on(key, (it, { checkpoints }) => it.whileIdle(() => checkpoints.changes(key, checks.changes(range))));
+    return this.#on(key, (it, { checkpoints }) =>
+      it.whileIdle(() => checkpoints.changes(key, operations.checks.changes(range))),
+    );
   }
 
   /** Sets a conversation's title, or the host's own JSON for it, which `conversations` gives back. `null` deletes one. */
   describe(key: string, description: { title?: string | null; data?: unknown }): Promise<void> {
-    return this.#on(key, ({ records }) => records.describe(checks.description(description)));
+    return this.#on(key, ({ records }) => records.describe(operations.checks.description(description)));
   }
 
   /** Makes a thread that was made elsewhere, on the same server home, the conversation of `key`. */
   attach(key: string, threadId: string): Promise<void> {
-    return this.#on(key, (it, parts) => attach(parts, it, checks.id(threadId), () => parts.keys.all()));
+    return this.#on(key, (it, parts) =>
+      operations.attach(parts, it, operations.checks.id(threadId), () => parts.keys.all()),
+    );
   }
 
   /** A key's conversation as plain JSON, to back up or to move to another home. `Busy` during a turn. */
   exportConversation(key: string): Promise<Snapshot> {
-    return this.#on(key, (it, parts) => exportConversation(parts, it));
+    return this.#on(key, (it, parts) => operations.exportConversation(parts, it));
   }
 
   /**
@@ -239,27 +239,29 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
    * place of the key's own, and leaves the key's inbox, journal and idempotency keys as they are.
    */
   importConversation(key: string, snapshot: Snapshot, options: { replace?: boolean } = {}): Promise<void> {
-    return this.#on(key, (it, parts) => importConversation(parts, it, snapshot, checks.import(options).replace));
+    return this.#on(key, (it, parts) =>
+      operations.importConversation(parts, it, snapshot, operations.checks.import(options).replace),
+    );
   }
 
   /** The adapter's gauges, as they are now. */
   stats(): Stats {
-    return stats(this.#parts);
+    return operations.stats(this.#parts);
   }
 
   /** Every conversation in the store, the most recently active first; or a page of them, in the order of their keys. */
   conversations(query: ConversationQuery = {}): Promise<ConversationInfo[]> {
-    return this.#guard((parts) => conversations(parts, checks.query(query)));
+    return this.#guard((parts) => operations.conversations(parts, operations.checks.query(query)));
   }
 
   /** A page of a key's turns, as the server has recorded them. */
   history(key: string, query: Partial<HistoryQuery> = {}): Promise<HistoryPage> {
-    return this.#on(key, (it, parts) => history(parts, it, query));
+    return this.#on(key, (it, parts) => operations.history(parts, it, query));
   }
 
   /** The size of a key's context, its window, and what the conversation has spent. */
   usage(key: string): Promise<ContextUsage> {
-    return this.#guard((parts) => usage(parts, checkKey(key)));
+    return this.#guard((parts) => operations.usage(parts, checkKey(key)));
   }
 
   /** Has the model summarise a key's history, and resolves when that has finished. `Busy` during a turn. */
@@ -269,9 +271,9 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
       if (!this.server.capabilities.compaction) this.#lacks("compaction");
       return it.whileIdle(async () => {
         const overrun = it.thread.overrun(signal);
-        if (overrun) await orInterrupted(overrun, signal);
+        if (overrun) await operations.orInterrupted(overrun, signal);
         if (it.records.conversation?.hasHistory)
-          await compact(it, await it.thread.load(await settings(key)), { signal, context });
+          await operations.compact(it, await it.thread.load(await settings(key)), { signal, context });
       });
     });
   }
@@ -292,7 +294,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Logs the server in, for all keys that have no `provider`. By device code, it resolves once the user has done their part. */
   login(login: Login): Promise<void> {
-    return this.#guard(({ supervisor }) => supervisor.login(checks.login(login)));
+    return this.#guard(({ supervisor }) => supervisor.login(operations.checks.login(login)));
   }
 
   /** Logs the server out, and deletes the stored login. */
@@ -308,7 +310,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     const { recovery, keys, options, isOpen, log } = this.#parts;
     const { found } = recovery;
     for (const key of new Set([...found.turns, ...found.launches].map(({ key }) => key)))
-      if (isOpen() && !keys.peek(key)) void takeOver(keys, key, options.onTurn !== undefined, log);
+      if (isOpen() && !keys.peek(key)) void operations.takeOver(keys, key, options.onTurn !== undefined, log);
     return structuredClone(found);
   }
 

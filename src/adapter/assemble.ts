@@ -3,7 +3,6 @@
 import { randomUUID } from "node:crypto";
 import type { Input, Parts } from "../conversations/input.js";
 import type { Dialect } from "../dialects/dialect.js";
-import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, asAdapterError, withDiagnostics } from "../errors.js";
 import { admit } from "../keys/actions.js";
 import { Approvals } from "../keys/approvals.js";
@@ -16,11 +15,9 @@ import { Reaches } from "../keys/reach.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
 import { mendRewind } from "../keys/rewind.js";
-import { openSettings } from "../keys/settings.js";
 import { followNudges, followTurns, mendStored, wakeStored } from "../keys/waking.js";
 import { Feeds } from "../keys/watching.js";
-import { callHost, createLog, type Log } from "../log.js";
-import type { Diagnostics } from "../process/diagnostics.js";
+import { callHost, type Log } from "../log.js";
 import { Transcript } from "../rpc/transcript.js";
 import type { SessionListener } from "../servers/session.js";
 import { Supervisor } from "../servers/supervisor.js";
@@ -29,7 +26,8 @@ import { isStoreTimeout, RecordStore } from "../store/record-store.js";
 import { Sandbox } from "../tools/code-mode/sandbox.js";
 import { replay } from "../turns/handle.js";
 import { ignore, within } from "../waiting.js";
-import { checkInput, checkSettings, type Options } from "./arguments.js";
+import { checkInput, type Options } from "./arguments.js";
+import type { HeadStart } from "./head-start.js";
 import { openTracing } from "./tracing.js";
 
 /** One adapter's parts. Only the front holds them all. */
@@ -56,27 +54,19 @@ export interface Assembly extends Library {
   close(drainMs: number): Promise<void>;
 }
 
-/** Wires an adapter's parts together, and starts its child. */
-export async function assemble(options: Options, diagnostics: Diagnostics, copiesInbox: boolean): Promise<Assembly> {
+/** Wires an adapter's parts together, and shakes hands with its child. */
+export async function assemble(start: HeadStart, dialect: Dialect, copiesInbox: boolean): Promise<Assembly> {
+  const { options, diagnostics, log, server } = start;
   const { limits, timeouts, compaction, dialect: name = "codex" } = options;
-  const dialect = DIALECTS[name];
-  const log = createLog(options.logger);
   const hooks = { log, beforeTool: options.beforeTool?.bind(options), afterTool: options.afterTool?.bind(options) };
-  const holdsActions = hooks.beforeTool !== undefined || hooks.afterTool !== undefined;
   const connected = options.connect !== undefined;
-  dialect.check({ holdsActions, connected, onTokenRefresh: options.onTokenRefresh });
   let home: string | undefined;
   const reaches = new Reaches(() => ({ CODEX_HOME: home, "the store": options.store?.path }));
-  const settings = await openSettings(
-    options,
-    dialect,
-    checkSettings,
-    async (key, isolation, { cwd = ".", sandbox }) => {
-      await supervisor.isolate(timeouts.requestMs);
-      home ??= (await supervisor.session()).client.home;
-      return reaches.of(key, isolation, cwd, sandbox);
-    },
-  );
+  const settings = start.settingsWith(async (key, isolation, { cwd = ".", sandbox }) => {
+    await supervisor.isolate(timeouts.requestMs);
+    home ??= (await supervisor.session()).client.home;
+    return reaches.of(key, isolation, cwd, sandbox);
+  });
   const tracing = options.tracer && (await openTracing(options.tracer, name, dialect.vendor ?? name));
   const onFailure = (err: unknown): void => log("error", { err }, "the transcript has stopped");
   const transcript = options.transcript
@@ -143,18 +133,10 @@ export async function assemble(options: Options, diagnostics: Diagnostics, copie
       for (const tap of taps.get(method) ?? []) void callHost(log, `a listener for ${method}`, () => tap(params));
     },
   };
-  const server = {
-    ...options,
-    // Under "never", the server also declines elicitations without asking.
-    attended: onApproval !== undefined || onUserInput !== undefined,
-    holdsActions,
-    isolates: options.isolation !== undefined && !connected,
-    connected,
-    onTokenRefresh: options.onTokenRefresh?.bind(options),
-    handshakeMs: timeouts.handshakeMs,
-    warn: (message: string) => log("warn", {}, message),
-  };
-  const supervisor: Supervisor = new Supervisor({ dialect, options, server, log, listener, transcript, diagnostics });
+  const supervisor: Supervisor = new Supervisor(
+    { dialect, options, server, log, listener, transcript, diagnostics },
+    start.child,
+  );
   const checkpoints = new Checkpoints(store, supervisor, options.store?.path);
   const library: Library = { store, supervisor, settings, checkpoints, feeds };
   const mend = (name: string): Promise<void> | undefined => {

@@ -240,16 +240,14 @@ export interface Surroundings {
   admit(action: Action): Promise<Admission>;
 }
 
-/** One kind of server: its command line and its wire. */
-export interface Dialect {
+/** The part of a dialect that checks options and starts a child. It is kept small, as the child waits for it. */
+export interface DialectFront {
   /** Members of every message we send. */
   readonly envelope: object;
   /** Whose agent it is, by the OpenTelemetry name, if that is not the dialect's own. */
   readonly vendor?: string;
   /** The most text that the server takes in one message, in characters. */
   readonly maxMessageLength?: number;
-  /** The notifications that the server is asked to spare us, unless the host wants them. */
-  readonly muted?: readonly string[];
   command(
     options: ServerOptions,
     env: NodeJS.ProcessEnv,
@@ -268,12 +266,20 @@ export interface Dialect {
   checkEntry?(input: Parts): void;
   /** The error for a child that died while starting with this on its stderr, if that names the cause. */
   explainExit?(stderr: string): AdapterError | undefined;
-  /** The server's requests that the adapter answers itself. */
-  readonly answered?: readonly string[];
   /** A request that is cheap to answer, or to refuse. */
   readonly ping: { method: string; params: object };
   /** Whether the server's threads may end with its process. */
   readonly forgetsThreads?: boolean;
+  /** Loads the rest. */
+  load(): Promise<Dialect>;
+}
+
+/** One kind of server: its command line and its wire. */
+export interface Dialect extends DialectFront {
+  /** The notifications that the server is asked to spare us, unless the host wants them. */
+  readonly muted?: readonly string[];
+  /** The server's requests that the adapter answers itself. */
+  readonly answered?: readonly string[];
   /** The thread named in a piece of a message that was too long to parse. */
   threadNamedIn(excerpt: string): string | undefined;
   connect(connection: Connection, options: ServerOptions, child: Surroundings): Client;

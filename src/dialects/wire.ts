@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { SELDOM } from "../checking.js";
 import type { Progress } from "../conversations/events.js";
 import type { Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
@@ -24,7 +25,7 @@ const address = z.object({ threadId: text, turnId: text }).catch({});
 /** Checks a result against the fields that we use. */
 export function reading<Schema extends z.ZodType>(schema: Schema): (result: unknown) => z.output<Schema> {
   return (result) => {
-    const parsed = schema.safeParse(result);
+    const parsed = schema.safeParse(result, SELDOM);
     if (parsed.success) return parsed.data;
     throw new Error(faultsOf(parsed.error));
   };
@@ -51,6 +52,9 @@ export function refused(error: unknown, reason: RegExp | number): error is Adapt
   return typeof reason === "number" ? error.rpcCode === reason : reason.test(error.message);
 }
 
+/** From this many uses on, compiling a schema pays. */
+const OFTEN = 20;
+
 /** Handles one kind of notification. False if it was malformed. */
 export type Handler<Reading> = (params: unknown, reading: Reading) => boolean;
 
@@ -60,9 +64,10 @@ export function on<Shape extends z.ZodRawShape, Reading>(
   handle: (params: z.output<z.ZodObject<Shape>>, reading: Reading) => void,
 ): Handler<Reading> {
   let schema: z.ZodObject<Shape> | undefined;
+  let uses = 0;
   return (params, reading) => {
     schema ??= z.object(shape);
-    const parsed = schema.safeParse(params);
+    const parsed = schema.safeParse(params, ++uses < OFTEN ? SELDOM : undefined);
     if (parsed.success) handle(parsed.data, reading);
     return parsed.success;
   };

@@ -2,9 +2,8 @@ import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { Budget } from "../conversations/budget.js";
 import { canonical, layered } from "../defined.js";
-import type { Config, Dialect, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
+import type { Config, DialectFront, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
-import { withExec } from "../tools/code-mode/exec.js";
 import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
@@ -69,19 +68,20 @@ export interface Settings {
 /** Gives a key's settings. */
 export type SettingsSource = (key: string) => Promise<Settings>;
 
-/** Checks the adapter's own settings, and returns the source that lays each key's over them. */
+type ReachOf = (key: string, isolation: Exclude<Isolation, false>, settings: ThreadSettings) => Promise<Reach>;
+
+/** Checks the adapter's own settings. What it returns makes the source that lays each key's over them. */
 export async function openSettings(
   options: Options,
-  dialect: Dialect,
+  dialect: DialectFront,
   checkSettings: (given: ConversationSettings) => void,
-  reachOf: (key: string, isolation: Exclude<Isolation, false>, settings: ThreadSettings) => Promise<Reach>,
-): Promise<SettingsSource> {
+): Promise<(reachOf: ReachOf) => SettingsSource> {
   // The adapter's own `config` is on the command line, so a thread needs only its key's.
   const base: ConversationSettings = { ...options, cwd: resolve(options.cwd ?? "."), config: undefined };
   dialect.check({ compaction: options.compaction, config: options.config });
   const queues: Queues = new Map();
   const defaults = await compile(base, dialect, queues);
-  return async (key) => {
+  return (reachOf) => async (key) => {
     const own = options.conversation && (await ask(options, key));
     if (own != null) checkSettings(own);
     const given = own == null ? base : layered(base, own);
@@ -112,11 +112,12 @@ async function ask(options: Options, key: string): Promise<ConversationSettings 
   return answer.promise.finally(() => clearTimeout(deadline));
 }
 
-async function compile(given: ConversationSettings, dialect: Dialect, queues: Queues): Promise<Settings> {
+async function compile(given: ConversationSettings, dialect: DialectFront, queues: Queues): Promise<Settings> {
   const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
   const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier } = given;
   const direct = await prepareTools(given.tools ?? [], queues);
-  const toolbox = given.toolMode === "code" ? await withExec(direct) : direct;
+  const toolbox =
+    given.toolMode === "code" ? await (await import("../tools/code-mode/exec.js")).withExec(direct) : direct;
   const tools = Array.from(toolbox.values(), ({ declared }) => declared);
   const nested = toolbox.get("exec")?.nested;
   const thread = {

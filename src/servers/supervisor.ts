@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Config, type Login, needsChild, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
-import { spawnChild } from "../process/child.js";
-import { childEnvironment } from "../process/environment.js";
 import { openSocket } from "../rpc/socket.js";
+import type { Transport } from "../rpc/transport.js";
 import { backoff, ignore } from "../waiting.js";
+import { environmentOf, type Launched, launch } from "./launch.js";
 import type { Overruns } from "./overruns.js";
 import { keepConnected } from "./reconnecting.js";
 import { ServerSession, type SessionSetup } from "./session.js";
@@ -15,6 +15,7 @@ const START_ATTEMPTS = 6;
 export class Supervisor {
   readonly #setup: SessionSetup;
   readonly #closing = new AbortController();
+  #first: Launched | undefined;
   #starting: Promise<ServerSession> | undefined;
   #replacing: Promise<void> | undefined;
   /** The session on which a turn failed for its login. */
@@ -27,7 +28,9 @@ export class Supervisor {
   #info: ServerInfo | undefined;
   #crashes = { inARow: 0, lastAt: 0, total: 0 };
 
-  constructor(setup: SessionSetup) {
+  /** `first` is a child that was started ahead, as `setup` would have it. */
+  constructor(setup: SessionSetup, first: Launched | undefined) {
+    this.#first = first;
     this.#setup = setup;
     this.#isolates = setup.server.isolates;
   }
@@ -145,18 +148,18 @@ export class Supervisor {
     }
     if (inARow > 1) await this.#pause(Math.min(backoff(inARow - 2, 100), 5000));
     for (let attempt = 1; ; attempt++) {
-      const stderr = { tail: "" };
+      const tried: { child?: Launched } = {};
       try {
-        return await this.#start(stderr);
+        return await this.#start(tried);
       } catch (error) {
-        if (attempt < START_ATTEMPTS && this.#setup.dialect.isTransient(stderr.tail))
+        if (attempt < START_ATTEMPTS && this.#setup.dialect.isTransient(tried.child?.stderr.tail ?? ""))
           await this.#pause(backoff(attempt, 50));
         else throw this.#noteCrash(error);
       }
     }
   }
 
-  async #start(stderr: { tail: string }, extra?: Config): Promise<ServerSession> {
+  async #start(tried: { child?: Launched }, extra?: Config): Promise<ServerSession> {
     const { dialect, options } = this.#setup;
     const server = {
       ...this.#setup.server,
@@ -164,35 +167,34 @@ export class Supervisor {
       isolates: this.#isolates,
     };
     this.#closing.signal.throwIfAborted();
-    const env = childEnvironment(options.env ?? {}, options.inheritEnv === true);
-    let ready = false;
-    const onStderr = (chunk: Buffer): void => {
-      this.#setup.diagnostics.append(chunk);
-      if (!ready) stderr.tail = (stderr.tail + chunk).slice(-8192);
-    };
-    const way = options.connect ?? dialect.command(server, env);
-    const transport =
-      "url" in way
-        ? await openSocket(way, server.handshakeMs, options.limits.maxLineBytes)
-        : spawnChild({ ...way, cwd: options.cwd, env: { ...env, ...way.env } }, onStderr);
+    const env = environmentOf(options);
+    let child: Launched | undefined;
+    let transport: Transport;
+    if (options.connect) transport = await openSocket(options.connect, server.handshakeMs, options.limits.maxLineBytes);
+    else {
+      child = tried.child = this.#first ?? launch(dialect, server, env, this.#setup.diagnostics);
+      this.#first = undefined;
+      transport = child.transport;
+    }
     const session = new ServerSession(transport, { ...this.#setup, server }, env);
+    child?.release();
     keepConnected(session, options.timeouts.reconnectMs, this.#setup.log);
     if (this.#closing.signal.aborted) void session.close(this.#closing.signal.reason);
     this.#latest = session;
     const greeting = await session.client.handshake().catch(async (error) => {
       await session.close(new AdapterError("Unavailable", "the handshake failed"));
-      throw "url" in way ? error : (dialect.explainExit?.(stderr.tail) ?? explainHandshake(error, way.executable));
+      throw child ? (dialect.explainExit?.(child.stderr.tail) ?? explainHandshake(error, child.executable)) : error;
     });
     if ("startAgainWith" in greeting) {
       await session.close(new AdapterError("Unavailable", "the app-server is started again"));
-      return this.#start(stderr, greeting.startAgainWith);
+      return this.#start(tried, greeting.startAgainWith);
     }
     if (this.#login)
       await session.client
         .login?.(this.#login)
         .catch((err) => this.#setup.log("error", { err }, "the new child could not be logged in"));
     this.#info = greeting;
-    ready = true;
+    if (child) child.stderr.isStarting = false;
     session.watch();
     session.whenClosed((error) => error.code === "restarted" || this.#noteCrash(error));
     return session;

@@ -6,6 +6,8 @@ import { AdapterError } from "../../src/errors.js";
 import { Connection } from "../../src/rpc/connection.js";
 import { Reader } from "../../src/rpc/reader.js";
 
+const LOADED = { codex: await DIALECTS.codex.load(), "vv-agent": await DIALECTS["vv-agent"].load() };
+
 const seeded = (numRuns) => ({ seed: 20_240_607, numRuns });
 const words = (list) => fc.constantFrom(...list.trim().split(/\s+/));
 const tick = () => new Promise(setImmediate);
@@ -146,7 +148,7 @@ function connect(dialect, maxLineBytes) {
       broken: expectTyped,
     },
   );
-  const client = DIALECTS[dialect].connect(connection, { handshakeMs: 60_000, warn() {} });
+  const client = LOADED[dialect].connect(connection, { handshakeMs: 60_000, warn() {} });
   return { client, connection, stdout: pipes.stdout };
 }
 

@@ -11,6 +11,8 @@ import type {
   Account,
   Client,
   Config,
+  Dialect,
+  DialectFront,
   Login,
   Model,
   ServerInfo,
@@ -19,7 +21,7 @@ import type {
   Thread,
   ThreadSettings,
 } from "../dialect.js";
-import { reading, refused, text } from "../wire.js";
+import { reading, refused, text, threadNamedIn } from "../wire.js";
 import { loginStamp, useApiKey } from "./api-key.js";
 import { HookChannel } from "./hooks.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
@@ -28,7 +30,7 @@ import { Logins, toWire } from "./login.js";
 import { readNotification } from "./notifications.js";
 import { withExtra } from "./outgoing.js";
 import { account, explainLoad, explainThread, forked, history, models, pathOf, turnsFrom } from "./queries.js";
-import { readRequest } from "./requests.js";
+import { ANSWERED, readRequest } from "./requests.js";
 import { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { type Setup, setupOf } from "./setup.js";
@@ -37,7 +39,7 @@ import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
-export const UNUSED_NOTIFICATIONS = [
+const UNUSED_NOTIFICATIONS = [
   "account/rateLimits/updated",
   "item/commandExecution/terminalInteraction",
   "item/fileChange/patchUpdated",
@@ -69,8 +71,16 @@ const CAPABILITIES = {
 
 const readGreeting = reading(z.object({ userAgent: text, codexHome: text }).catch({}));
 
+/** What the dialect needs once it has a server to speak to. */
+export const speech: Omit<Dialect, keyof DialectFront> = {
+  muted: UNUSED_NOTIFICATIONS,
+  answered: ANSWERED,
+  threadNamedIn,
+  connect: (connection, options, child) => new CodexClient(connection, options, child),
+};
+
 /** One `codex app-server`, spoken to in our terms. */
-export class CodexClient implements Client {
+class CodexClient implements Client {
   readonly #server: Server;
   readonly #options: ServerOptions;
   readonly #underway = new Map<string, Item>();
@@ -368,7 +378,9 @@ export class CodexClient implements Client {
 
 /** A build from source calls itself 0.0.0, and counts as the newest. */
 function isBefore(version: string, other: string): boolean {
-  return !version.startsWith("0.0.0") && version.localeCompare(other, "en", { numeric: true }) < 0;
+  // `localeCompare` would do this too, but takes longer to load than the handshake takes.
+  const padded = (each: string): string => each.replace(/\d+/g, (number) => number.padStart(9, "0"));
+  return !version.startsWith("0.0.0") && padded(version) < padded(other);
 }
 
 function otherDialect(cause?: unknown): AdapterError {

@@ -2,25 +2,20 @@ import { lengthOf } from "../../conversations/input.js";
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
-import type { Dialect } from "../dialect.js";
-import { threadNamedIn } from "../wire.js";
-import { CodexClient, UNUSED_NOTIFICATIONS } from "./client.js";
+import type { DialectFront } from "../dialect.js";
 import { hookDefinitions } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
 import { NO_GIT } from "./isolation.js";
-import { ANSWERED } from "./requests.js";
 import { withoutSecrets } from "./secret-config.js";
 import { toToml } from "./toml.js";
 
 const MAX_MESSAGE_LENGTH = 2 ** 20;
 
 /** OpenAI's `codex app-server`. */
-export const codex: Dialect = {
+export const codex: DialectFront = {
   envelope: {},
   vendor: "openai",
   maxMessageLength: MAX_MESSAGE_LENGTH,
-  muted: UNUSED_NOTIFICATIONS,
-  answered: ANSWERED,
   ping: { method: "thread/loaded/list", params: { limit: 1 } },
 
   command({ executable, args = ["app-server"], reasoningEffort, config, holdsActions, isolates }, env) {
@@ -78,7 +73,5 @@ export const codex: Dialect = {
     provider: provider ? true : config?.model_provider,
   }),
 
-  threadNamedIn,
-
-  connect: (connection, options, child) => new CodexClient(connection, options, child),
+  load: async () => ({ ...codex, ...(await import("./client.js")).speech }),
 };

@@ -1,7 +1,6 @@
 import { AdapterError } from "../../errors.js";
-import { type Dialect, unsupported } from "../dialect.js";
+import { type DialectFront, unsupported } from "../dialect.js";
 import { threadNamedIn } from "../wire.js";
-import { VvClient } from "./client.js";
 
 // The server takes these from its own agent definition, and passes over ours without a word.
 const IGNORED = [
@@ -20,7 +19,7 @@ const IGNORED = [
 ] as const;
 
 /** The app-server of the vv-agent project, protocol v1. */
-export const vvAgent: Dialect = {
+export const vvAgent: DialectFront = {
   envelope: { jsonrpc: "2.0" },
 
   command: ({ executable = "vv-agent", args = ["app-server", "--listen", "stdio"] }) => ({
@@ -66,9 +65,11 @@ export const vvAgent: Dialect = {
 
   frozen: ({ cwd, agentKey, metadata }) => ({ cwd, agentKey, metadata }),
 
-  threadNamedIn,
   ping: { method: "model/list", params: {} },
   forgetsThreads: true,
 
-  connect: (connection, options) => new VvClient(connection, options),
+  async load() {
+    const { VvClient } = await import("./client.js");
+    return { ...vvAgent, threadNamedIn, connect: (connection, options) => new VvClient(connection, options) };
+  },
 };

@@ -1,0 +1,45 @@
+// Loading the library takes about as long as the server takes to start. So `Adapter.open` does only this much before
+// the child runs, and what this file and `adapter.ts` import is all that has been loaded by then.
+
+import type { DialectFront, ServerOptions } from "../dialects/dialect.js";
+import { DIALECTS } from "../dialects/index.js";
+import { openSettings } from "../keys/settings.js";
+import { createLog, type Log } from "../log.js";
+import type { Diagnostics } from "../process/diagnostics.js";
+import { environmentOf, type Launched, launch } from "../servers/launch.js";
+import { checkSettings, type Options } from "./arguments.js";
+
+/** What there is of an adapter once its child has been started. */
+export interface HeadStart {
+  options: Options;
+  diagnostics: Diagnostics;
+  dialect: DialectFront;
+  log: Log;
+  server: ServerOptions;
+  settingsWith: Awaited<ReturnType<typeof openSettings>>;
+  /** None with `connect`. */
+  child: Launched | undefined;
+}
+
+/** Checks the settings, and then starts the child. */
+export async function headStart(options: Options, diagnostics: Diagnostics): Promise<HeadStart> {
+  const dialect = DIALECTS[options.dialect ?? "codex"];
+  const log = createLog(options.logger);
+  const holdsActions = options.beforeTool !== undefined || options.afterTool !== undefined;
+  const connected = options.connect !== undefined;
+  dialect.check({ holdsActions, connected, onTokenRefresh: options.onTokenRefresh });
+  const settingsWith = await openSettings(options, dialect, checkSettings);
+  const server = {
+    ...options,
+    // Under "never", the server also declines elicitations without asking.
+    attended: options.onApproval !== undefined || options.onUserInput !== undefined,
+    holdsActions,
+    isolates: options.isolation !== undefined && !connected,
+    connected,
+    onTokenRefresh: options.onTokenRefresh?.bind(options),
+    handshakeMs: options.timeouts.handshakeMs,
+    warn: (message: string) => log("warn", {}, message),
+  };
+  const child = connected ? undefined : launch(dialect, server, environmentOf(options), diagnostics);
+  return { options, diagnostics, dialect, log, server, settingsWith, child };
+}
