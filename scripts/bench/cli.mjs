@@ -1,4 +1,5 @@
 // How long the command takes to list 10,000 tasks and to print its help, as ratios to starting Node and doing nothing.
+// And how the time to record a task grows with their number.
 import { spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { mkdtempSync, rmSync } from "node:fs";
@@ -13,11 +14,12 @@ const ROUNDS = Number(process.argv[2] ?? 40);
 const MAIN = fileURLToPath(new URL("../../dist/cli/main.js", import.meta.url));
 
 const cwd = mkdtempSync(join(tmpdir(), "codex-host-bench-"));
-process.env.CODEX_HOST_DATA_DIR = cwd;
+const [few, many] = [join(cwd, "few"), join(cwd, "many")];
 // With this set, Node reads certificates as it starts, which would flatter every ratio.
 delete process.env.NODE_EXTRA_CA_CERTS;
 try {
-  await fill();
+  await fill(few, TASKS / 10);
+  await fill(many, TASKS);
   const samples = await interleave(ROUNDS, {
     "node -e 0": () => run(["-e", "0"], 0),
     "--help": () => run([MAIN, "--help"], 10),
@@ -29,15 +31,22 @@ try {
     console.log(`${name.padEnd(12)} ${spread(times).padEnd(20)} ms   ratio ${spread(ratios)}`);
     if (quantile(ratios) >= 3) process.exitCode = 1;
   }
+  const spawn = (data) => () => run([MAIN, "spawn", "--resumable", "Go"], 0, data);
+  const growth = await interleave(ROUNDS, { few: spawn(few), many: spawn(many) });
+  const ratio = (quantile(growth.many) / quantile(growth.few)).toFixed(2);
+  console.log(
+    `spawn --resumable, ten times the tasks: ${spread(growth.many)} against ${spread(growth.few)} ms, ${ratio}`,
+  );
 } finally {
   rmSync(cwd, { recursive: true });
 }
 
-function fill() {
+function fill(data, count) {
+  process.env.CODEX_HOST_DATA_DIR = data;
   const { key, folder } = workspaceAt(cwd);
   return Tasks.use(undefined, async (tasks) =>
     tasks.atomically(() => {
-      for (let index = 0; index < TASKS; index++) {
+      for (let index = 0; index < count; index++) {
         const handle = `${key}/${index.toString(16).padStart(10, "0")}`;
         tasks.add(
           handle,
@@ -53,7 +62,8 @@ function fill() {
   );
 }
 
-async function run(args, lines) {
+async function run(args, lines, data = many) {
+  process.env.CODEX_HOST_DATA_DIR = data;
   let result;
   const ms = await timed(() => {
     result = spawnSync(process.execPath, args, { cwd, maxBuffer: 2 ** 26 });

@@ -82,20 +82,21 @@ async function withClients(names, rounds, sample) {
   return withSetups(names, rounds, measure, () => Promise.all([...clients.values()].map(({ close }) => close())));
 }
 
-/** A name is a client, then "lean" for the server settings of `builtinTools: false`, "root" for one root certificate, and "sqlite" for that store. */
+/** A name is a client, then "lean" for the server settings of `builtinTools: false`, and "sqlite" for that store. */
 async function withSetups(names, rounds, sample, cleanUp) {
   const model = await scriptedModel(() => ({ text: DELTAS }), { record: false, stock: true });
   const homes = await Promise.all(names.map(() => offlineHome(model.url, { stock: true })));
   const contenders = names.map((name, index) => {
     const [client, ...words] = name.split(" ");
-    const [lean, oneRoot, sqlite] = ["lean", "root", "sqlite"].map((word) => words.includes(word) || undefined);
+    const [lean, sqlite] = ["lean", "sqlite"].map((word) => words.includes(word) || undefined);
     const { path, env: offline } = homes[index];
     const cwd = join(path, "work");
     mkdirSync(cwd);
     // The server starts a login shell for each thread. With an empty profile that costs the least, and the same anywhere.
     const HOME = join(path, "user");
     mkdirSync(HOME);
-    const certificates = oneRoot ? {} : { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
+    // The test kit trusts one root certificate, and users have all of theirs.
+    const certificates = { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
     const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates, HOME }, false)));
     const options = {
       executable: locateCodex(thisMachine()),

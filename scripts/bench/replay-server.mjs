@@ -7,7 +7,11 @@ const write = (bytes) => process.stdout.write(bytes) || once(process.stdout, "dr
 // As long as the real server's ids.
 const name = (number) => `01a2ac00-4fb6-7832-9b32-${String(number).padStart(12, "0")}`;
 const delta = (turn, text) =>
-  line({ method: "item/agentMessage/delta", params: { ...turn, itemId: "msg_1_0", delta: text } });
+  line({
+    method: "item/agentMessage/delta",
+    params: { ...turn, itemId: "msg_1_0", delta: text },
+    emittedAtMs: Date.now(),
+  });
 const end = ({ threadId, turnId }) =>
   line({ method: "turn/completed", params: { threadId, turn: { id: turnId, status: "completed" } } });
 

@@ -14,7 +14,6 @@ const labelOf = (name) =>
   name
     .replace(/^\w+/, (client) => LABELS[client] ?? client)
     .replace(" lean", ", no built-ins")
-    .replace(" root", ", one root")
     .replace(" sqlite", ", SQLite")
     .replace(" watched", ", watched");
 
@@ -30,7 +29,7 @@ const WORK = {
   },
   keys: {
     title: "50 keys × 4 turns (turns a second)",
-    run: () => real.manyKeys([...ALL, "floor lean", "host lean", "host lean root"], 3),
+    run: () => real.manyKeys([...ALL, "floor lean", "host lean"], 3),
     targets: [
       ["host", "sdk", "≥", 6],
       ["host lean", "sdk", "≥", 10],

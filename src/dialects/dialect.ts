@@ -4,6 +4,7 @@ import type { LateResult, Parts, ReviewTarget } from "../conversations/input.js"
 import type { Ending, Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
 import type { Connection, Requester, RequestId } from "../rpc/connection.js";
+import type { Shortcut } from "../rpc/reader.js";
 
 /** A value in the server's configuration. */
 export type ConfigValue = string | number | boolean | readonly ConfigValue[] | { readonly [name: string]: ConfigValue };
@@ -280,6 +281,8 @@ export interface Dialect extends DialectFront {
   readonly muted?: readonly string[];
   /** The server's requests that the adapter answers itself. */
   readonly answered?: readonly string[];
+  /** Parses the commonest lines sooner than `JSON.parse`, to the same result. */
+  readonly shortcut?: Shortcut;
   /** The thread named in a piece of a message that was too long to parse. */
   threadNamedIn(excerpt: string): string | undefined;
   connect(connection: Connection, options: ServerOptions, child: Surroundings): Client;

@@ -5,7 +5,8 @@ import { randomBytes } from "node:crypto";
 import type { TurnEvent } from "../conversations/events.js";
 import { defined } from "../defined.js";
 import type { AdapterError } from "../errors.js";
-import { type EventLog, eventAt, type Place } from "../turns/event-log.js";
+import { type EventLog, eventAt, type Place, type Span } from "../turns/event-log.js";
+import { type Deferred, deferred } from "../waiting.js";
 
 /** What a watcher is given. All watchers and the turn's own reader share `event`, so don't change it. */
 export interface WatchEntry {
@@ -45,9 +46,14 @@ interface Feed {
   first: number;
   waiting: (() => void)[];
   expiry: NodeJS.Timeout;
+  expired: boolean;
 }
 
-type Cursor = Place & { feed: string; turn: number };
+/** `stem` is the id of a place in the span `stemOf`, but for its offset. */
+type Cursor = Place & { feed: string; turn: number; stem?: string; stemOf?: Span };
+type Step = IteratorResult<WatchEntry, undefined>;
+
+const FINISHED: Step = { done: true, value: undefined };
 
 /** How long a key's events are kept for a watcher that has gone, or has stopped reading. */
 const KEEP_MS = 300_000;
@@ -82,15 +88,48 @@ export class Feeds {
 
   /** Starts listening at once, and not at the first read. */
   watch(key: string, { after, signal }: WatchOptions): AsyncIterableIterator<WatchEntry> {
-    const feed = this.#feedOf(key);
-    const left = new AbortController();
-    const entries = this.#read(key, feed, after === undefined ? now(feed) : parse(after), [left.signal, signal]);
+    let feed = this.#feedOf(key);
+    const cursor = after === undefined ? now(feed) : parse(after);
+    const readers: Deferred<Step>[] = [];
+    let left = false;
+    // Not a generator, which would take longer over each delta than the turn itself does.
+    const step = (): Step | undefined => {
+      if (left) return FINISHED;
+      if (feed.expired && !this.#closed) feed = this.#feedOf(key);
+      const value = read(feed, cursor);
+      if (value) return { done: false, value };
+      if (!this.#closed) return undefined;
+      signal?.removeEventListener("abort", leave);
+      return FINISHED;
+    };
+    const serve = (): void => {
+      while (readers.length > 0) {
+        const found = step();
+        if (!found) return void feed.waiting.push(serve);
+        readers.shift()?.resolve(found);
+      }
+    };
+    const leave = (): void => {
+      left = true;
+      signal?.removeEventListener("abort", leave);
+      if (readers.length > 0) feed.waiting = feed.waiting.filter((other) => other !== serve);
+      feed.expiry.refresh();
+      serve();
+    };
+    if (signal?.aborted) leave();
+    else signal?.addEventListener("abort", leave);
     const iterator: AsyncIterableIterator<WatchEntry> = {
-      next: () => entries.next(),
-      // By itself a generator would first wait for the entry that it was last asked for.
-      return() {
-        left.abort();
-        return entries.return(undefined);
+      next() {
+        const found = readers.length === 0 && step();
+        if (found) return Promise.resolve(found);
+        const reader = deferred<Step>();
+        if (readers.push(reader) === 1) feed.waiting.push(serve);
+        feed.expiry.refresh();
+        return reader.promise;
+      },
+      async return() {
+        leave();
+        return FINISHED;
       },
       [Symbol.asyncIterator]: () => iterator,
     };
@@ -111,57 +150,21 @@ export class Feeds {
     for (const feed of this.#feeds.values()) wake(feed);
   }
 
-  async *#read(
-    key: string,
-    first: Feed,
-    from: Cursor,
-    signals: (AbortSignal | undefined)[],
-  ): AsyncGenerator<WatchEntry> {
-    let [feed, cursor] = [first, from];
-    let resume: (() => void) | undefined;
-    const leave = (): void => {
-      feed.waiting = feed.waiting.filter((other) => other !== resume);
-      resume?.();
-    };
-    for (const signal of signals) signal?.addEventListener("abort", leave);
-    try {
-      while (!signals.some((signal) => signal?.aborted)) {
-        if (!this.#closed) feed = this.#feedOf(key);
-        const turn = feed.turns[cursor.turn - feed.first];
-        const known = turn ? cursor.span >= turn.log.first : cursor.turn === feed.first + feed.turns.length;
-        if (cursor.feed !== feed.name || !known) {
-          cursor = now(feed);
-          const running = feed.turns[cursor.turn - feed.first];
-          cursor.span = running?.log.first ?? 0;
-          yield { id: idOf(cursor), turnId: running?.id ?? "", event: { type: "gap" } };
-          continue;
-        }
-        const entry = turn && next(turn, cursor);
-        if (entry) yield entry;
-        else if (this.#closed) return;
-        else
-          await new Promise<void>((resolve) => {
-            resume = resolve;
-            feed.waiting.push(resolve);
-            feed.expiry.refresh();
-          });
-      }
-    } finally {
-      for (const signal of signals) signal?.removeEventListener("abort", leave);
-      feed.expiry.refresh();
-    }
-  }
-
   #feedOf(key: string): Feed {
     const known = this.#feeds.get(key);
     if (known) return known;
-    const expire = (): unknown =>
-      feed.waiting.length > 0 ? feed.expiry.refresh() : this.#feeds.get(key) === feed && this.#feeds.delete(key);
+    const expire = (): void => {
+      if (feed.waiting.length > 0) return void feed.expiry.refresh();
+      if (!feed.expired) this.#feeds.delete(key);
+      // A watcher that has stopped reading still holds the feed, and must not hold its events.
+      Object.assign(feed, { expired: true, turns: [] });
+    };
     const feed: Feed = {
       name: newName(),
       turns: [],
       first: 0,
       waiting: [],
+      expired: false,
       expiry: setTimeout(expire, KEEP_MS).unref(),
     };
     this.#feeds.set(key, feed);
@@ -171,20 +174,36 @@ export class Feeds {
   }
 }
 
-/** The entry at a cursor, which moves past it. */
+/** A feed's entry at a cursor, which moves past it. That is a gap if the feed no longer has it. */
+function read(feed: Feed, cursor: Cursor): WatchEntry | undefined {
+  const turn = feed.turns[cursor.turn - feed.first];
+  const known = turn ? cursor.span >= turn.log.first : cursor.turn === feed.first + feed.turns.length;
+  if (cursor.feed === feed.name && known) return turn && next(turn, cursor);
+  Object.assign(cursor, now(feed));
+  const running = feed.turns[cursor.turn - feed.first];
+  cursor.span = running?.log.first ?? 0;
+  return { id: idOf(cursor), turnId: running?.id ?? "", event: { type: "gap" } };
+}
+
+/** The same within one turn. */
 function next({ id: turnId, log }: Watchable, cursor: Cursor): WatchEntry | undefined {
   const span = log.seek(cursor);
   if (span) {
     const offset = cursor.offset++;
-    const entry: WatchEntry = { id: idOf(cursor), turnId, event: eventAt(span, offset) };
-    if (span.message) entry.messageId = span.message.id;
+    if (cursor.stemOf !== span) {
+      cursor.stemOf = span;
+      cursor.stem = idOf({ ...cursor, offset: 0 }).slice(0, -1);
+    }
+    const id = `${cursor.stem}${cursor.offset}`;
+    const event = eventAt(span, offset);
+    const entry: WatchEntry = span.message ? { id, turnId, event, messageId: span.message.id } : { id, turnId, event };
     if (span.message?.phase) entry.phase = span.message.phase;
     if (span.withdrawn && offset === 0) entry.withdrawn = span.withdrawn;
     return entry;
   }
   const { conclusion, withdrawn } = log;
   if (!conclusion) return undefined;
-  Object.assign(cursor, { turn: cursor.turn + 1, span: 0, offset: 0 });
+  Object.assign(cursor, { turn: cursor.turn + 1, span: 0, offset: 0, stemOf: undefined });
   const event: WatchEntry["event"] = conclusion.error
     ? { type: "failed", error: conclusion.error }
     : { type: "done", result: conclusion.result };

@@ -1,7 +1,7 @@
 import type { Readable, Writable } from "node:stream";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { backoff, type Deferred, deferred } from "../waiting.js";
-import { Reader } from "./reader.js";
+import { Reader, type Shortcut } from "./reader.js";
 import type { Transcript } from "./transcript.js";
 import { Writer } from "./writer.js";
 
@@ -26,6 +26,7 @@ export interface Listener {
 export interface ConnectionOptions {
   /** Members added to every message we send. */
   envelope: object;
+  shortcut?: Shortcut;
   transcript?: Transcript;
   maxLineBytes: number;
   requestMs: number;
@@ -79,17 +80,21 @@ export class Connection {
       listener.broken(new AdapterError("Timeout", "the app-server stopped reading its input (timeouts.requestMs)")),
     );
     let endless: NodeJS.Timeout | undefined;
-    const reader = new Reader(options.maxLineBytes, {
-      message: (message) => this.#receive(message),
-      noise: (line) => listener.noise(line),
-      overflowing: () => {
-        endless = setTimeout(() => listener.broken(this.#tooLong()), options.graceMs).unref();
+    const reader = new Reader(
+      options.maxLineBytes,
+      {
+        message: (message) => this.#receive(message),
+        noise: (line) => listener.noise(line),
+        overflowing: () => {
+          endless = setTimeout(() => listener.broken(this.#tooLong()), options.graceMs).unref();
+        },
+        overflowed: (head, tail) => {
+          clearTimeout(endless);
+          this.#lose(head, tail);
+        },
       },
-      overflowed: (head, tail) => {
-        clearTimeout(endless);
-        this.#lose(head, tail);
-      },
-    });
+      options.shortcut,
+    );
     pipes.stdout.on("data", (chunk: Buffer) => reader.write(chunk)).on("end", () => reader.end());
   }
 

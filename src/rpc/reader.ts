@@ -1,4 +1,5 @@
 import type { Transform } from "node:stream";
+import { StringDecoder } from "node:string_decoder";
 import { stripVTControlCharacters } from "node:util";
 import ndjson from "ndjson";
 import { messageOf } from "../errors.js";
@@ -14,15 +15,18 @@ export interface ReaderSinks {
   overflowed(head: string, tail: string): void;
 }
 
+/** Gives a line's message if it knows a quick way to. */
+export type Shortcut = (line: string) => Record<string, unknown> | undefined;
+
 const NEWLINE = 0x0a;
 const BRACE = 0x7b;
-const EXCERPT_BYTES = 4096;
+const EXCERPT_LENGTH = 4096;
 
 /** The stream that ndjson makes, with the members that say where it cuts and what it does with a line. */
 type Parser = Transform & { matcher: string; mapper(line: string): Record<string, unknown> | undefined };
 
-type Unfinished =
-  { state: "gathering"; chunks: Buffer[]; bytes: number } | { state: "skipping"; head: Buffer; tail: Buffer };
+/** A line that has come in part. Past the size limit, `text` is only its end. */
+type Unfinished = { text: string; bytes: number; head?: string };
 
 /**
  * Turns bytes into messages. ndjson is quadratic in a line that comes in pieces, has no size limit, and ends at
@@ -30,11 +34,12 @@ type Unfinished =
  */
 export class Reader {
   readonly #parser = ndjson.parse() as Transform as Parser;
+  readonly #decoder = new StringDecoder();
   readonly #maxBytes: number;
   readonly #sinks: ReaderSinks;
   #line: Unfinished | undefined;
 
-  constructor(maxBytes: number, sinks: ReaderSinks) {
+  constructor(maxBytes: number, sinks: ReaderSinks, shortcut?: Shortcut) {
     this.#maxBytes = maxBytes;
     this.#sinks = sinks;
     const parser = this.#parser.on("error", (error) => sinks.noise(error.message));
@@ -45,7 +50,7 @@ export class Reader {
     parser.mapper = (line) => {
       const text = line.charCodeAt(0) === BRACE ? line : withoutTerminalCodes(line);
       if (text.charCodeAt(0) !== BRACE) return void (text && sinks.noise(text));
-      const message = parse(text);
+      const message = shortcut?.(text) ?? parse(text);
       try {
         if (message) sinks.message(message);
       } catch (error) {
@@ -74,24 +79,24 @@ export class Reader {
   end(): void {
     const line = this.#line;
     this.#line = undefined;
-    if (line?.state === "skipping") this.#sinks.overflowed(line.head.toString(), line.tail.toString());
-    else if (line) this.#parser.write(Buffer.concat([...line.chunks, Buffer.of(NEWLINE)]));
+    if (!line) return;
+    const text = line.text + this.#decoder.end();
+    if (line.head === undefined) this.#parser.mapper(text);
+    else this.#sinks.overflowed(line.head, text);
   }
 
+  /** Decodes a piece at once, so that a long line is ready when its end comes. */
   #gather(piece: Buffer): void {
-    const line = this.#line ?? { state: "gathering", chunks: [] as Buffer[], bytes: 0 };
+    const line = this.#line ?? { text: "", bytes: 0 };
     this.#line = line;
-    if (line.state === "skipping") {
-      line.tail = Buffer.concat([line.tail, piece.subarray(-EXCERPT_BYTES)]).subarray(-EXCERPT_BYTES);
-      return;
-    }
-    line.chunks.push(piece);
+    line.text += this.#decoder.write(piece);
     line.bytes += piece.length;
     if (line.bytes <= this.#maxBytes) return;
-    const head = Buffer.concat(line.chunks, Math.min(line.bytes, EXCERPT_BYTES));
-    this.#line = { state: "skipping", head, tail: Buffer.alloc(0) };
-    for (const chunk of line.chunks) this.#gather(chunk);
-    this.#sinks.overflowing();
+    if (line.head === undefined) {
+      line.head = line.text.slice(0, EXCERPT_LENGTH);
+      this.#sinks.overflowing();
+    }
+    line.text = line.text.slice(-EXCERPT_LENGTH);
   }
 }
 

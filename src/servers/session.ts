@@ -93,7 +93,13 @@ export class ServerSession {
     this.overruns = new Overruns(timeouts);
     this.connection = new Connection(
       transport,
-      { envelope: dialect.envelope, transcript: setup.transcript, maxLineBytes: limits.maxLineBytes, ...timeouts },
+      {
+        envelope: dialect.envelope,
+        shortcut: dialect.shortcut,
+        transcript: setup.transcript,
+        maxLineBytes: limits.maxLineBytes,
+        ...timeouts,
+      },
       {
         notification: (method, params) => {
           this.client.notice(method, params, receive);

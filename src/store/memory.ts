@@ -10,6 +10,8 @@ export function memoryStore(): Store {
   const apply = (change: Change): void => {
     const keys = kinds.get(change.kind) ?? new Map<string, Map<string, string>>();
     const rows = keys.get(change.key) ?? new Map<string, string>();
+    // JSON.stringify leaves a string in pieces, which take half as much again. Measuring it joins them.
+    if (change.op === "put" && change.id === "") Buffer.byteLength(change.value);
     if (change.op === "put") rows.set(change.id, change.value);
     else if (change.op === "delete") rows.delete(change.id);
     else for (const id of rows.keys()) if (rows.size <= change.keep || !rows.delete(id)) break;

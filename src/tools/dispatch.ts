@@ -61,7 +61,8 @@ export async function dispatch(tool: ReadyTool, given: Invocation, scope: Scope)
   scope.count();
   if (validate || definition.needsApproval || scope.before) {
     try {
-      if (validate) args = valid(await validate(args));
+      const checked = validate?.(args);
+      if (checked) args = valid(checked instanceof Promise ? await checked : checked);
       const ruling = scope.before && !stop.aborted ? await scope.before(given.call, stop.signal) : undefined;
       if (ruling && "decline" in ruling)
         return stop.aborted ? ABORTED : failureOf(denial(given.call, ruling.decline), stop);

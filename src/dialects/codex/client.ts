@@ -23,6 +23,7 @@ import type {
 } from "../dialect.js";
 import { reading, refused, text, threadNamedIn } from "../wire.js";
 import { loginStamp, useApiKey } from "./api-key.js";
+import { parseDelta } from "./deltas.js";
 import { HookChannel } from "./hooks.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
 import { checkSandbox, confine } from "./isolation.js";
@@ -76,6 +77,7 @@ export const speech: Omit<Dialect, keyof DialectFront> = {
   muted: UNUSED_NOTIFICATIONS,
   answered: ANSWERED,
   threadNamedIn,
+  shortcut: parseDelta,
   connect: (connection, options, child) => new CodexClient(connection, options, child),
 };
 
