@@ -65,6 +65,6 @@ createInterface({ input: process.stdin }).on("line", (text) => {
   const own = name(count++);
   process.stdout.write(line({ id, result: { thread: { id: params.threadId ?? own }, turn: { id: own } } }));
   if (method !== "turn/start") return;
-  const [play, ...numbers] = params.input[0].text.split(" ");
+  const [play, ...numbers] = params.input.at(-1).text.split("\n").at(-1).split(" ");
   void PLAYS[play]({ threadId: params.threadId, turnId: own }, ...numbers.map(Number));
 });
