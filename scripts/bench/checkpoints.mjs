@@ -5,7 +5,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout } from "node:timers/promises";
-import { changesBetween, takeState } from "../../dist/internals.js";
+import { changesOf, takeState } from "../../dist/internals.js";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
 
 const [files = 50_000, perFolder = 20] = process.argv.slice(2).map(Number);
@@ -17,7 +17,7 @@ const git = (...args) => execFileSync("git", args, { cwd, env });
 async function turn(work) {
   const before = await takeState(repository, cwd);
   work?.();
-  return changesBetween(repository, cwd, before, await takeState(repository, cwd));
+  return changesOf(repository, cwd, [{ before, after: await takeState(repository, cwd, [], true) }]);
 }
 
 try {

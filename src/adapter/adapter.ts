@@ -210,7 +210,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     });
   }
 
-  /** With `checkpoints`, what changed from one turn's start to another's end, by default over all. `Busy` during a turn. */
+  /** With `checkpoints`, what the turns from one to another changed, by default all of them. `Busy` during a turn. */
   changes(key: string, range: { from?: string; to?: string } = {}): Promise<FileChange[]> {
     return this.#on(key, (it, { checkpoints }) =>
       it.whileIdle(() => checkpoints.changes(key, operations.checks.changes(range))),

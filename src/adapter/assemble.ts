@@ -85,11 +85,15 @@ export async function assemble(start: HeadStart, dialect: Dialect, copiesInbox: 
   const handlers: Assembly["handlers"] = new Map();
   const extras: Assembly["extras"] = new Map();
   const extra = (what: "thread" | "turn", key: string, context?: unknown): object | undefined => {
+    let members: object | undefined;
     try {
-      return extras.get(what)?.({ key, context });
+      members = extras.get(what)?.({ key, context });
     } catch (error) {
       throw asAdapterError(error, "InvalidArgument", "the function given to raw.extend threw");
     }
+    if (!(members instanceof Promise)) return members;
+    members.catch(ignore);
+    throw new AdapterError("InvalidArgument", "the function given to raw.extend must not be async");
   };
 
   let state: "open" | "draining" | "closed" = "open";

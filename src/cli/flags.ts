@@ -53,6 +53,8 @@ export async function checkFlags(given: Given, { key, folder }: Workspace, outpu
         "or name an environment variable with a setting such as env_key, env_vars or bearer_token_env_var",
     );
   }
+  for (const [name, flag] of Object.entries({ sandbox_mode: "--sandbox", approval_policy: "--approval" }))
+    if (config && name in config) throw usageError(`-c ${name} would have no effect. Use ${flag}`);
   const approval = given.approval === undefined ? {} : readApproval(given.approval);
   const deadlineMs = given.deadline === undefined ? undefined : readDuration(given.deadline);
   const sitOutMs = given.sitOut === undefined ? undefined : readDuration(given.sitOut, "--sit-out");

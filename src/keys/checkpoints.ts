@@ -46,12 +46,12 @@ export class Checkpoints {
   /** Takes the state after the turn, and gives what it has changed. */
   async end(records: KeyRecords, checkpoint: Checkpoint): Promise<FileChange[]> {
     const { cwd, before } = checkpoint;
-    const after = await this.#take(records.key, cwd);
+    const after = await this.#take(records.key, cwd, true);
     await records.saveCheckpoint({ ...checkpoint, after });
-    return (await workspace()).changesBetween(await this.#repository(records.key, cwd), cwd, before, after);
+    return (await workspace()).changesOf(await this.#repository(records.key, cwd), cwd, [{ before, after }]);
   }
 
-  /** What has changed from the start of one turn to the end of another, by default the first and the last. */
+  /** What the turns from one to another have changed, by default from the first to the last. */
   async changes(key: string, { from, to }: { from?: string; to?: string }): Promise<FileChange[]> {
     const all = await this.#store.list("checkpoint", key);
     const [first, last] = [from ? find(all, from) : all[0], to ? find(all, to) : all.at(-1)];
@@ -62,12 +62,8 @@ export class Checkpoints {
         "InvalidArgument",
         "`from` must not come after `to`, and both must have run in the same `cwd`",
       );
-    return (await workspace()).changesBetween(
-      await this.#repository(key, last.cwd),
-      last.cwd,
-      first.before,
-      last.after,
-    );
+    const steps = all.slice(all.indexOf(first), all.indexOf(last) + 1).filter(({ cwd }) => cwd === last.cwd);
+    return (await workspace()).changesOf(await this.#repository(key, last.cwd), last.cwd, steps);
   }
 
   /** Puts back the files that these turns changed, and gives those that it had to leave. Or it only `check`s that it can. */
@@ -77,7 +73,7 @@ export class Checkpoints {
     const { checkUndo, undo } = await workspace();
     const left: string[] = [];
     for (const cwd of new Set(steps.map((step) => step.cwd))) {
-      const own = steps.filter((step) => step.cwd === cwd).map(({ before, after }) => ({ before, after }));
+      const own = steps.filter((step) => step.cwd === cwd);
       left.push(
         ...((await (how === "check" ? checkUndo : undo)(
           await this.#repository(key, cwd),
@@ -98,8 +94,8 @@ export class Checkpoints {
     await records.setRepository(undefined);
   }
 
-  async #take(key: string, cwd: string): Promise<string> {
-    return (await workspace()).takeState(await this.#repository(key, cwd), cwd, await this.#ours());
+  async #take(key: string, cwd: string, endsTurn = false): Promise<string> {
+    return (await workspace()).takeState(await this.#repository(key, cwd), cwd, await this.#ours(), endsTurn);
   }
 
   /** These change with every turn, and must never be put back. */

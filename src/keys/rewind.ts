@@ -39,7 +39,7 @@ export function rewind(library: Library, key: Key, turnId: string, files: boolea
     }
     const left = await finishRewind(library, key);
     if (left.length === 0) return;
-    const message = `the conversation was rewound, but these files were changed meanwhile and are left as they are: ${left.join(", ")}`;
+    const message = `the conversation was rewound, but these files were changed meanwhile, or may not be written, and are left as they are: ${left.join(", ")}`;
     throw new AdapterError("InvalidArgument", message, { code: "filesLeft" });
   });
 }
@@ -49,7 +49,7 @@ export function mendRewind(library: Library, key: Key, log: Log): Promise<void> 
   if (!key.records.conversation?.rewinding) return undefined;
   return finishRewind(library, key).then((files) => {
     if (files.length > 0)
-      log("warn", { key: key.name, files }, "a rewind that was cut off has left files that were changed since");
+      log("warn", { key: key.name, files }, "a rewind that was cut off has left files that it could not put back");
   });
 }
 
@@ -70,11 +70,16 @@ async function finishRewind(
     await records.endRewind([]);
     return [];
   }
-  const left = files ? await checkpoints.undo(name, turnIds, "do") : [];
+  const left = files ? await checkpoints.undo(name, turnIds, "do").catch(explainUnfinished) : [];
   const { turns = [] } =
     (await session.client.history?.(conversation.threadId, { limit: 1, order: "oldest" }, conversation.memo)) ?? {};
   Object.assign(context, { compacted: undefined }, turns.length === 0 && { estimate: 0, correction: 0 });
   feeds.forget(name);
   await records.endRewind(turnIds);
   return left;
+}
+
+function explainUnfinished(cause: AdapterError): never {
+  const message = `a rewind is not finished: ${cause.message}. Once that is mended, the key's next use finishes it. deleteConversation gives it up`;
+  throw new AdapterError(cause.kind, message, { cause, code: cause.code });
 }

@@ -90,6 +90,7 @@ export function importConversation(library: Library, key: Key, snapshot: Snapsho
       throw error;
     }
     await key.thread.unload();
+    if (replaced) await library.checkpoints.erase(key.records);
     for (const id of replaced ? ownThreads(replaced) : [])
       if (!ids.includes(id))
         await client.deleteThread?.(id).catch(() => key.records.retireThreads([id], false).catch(ignore));

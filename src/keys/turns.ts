@@ -219,7 +219,11 @@ export class KeyTurns {
         const release = session.holdTurns(thread.id);
         const outcome = await turn.ended();
         // A connected server's turn runs on without us.
-        if (checkpoint && (session.alive || !session.seams)) await this.#addChanges(turn, outcome, await checkpoint);
+        if (checkpoint && (session.alive || !session.seams)) {
+          // The commands of a child that is on its way out may still be writing.
+          if (!session.alive) await session.stop();
+          await this.#addChanges(turn, outcome, await checkpoint);
+        }
         const conclusion = await this.#persistOutcome(turn, outcome, format, session.alive);
         if (session.seams && (!session.alive || session.connection.outage) && !isClosed()) {
           // Whoever takes the key next, which may be this adapter, stops the turn on the server.

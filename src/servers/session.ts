@@ -249,6 +249,11 @@ export class ServerSession {
   /** Fails everything in progress with `error`, and stops the child or leaves the server. */
   close(error: AdapterError): Promise<void> {
     this.#fail(error);
+    return this.stop();
+  }
+
+  /** Ends the transport. Once that is done, a child's commands have ended too. */
+  stop(): Promise<void> {
     return this.transport.stop(this.#setup.options.timeouts.closeMs);
   }
 

@@ -1,15 +1,16 @@
 import { createHash } from "node:crypto";
-import { constants, readdirSync, readlinkSync, type Stats } from "node:fs";
+import { accessSync, constants, readdirSync, readlinkSync, type Stats } from "node:fs";
 import { open } from "node:fs/promises";
+import { identityOf, type MovedIn } from "./moved-in.js";
 import { hasCode, isFolder, look, onDisk, parentsOf } from "./names.js";
 import type { Repository } from "./repository.js";
-import { type Difference, differences, type Entry, isSame, LINK } from "./states.js";
+import { type Difference, differences, type Entry, isSame, LINK, manifestOf } from "./states.js";
 import { take } from "./taking.js";
 
 /** One turn: the states before and after it. It has no `after` if its host died. */
 export interface Step {
   before: string;
-  after: string | undefined;
+  after?: string;
 }
 
 /** What undoing some turns comes to. Each difference is to be taken from its `to` back to its `from`. */
@@ -17,47 +18,69 @@ export interface Plan {
   files: Difference[];
   /** Outermost first. */
   folders: Difference[];
-  /** The files that must stay as they are, because someone else's work would be lost. */
-  conflicts: string[];
+  /** The files that must stay as they are, and why. */
+  conflicts: Map<string, Conflict>;
 }
+
+/** Someone else's work would be lost; the only copy of a file would be; or the host may not write there. */
+export type Conflict = "changed" | "movedIn" | "unwritable";
 
 export async function plan(repository: Repository, steps: Step[]): Promise<Plan> {
   const { cwd } = repository;
-  const { net, doubtful } = await sumUp(repository, steps);
+  const { net, doubtful, movedIn } = await sumUp(repository, steps);
+  const [movedTo, identities] = [new Set(movedIn.map(([path]) => path)), new Set(movedIn.map(([, which]) => which))];
+  const wasMovedIn = (path: string): boolean => {
+    const stats = movedIn.length > 0 && reach(cwd, path);
+    return !!stats && (movedTo.has(path) || identities.has(identityOf(stats)));
+  };
   const due: Difference[] = [];
-  const conflicts: string[] = [];
+  const conflicts: Plan["conflicts"] = new Map();
   for (const change of net.filter(({ path }) => !isFolder(path))) {
     const now = await entryAt(cwd, change.path);
     const restored = isSame(now, change.from);
     // Where names ignore case, a deleted "A" seems to be back until the added "a" has gone. So it stays in the plan.
     if (restored && (change.to || !change.from)) continue;
-    if (restored || (isSame(now, change.to) && !doubtful.has(change.path))) due.push(change);
-    else conflicts.push(change.path);
+    if (restored) due.push(change);
+    else if (!isSame(now, change.to) || doubtful.has(change.path)) conflicts.set(change.path, "changed");
+    else if (now && wasMovedIn(change.path)) conflicts.set(change.path, "movedIn");
+    else if (!mayWrite(cwd, change.path)) conflicts.set(change.path, "unwritable");
+    else due.push(change);
   }
   const going = new Set(due.filter(({ from }) => !from).map(({ path }) => path));
-  const blocked = new Set(due.filter(({ path, from }) => from && !hasRoom(cwd, path, going)));
+  for (const { path, from } of due) if (from && !hasRoom(cwd, path, going)) conflicts.set(path, "changed");
   return {
-    files: due.filter((change) => !blocked.has(change)),
+    files: due.filter(({ path }) => !conflicts.has(path)),
     folders: net.filter(({ path, from, to }) => isFolder(path) && !doubtful.has(path) && !isSame(from, to)),
-    conflicts: [...conflicts, ...Array.from(blocked, ({ path }) => path)].sort(),
+    conflicts,
   };
 }
 
-/** What the steps changed in all, and the paths that someone else changed in the meantime, or may have. */
-async function sumUp(repository: Repository, steps: Step[]): Promise<{ net: Difference[]; doubtful: Set<string> }> {
+/** What some turns changed in all. */
+interface Sum {
+  net: Difference[];
+  /** The paths that someone else changed in the meantime, or may have. */
+  doubtful: Set<string>;
+  movedIn: MovedIn[];
+}
+
+export async function sumUp(repository: Repository, steps: Step[]): Promise<Sum> {
   const net = new Map<string, Difference>();
   const doubtful = new Set<string>();
+  let movedIn: MovedIn[] = [];
   for (const [place, { before, after }] of steps.entries()) {
     const next = steps[place + 1]?.before;
     const end = after ?? next ?? (await take(repository));
-    for (const change of await differences(repository, before, end)) {
+    const changes = await differences(repository, before, end);
+    const paths = new Set(changes.map(({ path }) => path));
+    movedIn = movedIn.concat(manifestOf(repository, end).movedIn?.filter(([path]) => paths.has(path)) ?? []);
+    for (const change of changes) {
       const earlier = net.get(change.path);
       if (after === undefined || (earlier && !isSame(earlier.to, change.from))) doubtful.add(change.path);
       net.set(change.path, { ...(earlier ?? change), to: change.to });
     }
     for (const { path } of await differences(repository, end, next ?? end)) doubtful.add(path);
   }
-  return { net: [...net.values()].sort((a, b) => (a.path < b.path ? -1 : 1)), doubtful };
+  return { net: [...net.values()].sort((a, b) => (a.path < b.path ? -1 : 1)), doubtful, movedIn };
 }
 
 /** What is at a path that can be reached without passing a link. */
@@ -85,6 +108,17 @@ export async function entryAt(cwd: string, path: string): Promise<Entry | undefi
   } catch (error) {
     if (!hasCode(error, "EACCES", "ENOENT", "ELOOP")) throw error;
     return unknown;
+  }
+}
+
+/** Whether we may change the nearest folder that there is above a path. One of our own can be opened for that. */
+function mayWrite(cwd: string, path: string): boolean {
+  const folder = parentsOf(path).findLast((each) => look(onDisk(cwd, each))?.isDirectory()) ?? "";
+  try {
+    accessSync(onDisk(cwd, folder), constants.W_OK);
+    return true;
+  } catch (error) {
+    return hasCode(error, "EACCES") && look(onDisk(cwd, folder))?.uid === process.getuid?.();
   }
 }
 

@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { constants } from "node:fs";
 import { AdapterError } from "../errors.js";
+import type { MovedIn } from "./moved-in.js";
 import { parentsOf, unpacked } from "./names.js";
 import type { Repository } from "./repository.js";
 
@@ -12,6 +13,8 @@ export interface Manifest {
   permissions: [string, number][];
   folders: [string, number][];
   leftOut: string[];
+  /** The files that came, since the look before, from where no state has them. */
+  movedIn?: MovedIn[];
 }
 
 /** One version of a file, link or folder. `mode` has the type and the permissions; a folder has an empty `blob`. */

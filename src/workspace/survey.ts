@@ -36,7 +36,8 @@ export async function changed(cwd: string, watched: Watched[]): Promise<string[]
   return paths;
 }
 
-export async function survey(repository: Repository): Promise<Survey> {
+/** Walks the folder. What `held` has is found even if it is ignored now. */
+export async function survey(repository: Repository, held?: Survey): Promise<Survey> {
   const { cwd, ours } = repository;
   const own = ours.map((path) => toBytes(relative(cwd, realpathSync(path)).replaceAll(sep, "/")));
   // SQLite keeps more files beside its own.
@@ -76,6 +77,12 @@ export async function survey(repository: Repository): Promise<Survey> {
   async function walk(rules: Rules, start: string[]): Promise<void> {
     for (let level = start; level.length > 0; ) {
       const ignored = new Set(await rules.ignored(level));
+      for (const path of ignored) {
+        if (!held?.files.has(path) && !held?.folders.has(path)) continue;
+        ignored.delete(path);
+        // The next survey will leave it out.
+        found.watched.push([path, "unknown"]);
+      }
       const next: string[][] = [];
       const repositories = new Map<string, string[]>();
       await inRuns(level, (path) => {

@@ -1,5 +1,6 @@
-import { accessSync, constants, linkSync } from "node:fs";
+import { accessSync, constants, linkSync, type Stats } from "node:fs";
 import { basename, join } from "node:path";
+import { findMovedIn, noteLook } from "./moved-in.js";
 import { inRuns, look, onDisk, packed, unpacked } from "./names.js";
 import type { Repository } from "./repository.js";
 import { manifestOf, saveState, storedState } from "./states.js";
@@ -20,8 +21,17 @@ interface Latest {
 
 const FRESH_MS = 2000;
 
-/** Stores the working folder as it is. If nothing changed, that takes one run of git and a look at each folder. */
-export async function take(repository: Repository): Promise<string> {
+/**
+ * Stores the working folder as it is. If nothing changed, that takes one run of git and a look at each folder.
+ * The state that `endsTurn` has all that the last one had, even what the turn has made ignored.
+ */
+export async function take(repository: Repository, endsTurn = false): Promise<string> {
+  const state = await takeChanged(repository, endsTurn);
+  noteLook(repository);
+  return state;
+}
+
+async function takeChanged(repository: Repository, endsTurn: boolean): Promise<string> {
   const started = Date.now();
   const latest = latestOf(repository);
   if (!latest) return store(repository, started, await survey(repository));
@@ -29,16 +39,17 @@ export async function take(repository: Repository): Promise<string> {
   const run = { workTree: repository.cwd, index: indexOf(repository, latest), signal: stop.signal };
   const asking = repository.git(["diff-files", "--name-only", "-z"], run).then(unpacked, () => undefined);
   try {
-    const surveyed = (await changed(repository.cwd, latest.watched)).length > 0 ? await survey(repository) : undefined;
+    const mustSurvey = (await changed(repository.cwd, latest.watched)).length > 0;
     const missed = await changed(repository.cwd, latest.fresh);
     const touched = await asking;
     // The index is damaged.
-    if (!touched) return await store(repository, started, surveyed ?? (await survey(repository)));
+    if (!touched) return await store(repository, started, await survey(repository));
     const suspect = new Set([...touched, ...missed]);
-    if (surveyed || suspect.size > 0) {
+    if (mustSurvey || suspect.size > 0) {
       const known = unpacked(await repository.git(["ls-files", "-z"], run));
       const { folders, leftOut } = manifestOf(repository, latest.state);
-      const names = surveyed ?? { files: new Set(known), folders: new Map(folders), leftOut, watched: latest.watched };
+      const last = { files: new Set(known), folders: new Map(folders), leftOut, watched: latest.watched };
+      const names = mustSurvey ? await survey(repository, endsTurn ? last : undefined) : last;
       return await store(repository, started, names, { latest, known, suspect });
     }
     if (latest.fresh.length > 0 && latest.takenAt < started - FRESH_MS) {
@@ -94,8 +105,10 @@ async function store(
   const tree = (await git(["write-tree"])).toString().trim();
 
   const permissions = latest ? manifestOf(repository, latest.state).permissions.filter(([path]) => kept.has(path)) : [];
+  const read: [string, Stats][] = [];
   await inRuns(added, (path) => {
     const stats = look(onDisk(cwd, path));
+    if (stats) read.push([path, stats]);
     // It changed while git read it.
     if (!stats || stats.ctimeMs > started) fresh.push([path, "unknown"]);
     const own = stats?.isFile() ? stats.mode & 0o7777 : 0o644;
@@ -108,6 +121,7 @@ async function store(
     permissions: permissions.sort(byPath),
     folders: [...folders].sort(byPath),
     leftOut: leftOut.sort(),
+    movedIn: latest ? await findMovedIn(repository, read, new Set(dropped), indexOf(repository, latest)) : [],
   });
   const next: Latest = { version: 1, cwd, state, index: basename(index), watched, fresh, takenAt: Date.now() };
   repository.write("latest", JSON.stringify(next));

@@ -32,6 +32,8 @@ test.each([
   [["-c", "hunter2"], "key=value"],
   [["-c", "a={b = 'hunter2'}"], "JSON"],
   [["-c", "a=[null]"], "no null"],
+  [["-c", "sandbox_mode=danger-full-access"], "Use --sandbox"],
+  [["-c", "approval_policy=never"], "Use --approval"],
   [["--max-tokens", "5k"], "whole number"],
   [["--max-model-calls", "0"], "from 1 up"],
   [["--sit-out", "long"], "--sit-out"],

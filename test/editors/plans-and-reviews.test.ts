@@ -96,6 +96,17 @@ describe("a review", () => {
     expect(files.filter((name) => name.includes(".jsonl"))).toEqual([]);
   });
 
+  test("that is stopped at once can be rewound", async () => {
+    const script = ({ lastUserText }) => (lastUserText === "stall" ? { stall: true } : "talked");
+    const { adapter } = await onCodex(script, { cwd: repository() });
+    const first = await adapter.run("alpha", "talk");
+    const turn = await adapter.review("alpha", { type: "custom", instructions: "stall" });
+    await turn.interrupt();
+    await adapter.run("alpha", "talk");
+    await adapter.rewind("alpha", turn.id);
+    expect((await adapter.history("alpha")).turns.map(({ id }) => id)).toEqual([first.turnId]);
+  });
+
   test("keeps to a key's isolation, hooks and budget", async () => {
     const outside = scratch({ secret: "hidden" });
     const seen = [];

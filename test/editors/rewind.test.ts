@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { existsSync, lstatSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, test, vi } from "vitest";
 import { memoryStore } from "../../src/index.js";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { killChild } from "../support/child.js";
@@ -142,6 +142,25 @@ describe("with checkpoints", () => {
     await expect(turn.result()).rejects.toThrow();
     await adapter.rewind("alpha", turn.id, { files: true });
     expect(existsSync(join(cwd, "made"))).toBe(false);
+  });
+
+  test("a turn that a restart cut off in the middle of a command is undone whole", async () => {
+    const cwd = scratch();
+    const { adapter } = await onCodex(script, writable(cwd));
+    const turn = await adapter.startTurn("alpha", "$ trap '' TERM; while :; do echo on >>log; done");
+    await vi.waitUntil(() => existsSync(join(cwd, "log")), 50_000);
+    await Promise.all([adapter.restart(), expect(turn.result()).rejects.toThrow()]);
+    await adapter.rewind("alpha", turn.id, { files: true });
+    expect(readdirSync(cwd)).not.toContain("log");
+  });
+
+  test("an import that replaces the history drops its checkpoints", async () => {
+    const { adapter } = await onCodex(script, writable(scratch()));
+    await adapter.run("alpha", "talk");
+    const snapshot = await adapter.exportConversation("alpha");
+    await adapter.run("alpha", "$ touch made");
+    await adapter.importConversation("alpha", snapshot, { replace: true });
+    await expect(adapter.changes("alpha")).rejects.toMatchObject({ code: "checkpointMissing" });
   });
 
   test.for([

@@ -205,6 +205,7 @@ describe("raw", () => {
     await expect(adapter.run("alpha", "go", { context: { threadId: "other" } })).rejects.toThrow(
       /cannot set `threadId`/,
     );
+    await expect(adapter.run("alpha", "go", { context: Promise.resolve({}) })).rejects.toThrow(/must not be async/);
     stop();
     expect((await adapter.run("alpha", "go", { context: { threadId: "other" } })).text).toBe("ok");
   });

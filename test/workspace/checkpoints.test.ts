@@ -124,6 +124,14 @@ describe("someone else's work", () => {
     expect(work.sh("cat a b c")).toBe("mine\nmine\n1\n");
   });
 
+  test("between two turns is not among their changes", async () => {
+    const work = workspace("echo 1 | tee a >b");
+    const first = await work.turn("echo 2 | tee a >passing");
+    work.sh("echo mine | tee b >diary");
+    const second = await work.turn("echo 3 >a; rm passing");
+    expect(await work.changes(first, second)).toMatchObject([{ path: "a", diff: expect.stringContaining("-1\n+3") }]);
+  });
+
   test("in a folder that must become a file again is a conflict", async () => {
     const work = workspace("echo 1 >a");
     const step = await work.turn("rm a; mkdir a; echo 2 >a/b");
@@ -141,6 +149,12 @@ describe("someone else's work", () => {
     expect(await work.undo(died, next)).toEqual(["a"]);
     expect(work.sh("cat a b")).toBe("2\n1\n");
   });
+});
+
+test.runIf(process.getuid?.() === 0)("what root puts back belongs to the folder's user", async () => {
+  const work = workspace("mkdir d; echo 1 | tee a >d/b; chown -R 1234:1234 .; chown 4321 a");
+  await work.undo(await work.turn("echo 2 >a; rm -r d"));
+  expect(work.sh("stat -c %u:%g a d d/b")).toBe("4321:1234\n1234:1234\n1234:1234\n");
 });
 
 test("an undo that stopped half-way is finished by the next", async () => {
@@ -169,6 +183,34 @@ describe("ignored files", () => {
     expect(listed(await work.changes(step))).toEqual(["update .gitignore"]);
     expect(await work.undo(step)).toEqual([]);
     expect(work.contents()).toEqual(before);
+  });
+
+  test("come back if the turn changed them and made them ignored, and are left alone from then on", async () => {
+    const work = workspace("mkdir out; echo 1 | tee a out/b >out/c");
+    const step = await work.turn("printf 'a\\nout\\n' >.gitignore; echo 2 | tee a out/b >out/new; rm out/c");
+    const changes = ["add .gitignore", "update a", "update out/b", "delete out/c"];
+    expect(listed(await work.changes(step))).toEqual(changes);
+    expect(await work.changes(await work.turn("echo 3 >a"))).toEqual([]);
+    work.sh("echo 2 >a");
+    expect(await work.undo(step)).toEqual([]);
+    expect(work.sh("cat a out/b out/c out/new")).toBe("1\n1\n1\n2\n");
+  });
+
+  test.each([
+    ["renamed", ["mv .env local"], "local"],
+    ["renamed and edited", ["mv .env local; echo more >>local"], "local"],
+    ["moved over another file", ["mv .env a"], "a"],
+    ["moved with their folder", ["mv app server"], "server/data/db"],
+    ["moved in from outside", ["mv ../download b"], "b"],
+    ["renamed twice", ["mv .env local", "mv local again"], "again"],
+  ])("are not deleted by an undo once they were %s", async (_, scripts, name) => {
+    const work = workspace(`printf '.env\\n/app/data\\n' >.gitignore; mkdir -p app/data
+      echo 1 | tee a >app/main; echo only | tee .env ../download >app/data/db`);
+    const steps = [];
+    for (const script of scripts) steps.push(await work.turn(script));
+    await expect(work.check(...steps)).rejects.toMatchObject(conflict(`"${name}"`));
+    expect(await work.undo(...steps)).toEqual([name]);
+    expect(work.sh(`cat ${name}`)).toMatch(/^only/);
   });
 
   test("count if the user's repository tracks them", async () => {

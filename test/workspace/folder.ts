@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { lstatSync, readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { join } from "node:path";
-import { changesBetween, checkUndo, takeState, undo } from "../../src/workspace/index.js";
+import { changesOf, checkUndo, takeState, undo } from "../../src/workspace/index.js";
 import { scratch } from "../support/scratch.js";
 
 /** Every name under a folder with its mode and bytes, read without the code under test. */
@@ -41,9 +41,9 @@ export function workspace(setup = ":", { within = ".", checkpoints = "checkpoint
     async turn(script) {
       const before = await take();
       sh(script);
-      return { before, after: await take() };
+      return { before, after: await takeState(repository, cwd, [], true) };
     },
-    changes: ({ before, after }) => changesBetween(repository, cwd, before, after),
+    changes: (...steps) => changesOf(repository, cwd, steps),
     check: (...steps) => checkUndo(repository, cwd, steps),
     undo: (...steps) => undo(repository, cwd, steps),
   };

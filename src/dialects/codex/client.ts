@@ -358,6 +358,9 @@ class CodexClient implements Client {
   }
 
   async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<ThreadParams> {
+    const given = { ...this.#options.config, ...settings.config };
+    for (const [name, setting] of Object.entries({ sandbox_mode: "sandbox", approval_policy: "approvalPolicy" }))
+      if (name in given) this.#options.warn(`${name} in \`config\` has no effect. Use the setting \`${setting}\``);
     const direct = directNamespaces(settings, layout);
     const setup = direct.length > 0 ? await this.#askSetup() : undefined;
     const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};

@@ -40,6 +40,11 @@ export const codex: DialectFront = {
   isTransient: (stderr) => stderr.includes("failed to initialize sqlite state runtime"),
 
   explainExit(stderr) {
+    const [, flaw, setting] = /^Error: (.*)\nin (`.*`)$/m.exec(stderr) ?? [];
+    if (setting) {
+      const message = `the app-server refused the setting ${setting}: ${flaw}. Correct it in \`config\` (-c) or in config.toml`;
+      return new AdapterError("Unavailable", message, { code: "configRefused", retryable: false });
+    }
     const reason = /Error: (CODEX_HOME points to .*)/.exec(stderr)?.[1];
     if (!reason) return undefined;
     const message = `the app-server could not start: ${reason}. Create that folder, or change CODEX_HOME`;

@@ -4,7 +4,7 @@
 import * as z from "zod";
 import type { Notice } from "../../conversations/signals.js";
 import { messageOf } from "../../errors.js";
-import { ignore } from "../../waiting.js";
+import { type Deferred, deferred, ignore, within } from "../../waiting.js";
 import { reading } from "../wire.js";
 import type { Server } from "./server.js";
 import { metaOf, spendingOf } from "./thread-files/index.js";
@@ -21,7 +21,11 @@ interface Review {
   counted: number;
   /** Notices go on in order, and some wait for the usage before them. */
   line: Promise<void>;
+  underway: Deferred<void>;
 }
+
+/** How long a stop waits for the reviewer to begin. */
+const BEGIN_MS = 2000;
 
 /** The reviews that are running on one server. */
 export class Reviews {
@@ -36,12 +40,19 @@ export class Reviews {
 
   begin(threadId: string, turnId: string): void {
     if (this.#running.get(threadId)?.turnId !== turnId)
-      this.#running.set(threadId, { turnId, counted: 0, line: Promise.resolve() });
+      this.#running.set(threadId, { turnId, counted: 0, line: Promise.resolve(), underway: deferred() });
   }
 
   /** The thread has gone on to another turn. */
   end(threadId: string): void {
+    this.#running.get(threadId)?.underway.resolve();
     this.#running.delete(threadId);
+  }
+
+  /** The server records a review's start only once the reviewer begins, and cannot rewind to one stopped before. */
+  async untilUnderway(threadId: string): Promise<void> {
+    const review = this.#running.get(threadId);
+    if (review) await within(review.underway.promise, BEGIN_MS);
   }
 
   get any(): boolean {
@@ -56,6 +67,7 @@ export class Reviews {
   pass(notice: Notice, emit: (notice: Notice) => void): void {
     const { threadId } = notice;
     const review = this.#running.get(threadId);
+    if (notice.type === "started") review?.underway.resolve();
     if (!review || notice.type === "started") return;
     const isOver = notice.type === "ended" && notice.turnId === review.turnId;
     if (isOver) this.end(threadId);

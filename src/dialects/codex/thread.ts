@@ -152,6 +152,7 @@ export class CodexThread implements Thread {
   }
 
   async interrupt(turnId: string): Promise<"stopped" | "refused"> {
+    if (this.#host.reviews.has(this.id)) await this.#host.reviews.untilUnderway(this.id);
     try {
       // The server wants the reviewer's own turn named, for which an empty id will do.
       const wanted = this.#host.reviews.has(this.id) ? "" : turnId;

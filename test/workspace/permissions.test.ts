@@ -1,0 +1,31 @@
+import { expect, test, vi } from "vitest";
+import { workspace } from "./folder.js";
+
+// Root may write anywhere, so the folder "locked" is made to look like another user's.
+vi.mock("node:fs", async (original) => {
+  const fs = await original();
+  const isLocked = (place) => /\/locked(\/|$)/.test(String(place));
+  const refusing =
+    (call, when = (_) => true) =>
+    (place, more) => {
+      if (isLocked(place) && when(more)) throw Object.assign(new Error("permission denied"), { code: "EACCES" });
+      return call(place, more);
+    };
+  const lstatSync = (place, options) => {
+    const stats = fs.lstatSync(place, options);
+    return stats && isLocked(place) ? Object.assign(stats, { uid: 4321 }) : stats;
+  };
+  const accessSync = refusing(fs.accessSync, (mode) => mode & fs.constants.W_OK);
+  return { ...fs, lstatSync, accessSync, unlinkSync: refusing(fs.unlinkSync), rmdirSync: refusing(fs.rmdirSync) };
+});
+
+test("a file in another user's folder is named beforehand, and does not hold up the rest", async () => {
+  const work = workspace("echo 1 >a");
+  const step = await work.turn("echo 2 >a; mkdir -p locked/empty; echo 2 >locked/made");
+  await expect(work.check(step)).rejects.toMatchObject({
+    code: "filesChanged",
+    message: expect.stringMatching(/may not write.*"locked\/made"/),
+  });
+  expect(await work.undo(step)).toEqual(["locked/made"]);
+  expect(work.sh("cat a")).toBe("1\n");
+});
