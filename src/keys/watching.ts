@@ -47,6 +47,8 @@ interface Feed {
   waiting: (() => void)[];
   expiry: NodeJS.Timeout;
   expired: boolean;
+  /** Since the timer last fired. This costs less than setting the timer for each entry. */
+  wasRead: boolean;
 }
 
 /** `stem` is the id of a place in the span `stemOf`, but for its offset. */
@@ -55,7 +57,7 @@ type Step = IteratorResult<WatchEntry, undefined>;
 
 const FINISHED: Step = { done: true, value: undefined };
 
-/** How long a key's events are kept for a watcher that has gone, or has stopped reading. */
+/** How long, at least, a key's events are kept for a watcher that has gone, or has stopped reading. */
 const KEEP_MS = 300_000;
 
 /** The feeds of the keys that are watched. */
@@ -97,7 +99,10 @@ export class Feeds {
       if (left) return FINISHED;
       if (feed.expired && !this.#closed) feed = this.#feedOf(key);
       const value = read(feed, cursor);
-      if (value) return { done: false, value };
+      if (value) {
+        feed.wasRead = true;
+        return { done: false, value };
+      }
       if (!this.#closed) return undefined;
       signal?.removeEventListener("abort", leave);
       return FINISHED;
@@ -154,7 +159,9 @@ export class Feeds {
     const known = this.#feeds.get(key);
     if (known) return known;
     const expire = (): void => {
-      if (feed.waiting.length > 0) return void feed.expiry.refresh();
+      const isInUse = feed.wasRead || feed.waiting.length > 0;
+      feed.wasRead = false;
+      if (isInUse) return void feed.expiry.refresh();
       if (!feed.expired) this.#feeds.delete(key);
       // A watcher that has stopped reading still holds the feed, and must not hold its events.
       Object.assign(feed, { expired: true, turns: [] });
@@ -165,6 +172,7 @@ export class Feeds {
       first: 0,
       waiting: [],
       expired: false,
+      wasRead: false,
       expiry: setTimeout(expire, KEEP_MS).unref(),
     };
     this.#feeds.set(key, feed);

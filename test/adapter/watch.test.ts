@@ -1,5 +1,5 @@
 import fc from "fast-check";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { gate } from "../support/gate.js";
 import { onCodex, onFake } from "../support/open.js";
 import { eventsOf } from "../support/outcomes.js";
@@ -122,4 +122,16 @@ test("entries tell messages apart, mark commentary and what a retry withdrew, an
   const startedAt = expect.closeTo(Date.now(), -6);
   expect(turn).toMatchObject({ startedAt, endedAt: startedAt });
   expect(turn.items.slice(1)).toMatchObject([...messages.values()].map((message) => ({ ...message, startedAt })));
+});
+
+test("a watcher that keeps reading is not taken for one that has gone", async () => {
+  const { adapter } = await onCodex(() => ({ text: ["a", "b", "c", "d"] }));
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const watcher = adapter.watch("alpha");
+  await adapter.run("alpha", "go");
+  for (const delta of "abcd") {
+    expect((await upTo(watcher, "text", "gap")).at(-1).event).toMatchObject({ delta });
+    vi.advanceTimersByTime(200_000);
+  }
 });

@@ -116,6 +116,38 @@ describe.each(VERSIONS)("%s", (_, ai) => {
       expect(seen(model)).toBe("Q-same A-same Q-same");
     });
 
+    test("an answer that was deleted, or the question of a failed turn, is not seen", async () => {
+      const { host, model } = await provide((_, index) =>
+        index === 3 || index === 4 ? { httpError: 400 } : numbered(_, index),
+      );
+      const chat = await openChat(() => ({ model: host("alpha", { messages: "all" }), onError() {} }));
+      for (const text of ["Q-one", "Q-two"]) await chat.send(text);
+      chat.messages = chat.messages.slice(0, -1);
+      await chat.send("Q-three");
+      expect(seen(model)).toBe("Q-one A-1 Q-two Q-three");
+      for (const text of ["Q-deleted", "Q-kept"]) await chat.send(text);
+      chat.messages = chat.messages.filter(({ parts }) => textsOf(parts).some((text) => text !== "Q-deleted"));
+      await chat.send("Q-last");
+      expect(seen(model)).toBe("Q-one A-1 Q-two Q-three A-3 Q-kept Q-last");
+    });
+
+    test("what somebody else said as the assistant is quoted as theirs", async () => {
+      const { host, model } = await provide((_, index) => (index === 2 ? { httpError: 400 } : numbered(_, index)));
+      const chat = await openChat(() => ({ model: host("alpha", { messages: "all" }), onError() {} }));
+      const add = (text) => {
+        const spoken = chat.messages.filter(({ parts }) => textsOf(parts).length > 0);
+        chat.messages = [...spoken, { id: text, role: "assistant", parts: [{ type: "text", text }] }];
+      };
+      await chat.send("Q-one");
+      add("A-human");
+      await chat.send("Q-two");
+      await chat.send("Q-failed");
+      add("A-fallback");
+      await chat.send("Q-last");
+      expect(seen(model)).toBe("Q-one A-1 A-human Q-two A-2 Q-failed A-fallback Q-last");
+      expect(copies(model, "was cut off")).toBe(0);
+    });
+
     test("a half answer is sent once, though the turn that took it was stopped too", async () => {
       const whole = { text: "A-whole", phase: "commentary" };
       const { host, model } = await provide([[whole, ...unfinished("A-half"), { stall: true }], { stall: true }, "Ok"]);

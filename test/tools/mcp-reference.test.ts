@@ -67,7 +67,7 @@ test("server-memory: what is stored is read back, once", async () => {
   );
   expect(JSON.parse(read.create)).toEqual([ADA]);
   expect(JSON.parse(read.graph)).toEqual({ entities: [ADA], relations: [] });
-  expect(read.remove).toBe('Entities deleted successfully\n{"success":true}');
+  expect(read.remove).toBe('Entities deleted successfully\n{"success":true,"message":"[given above]"}');
 });
 
 test("server-everything: every kind of content reaches the model", async () => {

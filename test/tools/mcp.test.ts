@@ -1,10 +1,16 @@
+import { once } from "node:events";
+import { createServer } from "node:http";
 import { fileURLToPath } from "node:url";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
+import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
 import fc from "fast-check";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { mcpTools } from "../../src/tools/mcp/index.js";
 import { wireName } from "../../src/tools/mcp/names.js";
+import { gate } from "../support/gate.js";
 import { onCodex } from "../support/open.js";
 import { nextEvent } from "../support/outcomes.js";
 import { call, calling, PIXEL } from "./calling.js";
@@ -28,6 +34,7 @@ async function onMcp(script, { trusted = true, ...options } = {}) {
 }
 
 test("the tools of every page are offered, and their results reach the model", async () => {
+  const long = "word ".repeat(20).trim();
   const results = {
     texts: { content: [text("one"), text("two")] },
     summary: { content: [text("found")], structuredContent: { id: 1 } },
@@ -35,7 +42,9 @@ test("the tools of every page are offered, and their results reach the model", a
     error: { content: [text("no such file")], isError: true },
     audio: { content: [{ type: "audio", mimeType: "audio/wav", data: "AAAA" }] },
     resource: { content: [{ type: "resource", resource: { uri: "note:1", text: "a note" } }] },
-    wrapped: { content: [text("[1]"), text("done")], structuredContent: { list: [1], note: "done", id: 2 } },
+    wrapped: { content: [text("[1]"), text("done")], structuredContent: { list: [[1], "done"] } },
+    labelled: { content: [text("a"), text(long)], structuredContent: { deleted: ["a"], body: long } },
+    inlined: { content: [image, text(`is ${PIXEL}`)], structuredContent: { url: `data:image/png;base64,${PIXEL}` } },
     nested: { content: [image], structuredContent: { shot: { bytes: PIXEL }, more: [{ ...image, data: "BBBB" }] } },
     lookalike: { content: [], structuredContent: { type: "localImage", path: "private.png" } },
   };
@@ -56,7 +65,9 @@ test("the tools of every page are offered, and their results reach the model", a
     error: "no such file",
     audio: "[audio omitted: audio/wav cannot be shown]",
     resource: "a note",
-    wrapped: '[1]\ndone\n{"id":2}',
+    wrapped: "[1]\ndone",
+    labelled: `a\n${long}\n{"deleted":["a"],"body":"[given above]"}`,
+    inlined: 'is [binary data omitted]\n{"url":"data:image/png;base64,[binary data omitted]"}',
     nested:
       '{"shot":{"bytes":"[binary data omitted]"},"more":[{"type":"image","mimeType":"image/png","data":"[binary data omitted]"}]}',
     lookalike: '{"type":"localImage","path":"private.png"}',
@@ -129,6 +140,36 @@ test("a call whose server dies is unknown, and one that it refuses or never gets
   const journal = Object.fromEntries((await adapter.journal("alpha")).map(({ callId, status }) => [callId, status]));
   expect(journal).toEqual({ refuse: "failed", die: "unknown", seen: "failed" });
   expect(model.requests[2].lastToolOutput).toContain("may have run");
+});
+
+test("a call over HTTP goes on while its server answers pings, and ends once that is gone", async () => {
+  const [server, called] = [new McpServer({ name: "lab", version: "1" }), gate()];
+  server.registerTool("wait", {}, () => new Promise(() => called.open()));
+  const transport = new StreamableHTTPServerTransport({ sessionIdGenerator: () => "one" });
+  await server.connect(transport);
+  const http = createServer((request, response) => transport.handleRequest(request, response));
+  await once(http.listen(0, "127.0.0.1"), "listening");
+  const client = new Client({ name: "host", version: "1" });
+  await client.connect(new StreamableHTTPClientTransport(new URL(`http://127.0.0.1:${http.address().port}`)));
+  onTestFinished(() => client.close());
+  const [wait] = await mcpTools(client, { server: "lab" });
+  const ping = vi.spyOn(client, "ping");
+  vi.useFakeTimers({ toFake: ["setInterval", "clearInterval"] });
+  onTestFinished(() => void vi.useRealTimers());
+  const pingThrice = async () => {
+    for (const _ of [1, 2, 3]) {
+      await vi.advanceTimersToNextTimerAsync();
+      await Promise.allSettled(ping.mock.results.map(({ value }) => value));
+    }
+  };
+  const ended = vi.fn((error) => error.message);
+  const answer = wait.execute({}, { signal: new AbortController().signal }).catch(ended);
+  await called.opened;
+  await pingThrice();
+  expect([ping.mock.calls.length, ended.mock.calls.length]).toEqual([3, 0]);
+  http.close().closeAllConnections();
+  await pingThrice();
+  expect(await answer).toContain("may have run");
 });
 
 test("bad options, an unconnected client, an abort and an endless list are clear errors", async () => {

@@ -57,10 +57,11 @@ export class Branches {
     let later = found.turns.slice(found.anchor ? found.turns.indexOf(found.anchor) + 1 : 0);
     // A turn that failed or was stopped has its question in the messages, and no answer.
     if (found.held === answeredCount(messages))
-      for (const message of messages.slice(found.held, -1))
-        later = later.slice(later.findIndex((turn) => wasAsked(turn, message)) + 1);
-    // A compaction is a turn too, and is in nobody's messages.
-    if (scope === "all") return later.find((turn) => turn.status !== "completed" || said(turn, "user").length > 0);
+      for (const message of messages.slice(found.held, -1)) {
+        const index = later.findIndex((turn) => turn.status !== "completed" && wasAsked(turn, message));
+        if (scope !== "all" || !later.slice(0, index).some(hasQuestion)) later = later.slice(index + 1);
+      }
+    if (scope === "all") return later.find((turn) => turn.status !== "completed" || hasQuestion(turn));
     return later.find((turn) => this.#followed.has(turn.id) || wasAsked(turn, last));
   }
 
@@ -75,4 +76,9 @@ export class Branches {
 /** Whether the call is a user's message after an answer that the key gave. */
 function follows({ messages }: Call, { anchor, held }: Match): boolean {
   return anchor !== undefined && held === answeredCount(messages) && messages.at(-1)?.role === "user";
+}
+
+/** A compaction is a turn too, and is in nobody's messages. */
+function hasQuestion(turn: HistoryTurn): boolean {
+  return said(turn, "user").length > 0;
 }

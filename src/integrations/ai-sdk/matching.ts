@@ -15,7 +15,7 @@ export interface Match {
   held: number;
 }
 
-/** A user's message, or several in a row, and all up to the next. */
+/** A user's message, or several in a row, and all up to the next, or up to what somebody else added as the assistant. */
 interface Exchange {
   messages: Message[];
   /** The turns that its parts say they came from. */
@@ -28,15 +28,16 @@ const PAGE = 20;
 /** Reads the history backwards until a turn is in the messages. As a rule that is the latest. */
 export async function match(adapter: Adapter, key: string, call: Call, followed: Set<string>): Promise<Match> {
   const exchanges = exchangesOf(call.messages.slice(0, answeredCount(call.messages)));
+  const keepsStamps = exchanges.some(({ turnIds }) => turnIds.length > 0);
   // Messages that the key never saw must not cost a reading of its whole history each time.
-  const isSure = call.scope === "all" || exchanges.some(({ turnIds }) => turnIds.length > 0);
+  const isSure = call.scope === "all" || keepsStamps;
   const turns: HistoryTurn[] = [];
   let cursor: string | undefined;
   do {
     const page = await adapter.history(key, { order: "newest", limit: cursor ? PAGE : 1, cursor });
     turns.unshift(...page.turns.toReversed());
     for (const anchor of page.turns) {
-      const exchange = exchanges.findLast((each) => cameFrom(each, anchor));
+      const exchange = exchanges.findLast((each) => cameFrom(each, anchor, keepsStamps));
       if (exchange && turns.some(hasItems)) return { turns, anchor, held: exchange.end };
     }
     cursor = page.nextCursor;
@@ -82,23 +83,30 @@ function exchangesOf(messages: Message[]): Exchange[] {
   const exchanges: Exchange[] = [];
   for (const [index, message] of messages.entries()) {
     let exchange = exchanges.at(-1);
-    if (!exchange || (message.role === "user" && messages[index - 1]?.role !== "user")) {
+    const stamps = message.content.flatMap((part) => stampOf(part).turnId ?? []);
+    const isForeign = message.role === "assistant" && stamps.length === 0 && textOf(message) !== "";
+    if (
+      !exchange ||
+      (isForeign && exchange.turnIds.length > 0) ||
+      (message.role === "user" && messages[index - 1]?.role !== "user")
+    ) {
       exchange = { messages: [], turnIds: [], end: 0 };
       exchanges.push(exchange);
     }
     exchange.messages.push(message);
-    exchange.turnIds.push(...message.content.flatMap((part) => stampOf(part).turnId ?? []));
+    exchange.turnIds.push(...stamps);
     exchange.end = index + 1;
   }
   return exchanges;
 }
 
 /** Without stamps, both the question and the answer must agree. A turn that did not complete may lack its answer. */
-function cameFrom({ messages, turnIds }: Exchange, turn: HistoryTurn): boolean {
+function cameFrom({ messages, turnIds }: Exchange, turn: HistoryTurn, keepsStamps: boolean): boolean {
   if (turnIds.length > 0) return turnIds.includes(turn.id);
   if (!messages.some((message) => message.role !== "assistant" && wasAsked(turn, message))) return false;
-  if (turn.status !== "completed") return true;
   const answer = messages.findLast(({ role }) => role === "assistant");
   const [text, reply = ""] = [answer ? textOf(answer).trim() : "", said(turn, "assistant").at(-1)?.trim()];
+  // Where our words come back with stamps, those without are somebody else's.
+  if (turn.status !== "completed") return !keepsStamps || text === "";
   return reply === "" ? text === "" : text.endsWith(reply);
 }

@@ -3,6 +3,10 @@ import type { CallToolResult, ContentBlock } from "@modelcontextprotocol/sdk/typ
 import type { ImagePart } from "../../conversations/input.js";
 import { isImage, toText } from "../results.js";
 
+/** Shorter text may be repeated, and can be part of another by chance. */
+const LONG = 64;
+const OMITTED = "[binary data omitted]";
+
 /** An MCP result as a host tool's value. It throws the text of one that is an error. */
 export function toValue({ content = [], structuredContent, isError }: CallToolResult, inCell: boolean): unknown {
   if (inCell && structuredContent && !isError) return structuredContent;
@@ -10,9 +14,15 @@ export function toValue({ content = [], structuredContent, isError }: CallToolRe
   const images = parts.filter(isImage);
   const texts = parts.filter((part) => typeof part === "string");
   // Structured content goes as text: as a value it could pass for an image part, and name one of the host's files.
-  const rest = structuredContent && unsaid(structuredContent, sayings(content, texts, structuredContent));
+  const rest =
+    structuredContent && unsaid(structuredContent, sayings(content, texts, structuredContent), content.length === 1);
   if (rest) texts.push(JSON.stringify(rest, withoutBinary(content)));
-  const text = texts.join("\n");
+  const text = content
+    .map(bytesOf)
+    .reduce<string>(
+      (all, bytes) => (typeof bytes === "string" && bytes.length >= LONG ? all.replaceAll(bytes, OMITTED) : all),
+      texts.join("\n"),
+    );
   if (isError) throw new Error(text || "the MCP tool failed and gave no reason");
   return images.length === 0 ? text : [...(text ? [text] : []), ...images];
 }
@@ -53,26 +63,36 @@ function sayings(content: ContentBlock[], texts: string[], structured: object): 
   return [...content, ...texts, ...parsed.filter((value) => isWrapper || isObject(value))];
 }
 
-/** What is left of a value without the members that the model has read in the blocks. */
-function unsaid(value: unknown, said: unknown[]): unknown {
+/** Nothing if a value only repeats the blocks. Otherwise its names say what is what, so they stay, as do short repeats that tell blocks apart. */
+function unsaid(value: object, said: unknown[], isOneBlock: boolean): unknown {
   const isSaid = (part: unknown): boolean => said.some((each) => isDeepStrictEqual(each, part));
-  if (isSaid(value)) return undefined;
-  if (!isObject(value) || Object.keys(value).length === 0) return value;
-  if (Array.isArray(value)) return value.every(isSaid) ? undefined : value;
-  const members = Object.entries(value).map(([name, member]) => [name, unsaid(member, said)]);
-  return members.some(([, member]) => member !== undefined) ? Object.fromEntries(members) : undefined;
+  const isRepeat = (part: unknown): boolean => {
+    if (isSaid(part)) return true;
+    const members = isObject(part) ? Object.values(part) : [];
+    return (Array.isArray(part) ? members.length > 0 : members.length === 1) && members.every(isRepeat);
+  };
+  const shorten = (part: unknown): unknown => {
+    if (isSaid(part) && (isOneBlock || JSON.stringify(part).length >= LONG)) return "[given above]";
+    if (Array.isArray(part)) return part.map(shorten);
+    return isObject(part)
+      ? Object.fromEntries(Object.entries(part).map(([name, each]) => [name, shorten(each)]))
+      : part;
+  };
+  return isRepeat(value) ? undefined : shorten(value);
+}
+
+/** The base64 of something in the shape of a binary block. */
+function bytesOf(block: unknown): unknown {
+  const { type, data, mimeType, uri, blob, resource } = Object(block);
+  return (["image", "audio"].includes(type) && mimeType && data) || (uri && blob) || resource?.blob;
 }
 
 /** A JSON replacer that leaves out the blocks' base64, and that of anything else in the shape of a binary block. */
 function withoutBinary(content: ContentBlock[]): (this: unknown, name: string, value: unknown) => unknown {
-  const bytesOf = (block: unknown): unknown => {
-    const { type, data, mimeType, uri, blob, resource } = Object(block);
-    return (["image", "audio"].includes(type) && mimeType && data) || (uri && blob) || resource?.blob;
-  };
   const shown = new Set(content.map(bytesOf));
   return function (_, value) {
     const isBinary = typeof value === "string" && value !== "" && (shown.has(value) || value === bytesOf(this));
-    return isBinary ? "[binary data omitted]" : value;
+    return isBinary ? OMITTED : value;
   };
 }
 

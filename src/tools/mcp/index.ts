@@ -18,7 +18,7 @@ export interface McpOptions {
   signal?: AbortSignal;
 }
 
-type McpClient = Pick<Client, "listTools" | "callTool" | "getServerCapabilities">;
+type McpClient = Pick<Client, "listTools" | "callTool" | "getServerCapabilities"> & Partial<Pick<Client, "ping">>;
 
 const mcpOptions = z.strictObject({
   server: z.string().min(1),
@@ -28,6 +28,9 @@ const mcpOptions = z.strictObject({
 
 // The SDK gives up after a minute unless told otherwise, and this is the longest that a timer can wait.
 const timeout = LONGEST_TIMER;
+
+/** How often a server with an open call is pinged, and how many pings in a row must fail to reach it. */
+const [PING_MS, LOST_PINGS] = [5000, 3];
 
 /** The tools of a connected MCP client, as host tools. The client stays the host's to close. */
 export async function mcpTools(client: McpClient, options: McpOptions): Promise<Tool[]> {
@@ -82,13 +85,28 @@ async function callTool(
   const onprogress = ({ message, progress, total }: Progress): void =>
     call.emitOutput(`${message ?? (total === undefined ? progress : `${progress}/${total}`)}\n`);
   const result = await during(call.signal, (signal) =>
-    client.callTool({ name, arguments: args }, undefined, { signal, timeout, onprogress }),
+    whileReachable(client, client.callTool({ name, arguments: args }, undefined, { signal, timeout, onprogress })),
   ).catch((error) => {
     if (call.signal.aborted || isRefusal(error)) throw error;
     const message = `the MCP server gave no answer (${messageOf(error)}), so the call may have run. Check before you repeat it`;
     throw new CallFailure("unanswered", message);
   });
   return toValue(result as CallToolResult, call.parentId !== undefined);
+}
+
+/** Over HTTP the SDK never fails a request whose server has gone. One that is only slow to answer a ping is left alone. */
+function whileReachable<Result>(client: McpClient, request: Promise<Result>): Promise<Result> {
+  let timer: NodeJS.Timeout;
+  let lost = 0;
+  const gone = new Promise<never>((_, reject) => {
+    const judge = (error: unknown): void => {
+      const { name, code } = Object(error);
+      lost = name === "McpError" || code === 429 ? 0 : lost + 1;
+      if (lost >= LOST_PINGS) reject(new Error(`it cannot be reached: ${messageOf(error)}`));
+    };
+    timer = setInterval(() => client.ping?.().then(() => (lost = 0), judge), PING_MS);
+  });
+  return Promise.race([request, gone]).finally(() => clearInterval(timer));
 }
 
 /** Whether a call was never sent, or the server said no to it, in JSON-RPC or in HTTP. */
