@@ -27,7 +27,9 @@ export type Conflict = "changed" | "movedIn" | "unwritable";
 
 export async function plan(repository: Repository, steps: Step[]): Promise<Plan> {
   const { cwd } = repository;
-  const { net, doubtful, movedIn } = await sumUp(repository, steps);
+  const { net, turns } = await sumUp(repository, steps);
+  const doubtful = await doubtfulPaths(repository, steps, turns);
+  const movedIn = movedInBy(repository, turns);
   const [movedTo, identities] = [new Set(movedIn.map(([path]) => path)), new Set(movedIn.map(([, which]) => which))];
   const wasMovedIn = (path: string): boolean => {
     const stats = movedIn.length > 0 && reach(cwd, path);
@@ -58,29 +60,44 @@ export async function plan(repository: Repository, steps: Step[]): Promise<Plan>
 /** What some turns changed in all. */
 interface Sum {
   net: Difference[];
-  /** The paths that someone else changed in the meantime, or may have. */
-  doubtful: Set<string>;
-  movedIn: MovedIn[];
+  /** For each turn, the state that it ended in and what it changed. */
+  turns: { end: string; changes: Difference[] }[];
 }
 
 export async function sumUp(repository: Repository, steps: Step[]): Promise<Sum> {
   const net = new Map<string, Difference>();
-  const doubtful = new Set<string>();
-  let movedIn: MovedIn[] = [];
+  const turns: Sum["turns"] = [];
   for (const [place, { before, after }] of steps.entries()) {
-    const next = steps[place + 1]?.before;
-    const end = after ?? next ?? (await take(repository));
+    const end = after ?? steps[place + 1]?.before ?? (await take(repository));
     const changes = await differences(repository, before, end);
-    const paths = new Set(changes.map(({ path }) => path));
-    movedIn = movedIn.concat(manifestOf(repository, end).movedIn?.filter(([path]) => paths.has(path)) ?? []);
-    for (const change of changes) {
-      const earlier = net.get(change.path);
-      if (after === undefined || (earlier && !isSame(earlier.to, change.from))) doubtful.add(change.path);
-      net.set(change.path, { ...(earlier ?? change), to: change.to });
-    }
-    for (const { path } of await differences(repository, end, next ?? end)) doubtful.add(path);
+    for (const change of changes) net.set(change.path, { ...(net.get(change.path) ?? change), to: change.to });
+    turns.push({ end, changes });
   }
-  return { net: [...net.values()].sort((a, b) => (a.path < b.path ? -1 : 1)), doubtful, movedIn };
+  return { net: [...net.values()].sort((a, b) => (a.path < b.path ? -1 : 1)), turns };
+}
+
+/** The paths that someone else changed in the meantime, or may have. */
+async function doubtfulPaths(repository: Repository, steps: Step[], turns: Sum["turns"]): Promise<Set<string>> {
+  const doubtful = new Set<string>();
+  const latest = new Map<string, Difference>();
+  for (const [place, { end, changes }] of turns.entries()) {
+    const hostDied = steps[place]?.after === undefined;
+    for (const change of changes) {
+      const earlier = latest.get(change.path);
+      if (hostDied || (earlier && !isSame(earlier.to, change.from))) doubtful.add(change.path);
+      latest.set(change.path, change);
+    }
+    for (const { path } of await differences(repository, end, steps[place + 1]?.before ?? end)) doubtful.add(path);
+  }
+  return doubtful;
+}
+
+/** The files that the turns moved in from where no state has them. */
+function movedInBy(repository: Repository, turns: Sum["turns"]): MovedIn[] {
+  return turns.flatMap(({ end, changes }) => {
+    const paths = new Set(changes.map(({ path }) => path));
+    return manifestOf(repository, end).movedIn?.filter(([path]) => paths.has(path)) ?? [];
+  });
 }
 
 /** What is at a path that can be reached without passing a link. */
