@@ -125,8 +125,8 @@ export class ServerSession {
       admit: (action) => listener.admit(this.machine.ownerOf(action.threadId), action),
     });
     // With either pipe gone the child is of no use. Its exit then says why.
-    transport.stdin.on("error", () => void transport.stop(timeouts.closeMs));
-    transport.stdout.on("end", () => void transport.stop(timeouts.closeMs));
+    transport.stdin.on("error", () => void this.stop());
+    transport.stdout.on("end", () => void this.stop());
     void transport.gone.then((error) => {
       if (this.alive) setup.transcript?.add({ dir: "exit" });
       this.#fail(error);
