@@ -5,7 +5,7 @@ import type {
   ServerNotification,
   ServerRequest,
 } from "./dialects/codex/generated/protocol.js";
-import { unsupported } from "./dialects/dialect.js";
+import { offered, unsupported } from "./dialects/dialect.js";
 import { AdapterError } from "./errors.js";
 
 export type * as Protocol from "./dialects/codex/generated/protocol.js";
@@ -54,7 +54,10 @@ export function raw(adapter: Adapter): Raw {
   return {
     request: (method, ...[params]) =>
       internals.guard(adapter, async ({ supervisor }) =>
-        (await supervisor.session()).connection.request(method, params),
+        offered((await supervisor.session()).client.line.rpc, "raw access", supervisor.info.dialect).request(
+          method,
+          params,
+        ),
       ),
     on(method, listener) {
       if (parts.dialect.muted?.includes(method) && !parts.options.notifications?.includes(method)) {

@@ -5,7 +5,7 @@ import { root } from "./docs/pages.js";
 
 /** A folder may import those after it. Files at the top of `src/` are shared, and import none. */
 const ORDER =
-  "testkit cli integrations shim adapter keys turns servers dialects process rpc tools store workspace conversations".split(
+  "testkit cli integrations shim adapter features keys settings servers dialects process rpc tools store workspace conversations".split(
     " ",
   );
 const ENTRY_POINTS = ["index.ts", "protocol.ts"];

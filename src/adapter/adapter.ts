@@ -6,14 +6,14 @@ import type { Input, ReviewTarget } from "../conversations/input.js";
 import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversations/requests.js";
 import { type Account, type Login, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
-import type { Job } from "../keys/jobs.js";
+import type { Snapshot } from "../features/snapshots/snapshot.js";
+import type { WatchEntry, WatchOptions } from "../keys/feed/feeds.js";
+import type { Job } from "../keys/inbox/jobs.js";
 import type { Key } from "../keys/key.js";
-import type { Snapshot } from "../keys/snapshot.js";
-import type { WatchEntry, WatchOptions } from "../keys/watching.js";
+import type { ReviewOptions, Turn, TurnOptions } from "../keys/turn/turn.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
-import type { ReviewOptions, Turn, TurnOptions } from "../turns/turn.js";
 import { checkCloseOptions, checkOptions, checkReviewOptions, checkTurnOptions } from "./arguments.js";
 import type { Assembly } from "./assemble.js";
 import { type HeadStart, headStart } from "./head-start.js";
@@ -288,7 +288,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   /** The server's login, and its rate limits. */
   account(): Promise<Account> {
     return this.#guard(
-      async ({ supervisor }) => (await supervisor.session()).client.account?.() ?? this.#lacks("accounts"),
+      async ({ supervisor }) => (await supervisor.session()).client.accounts?.account() ?? this.#lacks("accounts"),
     );
   }
 

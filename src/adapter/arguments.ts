@@ -7,9 +7,9 @@ import { layered } from "../defined.js";
 import { needsChild } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
-import type { ConversationSettings } from "../keys/settings.js";
+import type { ReviewOptions, TurnOptions } from "../keys/turn/turn.js";
 import { checkAddress } from "../rpc/socket.js";
-import type { ReviewOptions, TurnOptions } from "../turns/turn.js";
+import type { ConversationSettings } from "../settings/settings.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
 import type { AdapterOptions } from "./options.js";
 

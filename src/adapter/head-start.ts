@@ -3,10 +3,10 @@
 
 import type { DialectFront, ServerOptions } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
-import { openSettings } from "../keys/settings.js";
 import { createLog, type Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import { environmentOf, type Launched, launch } from "../servers/launch.js";
+import { openSettings } from "../settings/settings.js";
 import { checkSettings, type Options } from "./arguments.js";
 
 /** What there is of an adapter once its child has been started. */

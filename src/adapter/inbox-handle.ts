@@ -3,7 +3,7 @@ import * as z from "zod";
 import { check } from "../checking.js";
 import type { Input, InputPart, Parts } from "../conversations/input.js";
 import { AdapterError } from "../errors.js";
-import type { KeyInbox } from "../keys/inbox.js";
+import type { KeyInbox } from "../keys/inbox/inbox.js";
 import type { Deliver } from "../store/records.js";
 
 /** A key's ordered queue of input, kept in the store and drained by any turn on that key. */

@@ -1,14 +1,14 @@
 import type { Call, Ruling } from "../conversations/actions.js";
 import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
 import type { Tokens } from "../dialects/dialect.js";
-import type { UsageReport } from "../keys/meter.js";
-import type { ConversationSettings } from "../keys/settings.js";
+import type { UsageReport } from "../features/usage/meter.js";
+import type { RequestContext } from "../keys/turn/approvals.js";
+import type { AfterToolContext, BeforeToolContext } from "../keys/turn/hooks.js";
+import type { Turn } from "../keys/turn/turn.js";
 import type { Logger } from "../log.js";
 import type { Address } from "../rpc/socket.js";
+import type { ConversationSettings } from "../settings/settings.js";
 import type { Store } from "../store/store.js";
-import type { RequestContext } from "../turns/approvals.js";
-import type { AfterToolContext, BeforeToolContext } from "../turns/hooks.js";
-import type { Turn } from "../turns/turn.js";
 import type { Limits, Timeouts } from "./limits.js";
 
 /** Everything `Adapter.open` takes. Its conversation settings are the defaults for every key. */

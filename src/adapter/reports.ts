@@ -7,7 +7,7 @@ import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Usage } from "../conversations/usage.js";
 import { defined } from "../defined.js";
 import { unsupported } from "../dialects/dialect.js";
-import { readHistory } from "../keys/history.js";
+import { readHistory } from "../features/history/history.js";
 import type { Key } from "../keys/key.js";
 import type { ConversationRecord, Description, JournalEntry } from "../store/records.js";
 import { ignore } from "../waiting.js";

@@ -1,8 +1,8 @@
 // Spans by the OpenTelemetry GenAI conventions. They hold names, ids and counts, and never what was said.
 
 import type { Attributes, Context, Span, Tracer } from "@opentelemetry/api";
+import type { TurnTrace } from "../keys/turn/request.js";
 import { notInstalled } from "../optional.js";
-import type { TurnTrace } from "../turns/request.js";
 
 /** Starts a turn's span, as a child of the one that is active. */
 export type Tracing = (key: string) => TurnTrace;

@@ -20,6 +20,10 @@ export type Request = { type: "request"; id: number | string; threadId?: string;
   | { ask?: undefined; flaw: "unknown" | "malformed" | "misplaced"; message: string }
 );
 
+/** Our answer to a request of the server's: what an `Ask` has encoded, or why there is no such answer. */
+export type Reply =
+  { result: unknown } | { flaw: "unknown" | "malformed" | "misplaced" | "duplicate"; message: string };
+
 /** How the server says a turn ended. `text` is its own word on the final answer. */
 export type Ending =
   | ({ status: "completed" | "interrupted"; text?: string } & Pick<Summary, "runId" | "completionReason">)

@@ -1,10 +1,12 @@
 import type { Action, Admission } from "../conversations/actions.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { LateResult, Parts, ReviewTarget } from "../conversations/input.js";
-import type { Ending, Notice, Request } from "../conversations/signals.js";
+import type { Ending, Notice, Reply, Signal } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
-import type { Connection, Requester, RequestId } from "../rpc/connection.js";
-import type { Shortcut } from "../rpc/reader.js";
+import type { Log } from "../log.js";
+import type { Connection, Requester } from "../rpc/connection.js";
+import type { Transcript } from "../rpc/transcript.js";
+import type { Transport } from "../rpc/transport.js";
 
 /** A value in the server's configuration. */
 export type ConfigValue = string | number | boolean | readonly ConfigValue[] | { readonly [name: string]: ConfigValue };
@@ -136,115 +138,178 @@ export interface Sought {
 /** What a turn has done so far, as the notices that would have said so. It was `lost` if its server died under it. */
 export type Rejoined = { turnId: string; notices: Notice[]; last: Notice | undefined } | "absent" | "lost";
 
-/** A thread that is loaded in the child. A method that the dialect lacks is absent. */
+/** A thread that is loaded in a server. A capability that the dialect lacks is absent. */
 export interface Thread {
   readonly id: string;
   /** The key's own model, where the server says. */
   readonly model: string | undefined;
   /** What `resumeThread` wants back. It is stored, so it holds no secret. */
   readonly memo: string | undefined;
-  /** Whether it had a turn running when it was loaded. */
-  readonly wasAtWork?: boolean;
-  /** Whether a turn that is cut short may have recorded input without a `recorded` notice, which `resolve` finds. */
-  readonly keepsUnsaid?: boolean;
-  /** Calls `named` with the turn's id before any later signal. A `recorded` notice quotes the `receipt`. */
+  /**
+   * Calls `named` with the turn's id before any later signal. Where the agent has no ids, the dialect makes one up.
+   * A `recorded` notice quotes the `receipt`.
+   */
   startTurn(
     input: Parts,
     receipt: string | undefined,
     settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void>;
-  /** Starts a review, as `startTurn` does a turn. */
-  startReview?(target: ReviewTarget, named: (turnId: string) => void): Promise<void>;
-  /** Drops a turn and all after it from the history. Afterwards the thread must be loaded afresh. */
-  revert?(turnId: string): Promise<void>;
-  /** False if that turn is over. */
+  /** False if that turn is over, or takes no more input. The input then waits for the next turn. */
   steer(turnId: string, input: Parts, receipt: string): Promise<boolean>;
   /** `refused` means that the turn has not begun yet, or has just ended. */
   interrupt(turnId: string): Promise<"stopped" | "stopping" | "refused">;
   /** How a turn ended, or nothing if it is still running. */
   inspect(turnId: string): Promise<Ending | undefined>;
   unload(): Promise<void>;
+
+  /** Starts a review, as `startTurn` does a turn. */
+  startReview?(target: ReviewTarget, named: (turnId: string) => void): Promise<void>;
   /** Has the server start a turn with this input once that turn completes. False if that turn is over. */
   followUp?(turnId: string, input: Parts): Promise<boolean>;
-  /** Listens to the thread again, by way of `through` if given, and finds a turn that ran on without us. */
-  rejoin?(sought: Sought, through?: Requester): Promise<Rejoined>;
-  /** Listens to a sub-agent again if it is at work, and says whether it is. */
-  rejoinSubAgent?(threadId: string): Promise<boolean>;
   /** Asks for a compaction, which the server then runs as a turn of its own. */
   compact?(): Promise<void>;
-  /** Gives this new thread what the model remembers of another. */
-  inherit?(threadId: string): Promise<void>;
-  /** Ends the commands that an interrupted turn left running. */
-  endCommands?(): Promise<void>;
-  /** Stops whatever this thread or one of its sub-agents is doing, commands included. */
-  halt?(threadId: string): Promise<void>;
-  /** How many bytes of a tool's output reach this model. The server cuts the rest without a word. */
-  outputLimit?(model: string | undefined): Promise<number> | undefined;
-  /** Whether `startTurn` can take this late result. One that it can is not lost to a compaction before the turn. */
-  carries?(result: LateResult): boolean;
-  /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
-  inject?(results: LateResult[], receipt: string): Promise<void>;
-  /** The receipts of those deliveries that are in the thread's history. The others can then be sent again. */
-  resolve?(deliveries: UnconfirmedDelivery[]): Promise<string[]>;
-  /** Hands a late result to the running turn, and gives the id of the turn that took it: a new one, if that had ended. */
-  handIn?(result: LateResult, receipt: string): Promise<string>;
+  readonly results?: ToolResults;
+  readonly receipts?: Receipts;
+  readonly leftovers?: Leftovers;
+  readonly rejoining?: Rejoining;
+  readonly editing?: Editing;
 }
 
-/** One child, spoken to in our terms. A method that the dialect lacks is absent. */
+/** How the results of the host's tools reach the model. Every dialect that has host tools has this. */
+export interface ToolResults {
+  /** How many bytes of a tool's output reach this model. The server cuts the rest without a word. */
+  outputLimit(model: string | undefined): Promise<number> | undefined;
+  /** Whether `startTurn` can take this late result. One that it can is not lost to a compaction before the turn. */
+  carries(result: LateResult): boolean;
+  /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
+  inject(results: LateResult[], receipt: string): Promise<void>;
+  /** Hands a late result to the running turn, and gives the id of the turn that took it: a new one, if that had ended. */
+  handIn(result: LateResult, receipt: string): Promise<string>;
+}
+
+/** How to learn, after a crash or an interrupt, which input a thread has recorded. */
+export interface Receipts {
+  /** Whether a turn that is cut short may have recorded input without a `recorded` notice, which `resolve` finds. */
+  readonly keepsUnsaid: boolean;
+  /** The receipts of those deliveries that are in the thread's history. The others can then be sent again. */
+  resolve(deliveries: UnconfirmedDelivery[]): Promise<string[]>;
+}
+
+/** How to end the commands and sub-agents that outlive their turn. */
+export interface Leftovers {
+  /** Ends the commands that an interrupted turn left running. */
+  endCommands(): Promise<void>;
+  /** Stops whatever this thread or one of its sub-agents is doing, commands included. */
+  halt(threadId: string): Promise<void>;
+}
+
+/** How to find a turn that ran on without us, on a server that outlives its connections. */
+export interface Rejoining {
+  /** Whether the thread had a turn running when it was loaded. */
+  readonly wasAtWork: boolean;
+  /** Listens to the thread again, by way of `through` if given, and finds the turn. */
+  rejoin(sought: Sought, through?: Requester): Promise<Rejoined>;
+  /** Listens to a sub-agent again if it is at work, and says whether it is. */
+  rejoinSubAgent(threadId: string): Promise<boolean>;
+}
+
+/** How to change what a thread remembers. */
+export interface Editing {
+  /** Drops a turn and all after it from the history. Afterwards the thread must be loaded afresh. */
+  revert(turnId: string): Promise<void>;
+  /** Gives this new thread what the model remembers of another. */
+  inherit(threadId: string): Promise<void>;
+}
+
+/** One server, spoken to in our terms. A capability that the dialect lacks is absent. */
 export interface Client {
+  readonly line: Line;
+  /** Where the server keeps its login and its threads, if it says. */
+  readonly home?: string;
   /** It may find that the child is of no use as it was started, and give the config to start another with. */
   handshake(): Promise<ServerInfo | { startAgainWith: Config }>;
-  /** Shakes hands again, on a new connection to the same server. */
-  greetAgain?(through: Requester): Promise<void>;
-  /** Reads a notification, and passes on what it means to us, if anything. It never throws. */
-  notice(method: string, params: unknown, emit: (notice: Notice) => void): void;
-  /** Reads a request. It never throws. */
-  request(id: RequestId, method: string, params: unknown): Request;
-  /** Answers a request that belongs to no thread, if it is one that we can. */
-  answer?(method: string, params: unknown): Promise<unknown> | undefined;
   startThread(settings: ThreadSettings, extra?: object): Promise<Thread>;
   /** Rejects with the code `threadMissing` if the server has nothing to resume. */
   resumeThread(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
-  forkThread?(id: string, settings: ThreadSettings, memo: string | undefined, beforeTurnId?: string): Promise<Thread>;
-  /** The ids of a turn and of those after it, oldest first. None if the thread has no such turn. */
-  turnsFrom?(id: string, turnId: string): Promise<string[]>;
-  /** The frozen settings, by option name, that a thread made elsewhere does not have. */
-  mismatches?(id: string, settings: ThreadSettings): Promise<string[]>;
-  /** Rejects with the code `hasForks` if any thread but these needs the history of one of them. */
-  refuseIfForked?(ids: string[]): Promise<void>;
-  /** Erases a thread. One that is gone already is no error. */
-  deleteThread?(id: string): Promise<void>;
+  /** The server is gone, or no longer wanted. */
+  close?(): void;
+
+  /** Shakes hands again, on a new connection to the same server. */
+  greetAgain?(through: Requester): Promise<void>;
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
-  /** A thread as one text that holds all of it. */
-  exportThread?(id: string): Promise<string>;
-  /** Checks such texts, and only then makes each a thread of this server. It gives their ids, none `reserved`. */
-  importThreads?(texts: string[], reserved: ReadonlySet<string>): Promise<string[]>;
-  /** Whether the stored login is another than the one that the child read. Undefined where that cannot be seen. */
-  loginChanged?(): boolean | undefined;
-  /** Where the server keeps its login and its threads, if it says. */
-  readonly home?: string;
-  /** The child is gone. */
-  close?(): void;
   models?(): Promise<Model[]>;
-  account?(): Promise<Account>;
-  /** Resolves once it is done, with whether the server has stored the login for its successors. */
-  login?(login: Login): Promise<boolean>;
-  logout?(): Promise<void>;
+  readonly archive?: Archive;
+  readonly accounts?: Accounts;
 }
 
-/** What a client is told of its child, and whom it asks about actions. */
+/** The threads that a server keeps on disk, loaded or not. */
+export interface Archive {
+  forkThread(id: string, settings: ThreadSettings, memo: string | undefined, beforeTurnId?: string): Promise<Thread>;
+  /** The ids of a turn and of those after it, oldest first. None if the thread has no such turn. */
+  turnsFrom(id: string, turnId: string): Promise<string[]>;
+  /** The frozen settings, by option name, that a thread made elsewhere does not have. */
+  mismatches(id: string, settings: ThreadSettings): Promise<string[]>;
+  /** Rejects with the code `hasForks` if any thread but these needs the history of one of them. */
+  refuseIfForked(ids: string[]): Promise<void>;
+  /** Erases a thread. One that is gone already is no error. */
+  deleteThread(id: string): Promise<void>;
+  /** A thread as one text that holds all of it. */
+  exportThread(id: string): Promise<string>;
+  /** Checks such texts, and only then makes each a thread of this server. It gives their ids, none `reserved`. */
+  importThreads(texts: string[], reserved: ReadonlySet<string>): Promise<string[]>;
+}
+
+/** A server's login. */
+export interface Accounts {
+  account(): Promise<Account>;
+  /** Resolves once it is done, with whether the server has stored the login for its successors. */
+  login(login: Login): Promise<boolean>;
+  logout(): Promise<void>;
+  /** Whether the stored login is another than the one that the child read. Undefined where that cannot be seen. */
+  loginChanged(): boolean | undefined;
+}
+
+/** A dialect's connection to its server. How messages are framed on it is the dialect's own business. */
+export interface Line {
+  /** Answers one of the server's requests, and resolves on the write. */
+  reply(id: number | string, reply: Reply): Promise<void>;
+  /** Whether something that we asked waits for its answer. */
+  readonly isWaiting: boolean;
+  /** Asks something cheap, to make the server show that it lives. */
+  ping(): void;
+  /** Fails all that waits, now and later, and stops listening. */
+  close(error: AdapterError): void;
+  /** Where the line is JSON-RPC: for the host's raw access, and to mend a link that has dropped. */
+  readonly rpc?: Connection;
+}
+
+/** What a client is given by its session: the way to its server, and whom to tell what it hears. */
 export interface Surroundings {
+  transport: Transport;
   pid: number | undefined;
   env: NodeJS.ProcessEnv;
+  bounds: Record<"maxLineBytes" | "requestMs" | "graceMs", number>;
+  transcript: Transcript | undefined;
   admit(action: Action): Promise<Admission>;
+  /** Takes what the server said. A request that has to wait for a replay is read `again` afterwards. */
+  receive(signal: Signal, again?: () => Signal): void;
+  /** Shows the host's raw listeners a notification. */
+  tap(method: string, params: unknown): void;
+  /** The host's own answer to a request that the dialect does not know, if it has a handler. */
+  answer(method: string, params: unknown): Promise<unknown> | undefined;
+  /** Output that is no message. */
+  noise(line: string): void;
+  /** A message was too long to read. `excerpt` is its two ends. */
+  lost(error: AdapterError, threadId: string | undefined, excerpt: string): void;
+  /** The line can no longer be used. */
+  broken(error: AdapterError): void;
+  log: Log;
 }
 
 /** The part of a dialect that checks options and starts a child. It is kept small, as the child waits for it. */
 export interface DialectFront {
-  /** Members of every message we send. */
-  readonly envelope: object;
   /** Whose agent it is, by the OpenTelemetry name, if that is not the dialect's own. */
   readonly vendor?: string;
   /** The most text that the server takes in one message, in characters. */
@@ -267,8 +332,6 @@ export interface DialectFront {
   checkEntry?(input: Parts): void;
   /** The error for a child that died while starting with this on its stderr, if that names the cause. */
   explainExit?(stderr: string): AdapterError | undefined;
-  /** A request that is cheap to answer, or to refuse. */
-  readonly ping: { method: string; params: object };
   /** Whether the server's threads may end with its process. */
   readonly forgetsThreads?: boolean;
   /** Loads the rest. */
@@ -281,16 +344,18 @@ export interface Dialect extends DialectFront {
   readonly muted?: readonly string[];
   /** The server's requests that the adapter answers itself. */
   readonly answered?: readonly string[];
-  /** Parses the commonest lines sooner than `JSON.parse`, to the same result. */
-  readonly shortcut?: Shortcut;
-  /** The thread named in a piece of a message that was too long to parse. */
-  threadNamedIn(excerpt: string): string | undefined;
-  connect(connection: Connection, options: ServerOptions, child: Surroundings): Client;
+  connect(options: ServerOptions, surroundings: Surroundings): Client;
 }
 
 /** The error for something that this server does not offer. */
 export function unsupported(what: string, dialect: string): AdapterError {
   return new AdapterError("Unsupported", `the ${dialect} server does not offer ${what}`);
+}
+
+/** A capability, or else the error that names what this server does not offer. */
+export function offered<Capability>(capability: Capability | undefined, what: string, dialect: string): Capability {
+  if (capability === undefined) throw unsupported(what, dialect);
+  return capability;
 }
 
 /** The error for something that cannot be done with a server that someone else started. */

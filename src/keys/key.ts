@@ -1,14 +1,14 @@
 import type { Activity, Verdict } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
+import { KeyMeter, type MeterSetup } from "../features/usage/meter.js";
 import { ignore } from "../waiting.js";
-import { type InboxSetup, KeyInbox } from "./inbox.js";
-import { type JobsSetup, KeyJobs } from "./jobs.js";
-import { KeyMeter, type MeterSetup } from "./meter.js";
+import { type InboxSetup, KeyInbox } from "./inbox/inbox.js";
+import { type JobsSetup, KeyJobs } from "./inbox/jobs.js";
 import { KeyRecords, type RecordsSetup } from "./records.js";
 import { busy, KeyRunner, type RunnerHooks } from "./runner.js";
-import { type StartSetup, TurnStarter } from "./start.js";
 import { KeyThread, type ThreadParts, type ThreadSetup } from "./thread.js";
-import { KeyTurns, type TurnsSetup } from "./turns.js";
+import { type StartSetup, TurnStarter } from "./turn/start.js";
+import { KeyTurns, type TurnsSetup } from "./turn/turns.js";
 
 /** What each part of a key is given. */
 export interface KeySetup {

@@ -31,9 +31,9 @@ import {
   type TurnRecord,
 } from "../store/records.js";
 import type { Change } from "../store/store.js";
-import { clipped } from "../turns/journal.js";
 import { ignore } from "../waiting.js";
 import type { KeyRunner } from "./runner.js";
+import { clipped } from "./turn/journal.js";
 
 const NONE: readonly never[] = [];
 

@@ -2,9 +2,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import PQueue from "p-queue";
 import type { Activity } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
-import type { TurnRequest } from "../turns/request.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
 import { type Keeper, Key, type KeySetup } from "./key.js";
+import type { TurnRequest } from "./turn/request.js";
 
 const DRAIN_POLL_MS = 10;
 

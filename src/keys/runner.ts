@@ -10,9 +10,9 @@ import {
 } from "../conversations/key-machine.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Change } from "../store/store.js";
-import type { Conclusion } from "../turns/event-log.js";
-import type { TurnRequest } from "../turns/request.js";
 import { backoff, type Deferred, deferred } from "../waiting.js";
+import type { Conclusion } from "./turn/event-log.js";
+import type { TurnRequest } from "./turn/request.js";
 
 /** A turn, or a task that needs the key to itself. `run` starts when it has the key, which it keeps until that ends. */
 export interface Work {

@@ -1,16 +1,16 @@
 import { existsSync } from "node:fs";
 import type { Ending } from "../conversations/signals.js";
-import { type Thread, unsupported } from "../dialects/dialect.js";
+import { offered, type Thread } from "../dialects/dialect.js";
 import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
 import type { Log } from "../log.js";
 import type { ServerSession } from "../servers/session.js";
 import type { Supervisor } from "../servers/supervisor.js";
+import { changedSettings, type Settings } from "../settings/settings.js";
 import type { ConversationRecord } from "../store/records.js";
 import { ignore, within } from "../waiting.js";
-import type { KeyInbox } from "./inbox.js";
+import type { KeyInbox } from "./inbox/inbox.js";
 import type { KeyRecords } from "./records.js";
 import type { KeyRunner } from "./runner.js";
-import { changedSettings, type Settings } from "./settings.js";
 
 /** A key's thread, while the child has it loaded. */
 export interface Loaded {
@@ -157,8 +157,8 @@ export class KeyThread {
     try {
       const resume = (): Promise<Thread> => session.client.resumeThread(record.threadId, settings.thread, record.memo);
       let thread = await resume();
-      if (mustBeIdle && thread.wasAtWork) {
-        await thread.halt?.(thread.id);
+      if (mustBeIdle && thread.rejoining?.wasAtWork) {
+        await thread.leftovers?.halt(thread.id);
         // Only now can it take our settings.
         await thread.unload();
         thread = await resume();
@@ -182,8 +182,8 @@ export class KeyThread {
     const record = newRecord(thread, settings.fingerprint);
     try {
       if (former) {
-        if (!thread.inherit) throw unsupported('onSettingsChange: "migrate"', supervisor.info.dialect);
-        await thread.inherit(former.threadId).catch((error) => unlessLost(former, error));
+        const editing = offered(thread.editing, 'onSettingsChange: "migrate"', supervisor.info.dialect);
+        await editing.inherit(former.threadId).catch((error) => unlessLost(former, error));
         const { hasHistory, total, context, formerThreads = [], threadId: id } = former;
         Object.assign(record, { hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] });
       }

@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Rejoined, Thread } from "../dialects/dialect.js";
 import { AdapterError, messageOf, unlessMissing } from "../errors.js";
 import type { Log } from "../log.js";
+import type { Requester } from "../rpc/connection.js";
 import type { Transport } from "../rpc/transport.js";
 import { backoff, ignore } from "../waiting.js";
 import type { Seams } from "./seams.js";
@@ -17,12 +18,13 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
     seams,
     transport: { link },
   } = session;
-  if (!link || !seams) return;
+  const { rpc } = session.client.line;
+  if (!link || !seams || !rpc) return;
   let reconnecting = false;
   let drops = 0;
   link.onDrop(async () => {
     drops++;
-    session.connection.suspend();
+    rpc.suspend();
     if (reconnecting) return;
     const threads = session.busyThreads();
     // With no work to save, the next use connects anew.
@@ -46,11 +48,12 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
     for (let attempt = 0; session.alive; attempt++) {
       try {
         const before = drops;
-        const found = await findTurns(session, link, threads);
+        const found = await findTurns(session, link, rpc.suspend(), threads);
         if (drops !== before) continue;
         clearTimeout(deadline);
         forget();
         reconnecting = false;
+        rpc.resume();
         return goOn(session, seams, found);
       } catch (error) {
         cause = error;
@@ -64,7 +67,7 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
 export function catchUp(session: ServerSession, seams: Seams, thread: Thread, found: Rejoined): void {
   seams.mend(thread.id, found);
   for (const threadId of session.machine.subAgentsOf(thread.id)) {
-    thread.rejoinSubAgent?.(threadId).then((atWork) => {
+    thread.rejoining?.rejoinSubAgent(threadId).then((atWork) => {
       const ending = { status: "completed" } as const;
       session.receive(atWork ? { type: "started", threadId, turnId: "" } : { type: "ended", threadId, ending });
     }, ignore);
@@ -73,21 +76,21 @@ export function catchUp(session: ServerSession, seams: Seams, thread: Thread, fo
 
 type Found = { thread: Thread; turn: TurnHandle | undefined; found: Rejoined };
 
-async function findTurns(session: ServerSession, link: Link, threads: Thread[]): Promise<Found[]> {
-  const through = session.connection.suspend();
+async function findTurns(session: ServerSession, link: Link, through: Requester, threads: Thread[]): Promise<Found[]> {
   await link.redial();
   await session.client.greetAgain?.(through);
   const turns = session.machine.roots();
   const finding = threads.map(async (thread): Promise<Found> => {
     const turn = turns.get(thread.id);
-    const found = await thread.rejoin?.(turn?.sought ?? { turnId: "", receipts: [] }, through).catch(unlessMissing);
+    const found = await thread.rejoining
+      ?.rejoin(turn?.sought ?? { turnId: "", receipts: [] }, through)
+      .catch(unlessMissing);
     return { thread, turn, found: turn ? (found ?? "lost") : "absent" };
   });
   return Promise.all(finding);
 }
 
 function goOn(session: ServerSession, seams: Seams, all: Found[]): void {
-  session.connection.resume();
   for (const { thread, turn, found } of all) {
     if (typeof found === "object" && turn?.sought.turnId === undefined) turn?.confirm(found.turnId);
     catchUp(session, seams, thread, found);

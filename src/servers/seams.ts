@@ -1,14 +1,14 @@
 // Where a thread is rejoined, what it did meanwhile is replayed and its open requests come again. This sits before the
 // state machine, and lets each thing through once and in order.
 
-import type { Signal } from "../conversations/signals.js";
+import type { Reply, Signal } from "../conversations/signals.js";
 import type { Rejoined } from "../dialects/dialect.js";
-import type { Answer, RequestId } from "../rpc/connection.js";
+import type { RequestId } from "../rpc/connection.js";
 
 /** What has passed of one thread's running turn. */
 interface Passed {
   names: Set<string>;
-  requests: Map<RequestId, Answer | undefined>;
+  requests: Map<RequestId, Reply | undefined>;
   rejoined?: true;
   /** Set while the message under way may lack deltas. Its end has all of its text. */
   torn?: boolean;
@@ -17,11 +17,11 @@ interface Passed {
 /** The seams in one session's threads. */
 export class Seams {
   readonly #receive: (signal: Signal) => void;
-  readonly #reply: (id: RequestId, answer: Answer) => void;
+  readonly #reply: (id: RequestId, answer: Reply) => void;
   readonly #passed = new Map<string | undefined, Passed>();
   readonly #held = new Map<string | undefined, (() => Signal)[]>();
 
-  constructor(receive: (signal: Signal) => void, reply: (id: RequestId, answer: Answer) => void) {
+  constructor(receive: (signal: Signal) => void, reply: (id: RequestId, answer: Reply) => void) {
     this.#receive = receive;
     this.#reply = reply;
   }
@@ -34,7 +34,7 @@ export class Seams {
   }
 
   /** Keeps an answer, which may be lost on its way. */
-  noteAnswer(id: RequestId, answer: Answer): void {
+  noteAnswer(id: RequestId, answer: Reply): void {
     for (const { requests } of this.#passed.values()) if (requests.has(id)) requests.set(id, answer);
   }
 

@@ -1,16 +1,14 @@
 import type { Action, Admission } from "../conversations/actions.js";
 import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
-import type { Ask, Signal } from "../conversations/signals.js";
+import type { Ask, Reply, Signal } from "../conversations/signals.js";
 import type { Client, Dialect, ServerOptions, Sought, Thread } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";
-import { type Answer, Connection, type RequestId, RPC_CODES } from "../rpc/connection.js";
 import type { Address } from "../rpc/socket.js";
 import type { Transcript } from "../rpc/transcript.js";
 import type { Transport } from "../rpc/transport.js";
-import { ignore } from "../waiting.js";
 import { watchLiveness } from "./liveness.js";
 import { Overruns } from "./overruns.js";
 import { Seams } from "./seams.js";
@@ -69,7 +67,6 @@ export class ServerSession {
   readonly transport: Transport;
   /** Only where turns can outlive a connection. */
   readonly seams: Seams | undefined;
-  readonly connection: Connection;
   readonly client: Client;
   readonly machine: Machine<string, TurnHandle>;
   readonly overruns: Overruns;
@@ -84,45 +81,23 @@ export class ServerSession {
     const { dialect, options, listener } = setup;
     const { limits, timeouts } = options;
     const pass = (signal: Signal): void => this.receive(signal);
-    const seams = transport.link && new Seams(pass, (id, answer) => void this.connection.reply(id, answer));
-    const receive = seams ? (signal: Signal): void => seams.take(signal) : pass;
+    const seams = transport.link && new Seams(pass, (id, reply) => void this.client.line.reply(id, reply));
     this.transport = transport;
     this.seams = seams;
     this.#setup = setup;
     this.machine = new Machine(limits);
     this.overruns = new Overruns(timeouts);
-    this.connection = new Connection(
-      transport,
-      {
-        envelope: dialect.envelope,
-        shortcut: dialect.shortcut,
-        transcript: setup.transcript,
-        maxLineBytes: limits.maxLineBytes,
-        ...timeouts,
-      },
-      {
-        notification: (method, params) => {
-          this.client.notice(method, params, receive);
-          listener.notification(method, params);
-        },
-        request: (id, method, params) => {
-          const signal = this.client.request(id, method, params);
-          const isUnknown = !signal.ask && signal.flaw === "unknown";
-          const answer = isUnknown && (this.client.answer?.(method, params) ?? listener.answer(method, params));
-          if (answer) void this.#relay(id, method, answer);
-          else if (seams) seams.take(signal, () => this.client.request(id, method, params));
-          else pass(signal);
-        },
-        noise: (line) => setup.diagnostics.append(`[stdout] ${line}\n`),
-        lost: (excerpt, error) =>
-          this.perform(this.machine.fail(error, dialect.threadNamedIn(excerpt), (id) => excerpt.includes(`"${id}"`))),
-        broken: (error) => void (seams ? transport.kill() : this.close(error)),
-      },
-    );
-    this.client = dialect.connect(this.connection, setup.server, {
-      pid: transport.pid,
-      env,
+    this.client = dialect.connect(setup.server, {
+      ...{ transport, pid: transport.pid, env, transcript: setup.transcript, log: setup.log },
+      bounds: { maxLineBytes: limits.maxLineBytes, requestMs: timeouts.requestMs, graceMs: timeouts.graceMs },
       admit: (action) => listener.admit(this.machine.ownerOf(action.threadId), action),
+      receive: seams ? (signal, again) => seams.take(signal, again) : pass,
+      tap: listener.notification,
+      answer: listener.answer,
+      noise: (line) => setup.diagnostics.append(`[stdout] ${line}\n`),
+      lost: (error, threadId, excerpt) =>
+        this.perform(this.machine.fail(error, threadId, (id) => excerpt.includes(`"${id}"`))),
+      broken: (error) => void (seams ? transport.kill() : this.close(error)),
     });
     // With either pipe gone the child is of no use. Its exit then says why.
     transport.stdin.on("error", () => void this.stop());
@@ -135,6 +110,11 @@ export class ServerSession {
 
   get alive(): boolean {
     return !this.#closed;
+  }
+
+  /** While a dropped link is being mended, a promise of that. */
+  get outage(): Promise<void> | undefined {
+    return this.client.line.rpc?.outage;
   }
 
   /** The threads that have a turn, or commands or sub-agents at work. */
@@ -153,16 +133,16 @@ export class ServerSession {
 
   /** From now on, kills the child if it has work and stops answering. */
   watch(): void {
-    const { dialect, options } = this.#setup;
-    const { livenessMs } = options.timeouts;
+    const { livenessMs } = this.#setup.options.timeouts;
+    const { line } = this.client;
     const dead = (): void => {
       const message = `the app-server stopped answering (timeouts.livenessMs is ${livenessMs}), and was killed. The next use starts another`;
       // A connection that is cut is made again.
       if (!this.seams) this.#fail(new AdapterError("Unavailable", message, { code: "unresponsive" }));
       this.transport.kill();
     };
-    const hasWork = (): boolean => this.machine.hasTurns || this.connection.isWaiting;
-    const ping = (): void => void this.connection.request(dialect.ping.method, dialect.ping.params).catch(ignore);
+    const hasWork = (): boolean => this.machine.hasTurns || line.isWaiting;
+    const ping = (): void => line.ping();
     if (livenessMs > 0)
       this.whenClosed(watchLiveness({ output: this.transport.stdout, hasWork, ping, dead }, livenessMs));
   }
@@ -171,8 +151,8 @@ export class ServerSession {
   async endWork(thread: Thread, commands: boolean): Promise<void> {
     const keepsCommands = !commands && this.machine.hasCommands(thread.id);
     await Promise.allSettled([
-      commands && thread.endCommands?.(),
-      ...this.machine.subAgentsOf(thread.id).map((id) => thread.halt?.(id)),
+      commands && thread.leftovers?.endCommands(),
+      ...this.machine.subAgentsOf(thread.id).map((id) => thread.leftovers?.halt(id)),
     ]);
     if (!keepsCommands) this.perform(this.machine.forgetWork(thread.id));
   }
@@ -221,9 +201,7 @@ export class ServerSession {
       }
       case "reject":
         log("warn", { requestId: effect.id }, `rejected a request: ${effect.message}`);
-        return void this.#reply(effect.id, {
-          error: { code: RPC_CODES[effect.flaw], message: effect.message },
-        });
+        return void this.#reply(effect.id, { flaw: effect.flaw, message: effect.message });
       case "adopt": {
         const { owner, threadId, turnId } = effect;
         const held = this.#held.get(threadId);
@@ -257,25 +235,16 @@ export class ServerSession {
     return this.transport.stop(this.#setup.options.timeouts.closeMs);
   }
 
-  async #relay(id: RequestId, method: string, answer: Promise<unknown>): Promise<void> {
-    try {
-      await this.#reply(id, { result: (await answer) ?? null });
-    } catch (err) {
-      this.#setup.log("error", { err }, `the handler for ${method} failed`);
-      await this.#reply(id, { error: { code: RPC_CODES.failed, message: "the host could not answer" } });
-    }
-  }
-
-  #reply(id: RequestId, answer: Answer): Promise<void> {
-    this.seams?.noteAnswer(id, answer);
-    return this.connection.reply(id, answer);
+  #reply(id: number | string, reply: Reply): Promise<void> {
+    this.seams?.noteAnswer(id, reply);
+    return this.client.line.reply(id, reply);
   }
 
   #fail(error: AdapterError): void {
     if (this.#closed) return;
     this.#closed = error;
     for (const watcher of this.#watchers) watcher(error);
-    this.connection.close(error);
+    this.client.line.close(error);
     this.client.close?.();
     this.overruns.clear();
     this.perform(this.machine.abandon(error));

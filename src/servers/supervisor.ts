@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Config, type Login, needsChild, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import { type Config, type Login, needsChild, offered, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { openSocket } from "../rpc/socket.js";
 import type { Transport } from "../rpc/transport.js";
@@ -108,20 +108,20 @@ export class Supervisor {
   /** Logs the server in or, with nothing, out. */
   async login(login: Login | undefined): Promise<void> {
     const { client } = await this.session();
-    if (!client.login || !client.logout) throw unsupported("logins", this.info.dialect);
-    const isStored = login ? await client.login(login) : await client.logout();
+    const accounts = offered(client.accounts, "logins", this.info.dialect);
+    const isStored = login ? await accounts.login(login) : await accounts.logout();
     this.#login = isStored || (login && "onDeviceCode" in login) ? undefined : login;
     this.#unauthorized = undefined;
   }
 
   /** A turn has failed for the server's own login, which it reads only once. */
   noteUnauthorized(session: ServerSession): void {
-    if (session.client.loginChanged && !session.seams) this.#unauthorized = session;
+    if (session.client.accounts && !session.seams) this.#unauthorized = session;
   }
 
   /** Whether only a new child can have the user's login. Where that is a guess, it costs no running work. */
   needsNewLogin(isIdle: () => boolean): boolean {
-    return this.#unauthorized?.alive === true && (this.#unauthorized.client.loginChanged?.() ?? isIdle());
+    return this.#unauthorized?.alive === true && (this.#unauthorized.client.accounts?.loginChanged() ?? isIdle());
   }
 
   /** A turn has completed, so the child is not in a crash loop. */
@@ -190,8 +190,8 @@ export class Supervisor {
       return this.#start(tried, greeting.startAgainWith);
     }
     if (this.#login)
-      await session.client
-        .login?.(this.#login)
+      await session.client.accounts
+        ?.login(this.#login)
         .catch((err) => this.#setup.log("error", { err }, "the new child could not be logged in"));
     this.#info = greeting;
     if (child) child.stderr.isStarting = false;

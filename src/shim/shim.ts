@@ -2,8 +2,8 @@ import PQueue from "p-queue";
 import type { Adapter } from "../adapter/adapter.js";
 import type { ToolCall, TurnResult } from "../conversations/events.js";
 import { AdapterError, asAdapterError, detailsOf, messageOf, withDiagnostics } from "../errors.js";
+import type { Turn, TurnOptions } from "../keys/turn/turn.js";
 import { ASYNC_TOOL_ACKNOWLEDGEMENT } from "../tools/results.js";
-import type { Turn, TurnOptions } from "../turns/turn.js";
 
 /** How a Shim makes, reads and starts the host's boxes. */
 export interface ShimOptions<Box> {

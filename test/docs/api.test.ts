@@ -14,7 +14,7 @@ test("the API page names every export, method and option", async () => {
   const exported = await Promise.all(entries.map(async ([, target]) => Object.keys(await import(join(root, target)))));
   const methods = [Adapter, Shim].flatMap(({ prototype }) => Object.getOwnPropertyNames(prototype));
   const options = Array.from(
-    (read("src/adapter/options.ts") + read("src/keys/settings.ts").split("\ntype Options")[0]).matchAll(
+    (read("src/adapter/options.ts") + read("src/settings/settings.ts").split("\ntype Options")[0]).matchAll(
       /^ {2}(\w+)\?[:(]/gm,
     ),
     ([, name]) => name,

@@ -3,7 +3,6 @@ import fc from "fast-check";
 import { expect, test } from "vitest";
 import { DIALECTS } from "../../src/dialects/index.js";
 import { AdapterError } from "../../src/errors.js";
-import { Connection } from "../../src/rpc/connection.js";
 import { Reader } from "../../src/rpc/reader.js";
 
 const LOADED = { codex: await DIALECTS.codex.load(), "vv-agent": await DIALECTS["vv-agent"].load() };
@@ -137,19 +136,20 @@ test("a request nested too deeply to copy is malformed, and nothing is thrown", 
 
 function connect(dialect, maxLineBytes) {
   const pipes = { stdin: new PassThrough().resume(), stdout: new PassThrough() };
-  const connection = new Connection(
-    pipes,
-    { envelope: DIALECTS[dialect].envelope, maxLineBytes, requestMs: 60_000, graceMs: 60_000 },
+  const client = LOADED[dialect].connect(
+    { handshakeMs: 60_000, warn() {} },
     {
-      notification: (method, params) => client.notice(method, params, expectSound),
-      request: (id, method, params) => expectSound(client.request(id, method, params)),
+      transport: pipes,
+      bounds: { maxLineBytes, requestMs: 60_000, graceMs: 60_000 },
+      receive: expectSound,
+      tap() {},
+      answer() {},
       noise: (line) => expect(line).toBeTypeOf("string"),
-      lost: (_, error) => expectTyped(error),
+      lost: expectTyped,
       broken: expectTyped,
     },
   );
-  const client = LOADED[dialect].connect(connection, { handshakeMs: 60_000, warn() {} });
-  return { client, connection, stdout: pipes.stdout };
+  return { client, connection: client.line, stdout: pipes.stdout };
 }
 
 function expectSound(signal) {

@@ -9,10 +9,13 @@ import type { Requester, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
 import type {
   Account,
+  Accounts,
+  Archive,
   Client,
   Config,
   Dialect,
   DialectFront,
+  Line,
   Login,
   Model,
   ServerInfo,
@@ -21,7 +24,8 @@ import type {
   Thread,
   ThreadSettings,
 } from "../dialect.js";
-import { reading, refused, text, threadNamedIn } from "../wire.js";
+import { type MessageReader, openJsonRpc } from "../json-rpc.js";
+import { reading, refused, text } from "../wire.js";
 import { loginStamp, useApiKey } from "./api-key.js";
 import { parseDelta } from "./deltas.js";
 import { HookChannel } from "./hooks.js";
@@ -76,13 +80,16 @@ const readGreeting = reading(z.object({ userAgent: text, codexHome: text }).catc
 export const speech: Omit<Dialect, keyof DialectFront> = {
   muted: UNUSED_NOTIFICATIONS,
   answered: ANSWERED,
-  threadNamedIn,
-  shortcut: parseDelta,
-  connect: (connection, options, child) => new CodexClient(connection, options, child),
+  connect: (options, child) => new CodexClient(options, child),
 };
 
+const FRAMING = { envelope: {}, shortcut: parseDelta, ping: { method: "thread/loaded/list", params: { limit: 1 } } };
+
 /** One `codex app-server`, spoken to in our terms. */
-class CodexClient implements Client {
+class CodexClient implements Client, MessageReader, Archive, Accounts {
+  readonly line: Line;
+  readonly archive: Archive = this;
+  readonly accounts: Accounts = this;
   readonly #server: Server;
   readonly #options: ServerOptions;
   readonly #underway = new Map<string, Item>();
@@ -98,7 +105,10 @@ class CodexClient implements Client {
   #version: string | undefined;
   #setup: Promise<Setup> | undefined;
 
-  constructor(server: Server, options: ServerOptions, child: Surroundings) {
+  constructor(options: ServerOptions, child: Surroundings) {
+    const line = openJsonRpc(FRAMING, this, child);
+    const server: Server = line.rpc;
+    this.line = line;
     this.#host = {
       server,
       warn: options.warn,

@@ -13,10 +13,8 @@ const MAX_MESSAGE_LENGTH = 2 ** 20;
 
 /** OpenAI's `codex app-server`. */
 export const codex: DialectFront = {
-  envelope: {},
   vendor: "openai",
   maxMessageLength: MAX_MESSAGE_LENGTH,
-  ping: { method: "thread/loaded/list", params: { limit: 1 } },
 
   command({ executable, args = ["app-server"], reasoningEffort, config, holdsActions, isolates }, env) {
     const hooked = holdsActions || isolates;

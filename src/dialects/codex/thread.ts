@@ -5,7 +5,19 @@ import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Requester } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
-import type { Rejoined, Sought, Thread, ThreadSettings, TurnSettings, UnconfirmedDelivery } from "../dialect.js";
+import type {
+  Editing,
+  Leftovers,
+  Receipts,
+  Rejoined,
+  Rejoining,
+  Sought,
+  Thread,
+  ThreadSettings,
+  ToolResults,
+  TurnSettings,
+  UnconfirmedDelivery,
+} from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import type { Layout } from "./host-tools.js";
 import { inlineFiles, withoutServerGit } from "./isolation.js";
@@ -58,12 +70,17 @@ export interface ThreadHost {
 }
 
 /** A thread loaded in `codex app-server`. */
-export class CodexThread implements Thread {
+export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Rejoining, Editing {
   readonly id: string;
   readonly model: string | undefined;
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
   readonly wasAtWork: boolean;
+  readonly results: ToolResults = this;
+  readonly receipts: Receipts = this;
+  readonly leftovers: Leftovers = this;
+  readonly rejoining: Rejoining = this;
+  readonly editing: Editing = this;
   readonly #host: ThreadHost;
   readonly #settings: ThreadSettings;
   readonly #effort: string | undefined;

@@ -5,7 +5,8 @@ import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import type { Connection, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
-import type { Client, ServerInfo, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
+import type { Client, Line, ServerInfo, ServerOptions, Surroundings, Thread, ThreadSettings } from "../dialect.js";
+import { type MessageReader, openJsonRpc } from "../json-rpc.js";
 import { maybe, reading, text } from "../wire.js";
 import { Caveats } from "./caveats.js";
 import { explainMissing, readHistory } from "./history.js";
@@ -13,6 +14,8 @@ import { readNotification } from "./notifications.js";
 import { readRequest } from "./requests.js";
 import { VvThread } from "./thread.js";
 import { Trails } from "./trail.js";
+
+const FRAMING = { envelope: { jsonrpc: "2.0" }, ping: { method: "model/list", params: {} } };
 
 const flag = maybe(z.boolean());
 const readGreeting = reading(
@@ -29,7 +32,8 @@ const readStarted = reading(z.object({ threadId: z.string() }));
 const readModels = reading(z.object({ models: z.array(z.object({ id: z.string(), displayName: text })) }));
 
 /** One `vv-agent app-server`, spoken to in our terms. The handshake adds the methods that it offers. */
-export class VvClient implements Client {
+export class VvClient implements Client, MessageReader {
+  readonly line: Line;
   history?: Client["history"];
   models?: Client["models"];
   readonly #connection: Connection;
@@ -40,8 +44,10 @@ export class VvClient implements Client {
   readonly #started = new Map<string, string>();
   #lifecycle = true;
 
-  constructor(connection: Connection, options: ServerOptions) {
-    this.#connection = connection;
+  constructor(options: ServerOptions, surroundings: Surroundings) {
+    const line = openJsonRpc(FRAMING, this, surroundings);
+    this.line = line;
+    this.#connection = line.rpc;
     this.#options = options;
     this.#caveats = new Caveats(options);
   }

@@ -1,6 +1,5 @@
 import { AdapterError } from "../../errors.js";
 import { type DialectFront, unsupported } from "../dialect.js";
-import { threadNamedIn } from "../wire.js";
 
 // The server takes these from its own agent definition, and passes over ours without a word.
 const IGNORED = [
@@ -20,8 +19,6 @@ const IGNORED = [
 
 /** The app-server of the vv-agent project, protocol v1. */
 export const vvAgent: DialectFront = {
-  envelope: { jsonrpc: "2.0" },
-
   command: ({ executable = "vv-agent", args = ["app-server", "--listen", "stdio"] }) => ({
     executable,
     args: [...args],
@@ -65,11 +62,10 @@ export const vvAgent: DialectFront = {
 
   frozen: ({ cwd, agentKey, metadata }) => ({ cwd, agentKey, metadata }),
 
-  ping: { method: "model/list", params: {} },
   forgetsThreads: true,
 
   async load() {
     const { VvClient } = await import("./client.js");
-    return { ...vvAgent, threadNamedIn, connect: (connection, options) => new VvClient(connection, options) };
+    return { ...vvAgent, connect: (options, surroundings) => new VvClient(options, surroundings) };
   },
 };

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Adapter, AdapterError, type ToolCall, type Turn, type TurnEvent } from "../../index.js";
-import type { Origin } from "../../turns/event-stream.js";
-import { originOf } from "../../turns/handle.js";
+import type { Origin } from "../../keys/turn/event-stream.js";
+import { originOf } from "../../keys/turn/handle.js";
 import { ignore, within } from "../../waiting.js";
 import type { Branches } from "./branching.js";
 import type { Call } from "./call.js";

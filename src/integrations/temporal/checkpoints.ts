@@ -2,9 +2,9 @@
 // from the end of the last turn, the turn begun since, and the inbox entries that the snapshot may lack.
 
 import { internals } from "../../adapter/adapter.js";
+import { pack } from "../../features/snapshots/snapshot.js";
 import type { Adapter, Change, Input, Snapshot, StoreSession } from "../../index.js";
 import type { KeyRecords } from "../../keys/records.js";
-import { pack } from "../../keys/snapshot.js";
 import { seal, unseal } from "../../store/envelope.js";
 import type { Message } from "./messages.js";
 import { dropHistory, readHistory, writeHistory } from "./stored-history.js";

@@ -1,7 +1,7 @@
 // A key's snapshot in the store. Threads only grow, so their text is kept in pieces, and a turn adds one piece.
 
+import { type Contents, checksum, pack, unpack } from "../../features/snapshots/snapshot.js";
 import type { Change, Snapshot, StoreSession } from "../../index.js";
-import { type Contents, checksum, pack, unpack } from "../../keys/snapshot.js";
 import { seal, unseal } from "../../store/envelope.js";
 
 /** What turns the pieces back into a snapshot. */

@@ -1,0 +1,159 @@
+// Conversations as wholes: copied, taken over, closed, erased.
+
+import { type Client, offered, unsupported } from "../../dialects/dialect.js";
+import { AdapterError } from "../../errors.js";
+import type { Feeds } from "../../keys/feed/feeds.js";
+import type { Key } from "../../keys/key.js";
+import { newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
+import type { Supervisor } from "../../servers/supervisor.js";
+import type { SettingsSource } from "../../settings/settings.js";
+import type { RecordStore } from "../../store/record-store.js";
+import type { ConversationRecord } from "../../store/records.js";
+import { ignore } from "../../waiting.js";
+import type { Checkpoints } from "../checkpoints/checkpoints.js";
+
+/** What it takes to work on whole conversations. */
+export interface Library {
+  store: RecordStore;
+  supervisor: Supervisor;
+  settings: SettingsSource;
+  checkpoints: Checkpoints;
+  feeds: Feeds;
+}
+
+/** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
+export function fork(
+  { store, supervisor, settings }: Library,
+  source: Key,
+  target: Key,
+  beforeTurnId?: string,
+): Promise<void> {
+  const { dialect, capabilities } = supervisor.info;
+  if (!capabilities.fork) throw unsupported("forks", dialect);
+  return target.whileIdle(async () => {
+    refuseExisting(target);
+    // Checked before the second key is taken, so that two opposite forks cannot wait for each other.
+    if (!(await store.get("conversation", source.name))?.hasHistory) throw noConversation(source.name);
+    const forked = await source.whileIdle(async () => {
+      const record = source.records.conversation;
+      if (!record) throw noConversation(source.name);
+      const own = await settings(source.name);
+      const { client } = await supervisor.session();
+      if (beforeTurnId !== undefined) await turnsFrom(client, record, beforeTurnId);
+      const thread = await client.archive
+        ?.forkThread(record.threadId, own.thread, record.memo, beforeTurnId)
+        .catch((error) => unlessLost(record, error));
+      if (!thread) throw noConversation(source.name);
+      // Its first turn loads it with the new key's own settings.
+      await thread.unload();
+      const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
+      return {
+        ...newRecord(thread, record.fingerprint),
+        hasHistory: true,
+        formerThreads,
+        context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
+      };
+    });
+    await target.records.setConversation(forked);
+  });
+}
+
+/** Makes a thread that was made elsewhere the conversation of `key`. `inMemory` gives the adapter's keys. */
+export function attach(library: Library, key: Key, threadId: string, inMemory: () => Key[]): Promise<void> {
+  const { records, thread } = key;
+  return key.whileIdle(async () => {
+    refuseExisting(key);
+    const settings = await library.settings(key.name);
+    const { client } = await library.supervisor.session();
+    const differing = (await client.archive?.mismatches(threadId, settings.thread)) ?? [];
+    const stored = await library.store.scan("conversation");
+    const held = inMemory().map(({ name, records }) => ({ key: name, record: records.conversation }));
+    // Two keys on one thread would get each other's events, and deleting one would erase the other.
+    const holder = [...stored, ...held].find(({ record }) => record && ownThreads(record).includes(threadId));
+    if (holder) {
+      const message = `that thread is the conversation of the key ${JSON.stringify(holder.key)}. Use that key, or fork it`;
+      throw new AdapterError("InvalidArgument", message);
+    }
+    const fingerprint = { ...settings.fingerprint, ...Object.fromEntries(differing.map((name) => [name, "foreign"])) };
+    const record = { ...newRecord({ id: threadId, memo: undefined }, fingerprint), hasHistory: true };
+    try {
+      await records.tryConversation(record, async () => (await thread.load(settings)).thread.memo);
+    } catch (error) {
+      await thread.unload().catch(ignore);
+      throw error;
+    }
+  });
+}
+
+/** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
+export function close({ supervisor, checkpoints }: Library, key: Key): Promise<void> {
+  const { records, inbox, thread } = key;
+  return key.whileIdle(async () => {
+    await key.endWork();
+    await inbox.inOrder(async () => {
+      const results = (await records.inbox()).filter(({ result }) => result);
+      const record = records.conversation;
+      // A server that cannot fork keeps no thread that could be deleted later.
+      await records.endConversation(
+        record && supervisor.info.capabilities.fork ? ownThreads(record).reverse() : [],
+        results,
+      );
+    });
+    await thread.unload();
+    await checkpoints.erase(records);
+  });
+}
+
+/** Erases every thread that a key has had and all that the store has on it, or else nothing. */
+export function erase({ store, supervisor, checkpoints, feeds }: Library, key: Key): Promise<void> {
+  const { name, records, inbox, thread } = key;
+  return key.whileIdle(async () => {
+    const closed = (await store.scan("closed", name)).map(({ id }) => id).reverse();
+    const others = closed[0] ? (await store.scan("conversation")).filter((other) => other.key !== name) : [];
+    // Another key may have attached a thread that this one closed.
+    const taken = new Set(others.flatMap(({ record }) => ownThreads(record)));
+    const current = records.conversation ? ownThreads(records.conversation) : [];
+    const [first, ...rest] = new Set([...current, ...closed.filter((id) => !taken.has(id))]);
+    const client = first === undefined ? undefined : (await supervisor.session()).client;
+    const archive =
+      client && offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect);
+    if (archive && first !== undefined) {
+      if (rest.length > 0) await archive.refuseIfForked([first, ...rest]);
+      // The server unloads a thread, without a word, even when it refuses to delete it.
+      await thread.unload();
+      await archive.deleteThread(first);
+    }
+    await key.endWork();
+    await checkpoints.erase(records);
+    feeds.forget(name);
+    // From here on the key is gone. If the child dies, deleting it again finishes the work.
+    await inbox.inOrder(() => records.erase(rest.toReversed()));
+    for (const id of rest) await archive?.deleteThread(id);
+    await records.retireThreads(rest, true);
+  }, true);
+}
+
+/** The ids of a turn and of those after it. It throws if the conversation cannot go back to that turn. */
+export async function turnsFrom(client: Client, record: ConversationRecord, turnId: string): Promise<string[]> {
+  const ids =
+    (await client.archive?.turnsFrom(record.threadId, turnId).catch((error) => unlessLost(record, error))) ?? [];
+  if (ids.length > 0) return ids;
+  const since = record.formerThreads?.length ? " since it was last migrated, which is as far as it can go back" : "";
+  const message = `the conversation has no turn ${JSON.stringify(turnId)}${since}. \`history\` lists their ids`;
+  throw new AdapterError("InvalidArgument", message, { code: "unknownTurn" });
+}
+
+/** The error for a key that has had no turn. */
+export function noConversation(key: string): AdapterError {
+  return new AdapterError(
+    "InvalidArgument",
+    `the key ${JSON.stringify(key)} has no conversation. Run a turn on it first`,
+  );
+}
+
+/** Throws if the key has a conversation. */
+export function refuseExisting({ name, records }: Key): void {
+  if (!records.conversation) return;
+  const message = `the key ${JSON.stringify(name)} has a conversation already. Close or delete it first, or use another key`;
+  throw new AdapterError("InvalidArgument", message, { code: "conversationExists" });
+}

@@ -1,0 +1,387 @@
+// Entries wait in the store, are sent under a receipt, and leave only once the server has recorded them.
+
+import { randomUUID } from "node:crypto";
+import PQueue from "p-queue";
+import { closeAsFound, closeByReceipt, type OpenDelivery } from "../../conversations/deliveries.js";
+import type { Progress } from "../../conversations/events.js";
+import {
+  joinInputs,
+  type LateResult,
+  LINE_MARGIN,
+  lengthOf,
+  type Parts,
+  wireBytes,
+} from "../../conversations/input.js";
+import type { Thread, TurnSettings } from "../../dialects/dialect.js";
+import { AdapterError, messageOf, unlessMissing } from "../../errors.js";
+import type { Log } from "../../log.js";
+import type { InboxEntry, TurnRecord } from "../../store/records.js";
+import { ignore } from "../../waiting.js";
+import type { KeyRecords } from "../records.js";
+import type { KeyRunner } from "../runner.js";
+import { turnEnded } from "../turn/handle.js";
+import type { RunningTurn } from "../turn/running-turn.js";
+
+/** What the server adds to each part of a message when it repeats it. */
+const PART_BYTES = 48;
+
+/** What every inbox is made with. */
+export interface InboxSetup {
+  log: Log;
+  limits: Record<"maxInboxEntries" | "maxInputBytes" | "maxLineBytes", number>;
+  /** The most text that the server takes in one message. */
+  maxMessageLength: number | undefined;
+  /** Throws for input that the server is known to refuse. */
+  checkEntry(input: Parts): void;
+}
+
+/** An entry that the host added. */
+export type Message = InboxEntry & { input: Parts; result?: undefined };
+
+/** What a new turn is sent: the waiting entries, and then its own input. */
+export interface Opening {
+  input: Parts;
+  /** Of the entries in `input`. */
+  receipt: string | undefined;
+  late: TurnSettings["late"];
+  results: LateResult[];
+  messages: Message[];
+  warnings: Progress[];
+  deliveries: OpenDelivery[];
+}
+
+/** One key's inbox. */
+export class KeyInbox {
+  readonly #runner: KeyRunner;
+  readonly #records: KeyRecords;
+  readonly #setup: InboxSetup;
+  #line: PQueue | undefined;
+  /** Whether the store may have entries for the running turn that it has not been sent. */
+  #behind = false;
+  /** What was sent since the turn began. It is needed again if the server says that it could not save it. */
+  #sent: { delivery: OpenDelivery; entries: InboxEntry[] }[] | undefined;
+
+  constructor(runner: KeyRunner, records: KeyRecords, setup: InboxSetup) {
+    this.#runner = runner;
+    this.#records = records;
+    this.#setup = setup;
+  }
+
+  /** Runs `work` after all earlier work on the inbox. It must not wait for the key's queue. */
+  inOrder<Result>(work: () => Promise<Result>): Promise<Result> {
+    this.#line ??= new PQueue({ concurrency: 1 });
+    const line = this.#line;
+    return this.#runner.hold(() => line.add(work));
+  }
+
+  /** Lets go of what only a key in use needs. */
+  rest(): void {
+    this.#line = undefined;
+    this.#sent = undefined;
+  }
+
+  size(): Promise<number> {
+    return this.inOrder(() => this.#records.inboxSize());
+  }
+
+  /** The entries that wait, and then those that were set aside. */
+  list(): Promise<(InboxEntry & { refused?: string })[]> {
+    return this.inOrder(async () => [...(await this.#records.inbox()), ...(await this.#records.aside())]);
+  }
+
+  /** Deletes an entry. False if it is gone, or has been sent. */
+  remove(id: string): Promise<boolean> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      // In this order, as a delivery can close at any time and none can open.
+      if ((await records.sentEntries()).has(id)) return false;
+      if (![...(await records.inbox()), ...(await records.aside())].some((entry) => entry.id === id)) return false;
+      await records.removeEntry(id);
+      this.#runner.dispatch({ type: "wantNoTurn", entries: [id] });
+      return true;
+    });
+  }
+
+  /** Takes an entry that the server refuses out of every turn's way, and gives the warning that says so. */
+  setAside(entry: InboxEntry, refusal: unknown): Progress {
+    const message = `the inbox entry ${entry.id} was set aside, as the server refuses it: ${messageOf(refusal)}. It stays in inbox.list() until you remove it`;
+    this.#setup.log("warn", { key: this.#records.key, id: entry.id, code: "entrySetAside" }, message);
+    this.#runner.dispatch({ type: "wantNoTurn", entries: [entry.id] });
+    // If this fails, it is written later.
+    this.#records.setAside(entry, messageOf(refusal)).catch(ignore);
+    return { type: "warning", code: "entrySetAside", message };
+  }
+
+  /** Ends a turn's deliveries by `persist`. If its thread was `unsavedIn` the server, they stay open with their entries. */
+  endTurn(unsavedIn: Thread | undefined, persist: () => Promise<void>): Promise<void> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      const sent = this.#sent ?? [];
+      this.#sent = undefined;
+      if (unsavedIn) {
+        const waiting = await records.inbox();
+        const left = new Set(waiting.map(({ id }) => id));
+        const gone = sent.filter(({ delivery }) => !delivery.entries.some((id) => left.has(id)));
+        const reopened = records.reopenDeliveries(
+          gone.map(({ delivery }) => delivery),
+          gone.flatMap(({ entries }) => entries),
+          waiting,
+        );
+        reopened.catch(ignore);
+        for (const { delivery } of sent)
+          if (delivery.turn || gone.some((it) => it.delivery === delivery))
+            Object.assign(delivery, { turn: undefined, unsavedIn });
+      }
+      await persist();
+    });
+  }
+
+  /** Stores the host's entries, and sends on those that cannot wait. */
+  add(entries: InboxEntry[]): Promise<void> {
+    return this.inOrder(async () => {
+      await this.#store(entries);
+      await this.#passOn(entries);
+    });
+  }
+
+  /** Stores a job's result by `write`, and sends it on. If the store fails, it is sent once that has recovered. */
+  report(entry: InboxEntry, write: () => Promise<void>): Promise<void> {
+    return this.inOrder(async () => {
+      try {
+        await write();
+      } finally {
+        await this.#passOn([entry]);
+      }
+    });
+  }
+
+  /** Looks in the store for entries that cannot wait, as another process may have added some. */
+  refresh(): Promise<void> {
+    return this.inOrder(async () => {
+      this.#behind = true;
+      await this.#passOn(await this.#records.inbox());
+    });
+  }
+
+  /** Sends the running turn the entries that came while it could not take them. */
+  catchUp(): void {
+    if (this.#behind) void this.inOrder(() => this.#passOn([]));
+  }
+
+  /** Keeps entries from starting a turn, in this adapter and in later ones: those with these ids, or else all. */
+  stopWaking(ids?: readonly string[]): Promise<void> {
+    const records = this.#records;
+    const sent = (): Set<string> => new Set(records.deliveries.flatMap(({ entries }) => entries));
+    return this.inOrder(async () => {
+      const before = sent();
+      const waking = (await records.inbox()).filter(
+        ({ id, deliver }) => deliver === "wake" && ids?.includes(id) !== false,
+      );
+      // One that was recorded while the inbox was read must not be written back.
+      const after = sent();
+      const left = waking.filter(({ id }) => !before.has(id) || after.has(id));
+      await records.editEntries(
+        left.map((entry) => ({ ...entry, deliver: "now" })),
+        [],
+      );
+    });
+  }
+
+  /** Steers a turn. The input goes through the inbox, so it outlives an interrupt that the server would drop it on. */
+  async steer(turn: RunningTurn, input: Parts): Promise<void> {
+    if (input.length === 0) throw new AdapterError("InvalidArgument", "a steer cannot be empty");
+    return this.inOrder(async () => {
+      if (!turn.steerable) throw turnEnded();
+      const entry: InboxEntry = { id: randomUUID(), deliver: "now", input };
+      await this.#store([entry]);
+      try {
+        if (!(await this.#sendInto(turn, entry))) throw turnEnded();
+      } catch (error) {
+        await this.#records.editEntries([], [entry.id]);
+        throw error;
+      }
+    });
+  }
+
+  /** Takes what waits for a new turn, whose record is stored with it. It gives nothing if there is nothing to say. */
+  drain(thread: Thread, own: Parts, turn: TurnRecord, woken: boolean): Promise<Opening | undefined> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      const warnings: Progress[] = [];
+      const sent = await records.sentEntries();
+      const entries = (await this.#waiting()).filter((entry) => {
+        try {
+          if (!entry.result) this.#setup.checkEntry(entry.input);
+          return !sent.has(entry.id);
+        } catch (refusal) {
+          return !warnings.push(this.setAside(entry, refusal));
+        }
+      });
+      this.#behind = false;
+      if (woken ? this.#runner.state.waking.length === 0 : entries.length + own.length === 0) return undefined;
+      const ended = entries.filter((entry) => entry.result !== undefined);
+      const carried = ended.filter(({ result }) => thread.results?.carries(result));
+      const injected = ended.filter(({ result }) => !thread.results?.carries(result));
+      if (injected.length > 0) {
+        const delivery = this.#newDelivery(thread, injected);
+        await records.openDeliveries([delivery]);
+        await thread.results?.inject(
+          injected.map(({ result }) => result),
+          delivery.id,
+        );
+        await this.confirm(delivery.id);
+      }
+      const messages = this.#fitting(
+        entries.filter((entry) => entry.result === undefined),
+        own,
+      );
+      const [said, late] = [messages, carried].map((some) => some[0] && this.#newDelivery(thread, some));
+      const deliveries = [late, said].filter((delivery) => delivery !== undefined);
+      await records.openDeliveries(deliveries, turn);
+      return {
+        input: joinInputs([...messages.map(({ input }) => input), own]),
+        receipt: said?.id,
+        late: late && { results: carried.map(({ result }) => result), receipt: late.id },
+        results: ended.map(({ result }) => result),
+        ...{ messages, warnings, deliveries },
+      };
+    });
+  }
+
+  /** Has a turn that was refused under `receipt` go with these messages in place of those. It gives their receipt. */
+  exchange(turn: RunningTurn, receipt: string | undefined, messages: Message[]): Promise<string | undefined> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      await records.closeDeliveries(closeByReceipt(records.deliveries, [receipt], false));
+      if (messages.length === 0) return undefined;
+      const delivery = Object.assign(this.#newDelivery(turn.thread, messages), { turn });
+      await records.openDeliveries([delivery]);
+      return delivery.id;
+    });
+  }
+
+  /** Whether an entry that asked for a turn is still there. */
+  wantsTurn(): Promise<boolean> {
+    return this.inOrder(() => this.#waiting().then(() => this.#runner.state.waking.length > 0));
+  }
+
+  /** The server has recorded some input: the entries that were sent under this receipt leave the inbox. */
+  async confirm(receipt: string | undefined): Promise<void> {
+    const { conversation, deliveries } = this.#records;
+    const closed = closeByReceipt(deliveries, [receipt], true);
+    if (!conversation || (closed.length === 0 && conversation.hasHistory)) return;
+    conversation.hasHistory = true;
+    await this.#records.closeDeliveries(closed);
+  }
+
+  /** Asks an idle thread about the deliveries that a crash or an interrupt left open. What it lacks is sent again. */
+  resolve(thread: Thread): Promise<void> {
+    const records = this.#records;
+    return this.inOrder(async () => {
+      if (!records.conversation || this.#runner.active?.running?.steerable) return;
+      const inbox = await records.inbox();
+      const asked = records.deliveries;
+      const unconfirmed = asked.map(({ id, entries, sentAt }) => {
+        const entry = inbox.find((each) => each.id === entries[0]);
+        const first = entry?.result ? undefined : (entry?.input[0] ?? "");
+        return { receipt: id, sentAt, opening: typeof first === "object" ? "" : first?.toWellFormed() };
+      });
+      const found = (await thread.receipts?.resolve(unconfirmed).catch(unlessMissing)) ?? [];
+      // What the thread could not save is not sent again while it is loaded, as the model has it.
+      const decided = asked.filter(({ id, unsavedIn }) => unsavedIn !== thread || found.includes(id));
+      await records.closeDeliveries(closeAsFound(records.deliveries, decided, found));
+    });
+  }
+
+  /** The inbox. An entry that another process has sent, or that went with its conversation, wants no turn. */
+  async #waiting(): Promise<InboxEntry[]> {
+    const entries = await this.#records.inbox();
+    const { waking } = this.#runner.state;
+    const wakes = new Set(waking[0] && entries.filter(({ deliver }) => deliver === "wake").map(({ id }) => id));
+    if (waking[0]) this.#runner.dispatch({ type: "wantNoTurn", entries: waking.filter((id) => !wakes.has(id)) });
+    return entries;
+  }
+
+  /** As many entries as fit in one message with the turn's own input. The rest wait for the next turn. */
+  #fitting<Entry extends { input: Parts }>(messages: Entry[], own: Parts): Entry[] {
+    const { maxMessageLength = Number.POSITIVE_INFINITY, limits } = this.#setup;
+    if (messages.length === 0) return messages;
+    let characters = maxMessageLength - lengthOf(own) + (own.length > 0 ? 0 : 1);
+    let bytes = Math.min(limits.maxInputBytes, limits.maxLineBytes - LINE_MARGIN) - wireBytes(own);
+    const overflow = messages.findIndex(({ input }, index) => {
+      characters -= lengthOf(input) + 1;
+      bytes -= wireBytes(input) + PART_BYTES * input.length;
+      // Each entry was within the limits when it was added, so one alone can always go.
+      return characters < 0 || (bytes < 0 && index + own.length > 0);
+    });
+    return overflow < 0 ? messages : messages.slice(0, overflow);
+  }
+
+  async #store(entries: InboxEntry[]): Promise<void> {
+    const { maxInboxEntries } = this.#setup.limits;
+    if ((await this.#records.inboxSize()) + entries.length > maxInboxEntries) {
+      const message = `the inbox holds at most ${maxInboxEntries} entries (limits.maxInboxEntries). Run a turn to drain it`;
+      throw new AdapterError("LimitExceeded", message);
+    }
+    await this.#records.addEntries(entries);
+  }
+
+  /** Sends stored entries that cannot wait into the running turn, or has them start one. It never rejects. */
+  async #passOn(added: InboxEntry[]): Promise<void> {
+    const records = this.#records;
+    const wakes = added.filter(({ deliver }) => deliver === "wake").map(({ id }) => id);
+    if (wakes.length > 0) this.#runner.dispatch({ type: "wantTurn", entries: wakes });
+    if (!this.#behind && added.every(({ deliver }) => deliver === "next")) return;
+    const turn = this.#runner.active?.running;
+    const wasBehind = this.#behind;
+    this.#behind = true;
+    if (!turn?.steerable || this.#runner.state.blocked) return;
+    try {
+      const sent = new Set(wasBehind ? records.deliveries.flatMap(({ entries }) => entries) : []);
+      for (const entry of wasBehind ? await records.inbox() : added) {
+        if (entry.deliver !== "next" && !sent.has(entry.id) && !(await this.#sendInto(turn, entry))) return;
+      }
+      this.#behind = false;
+    } catch (err) {
+      this.#setup.log("warn", { key: records.key, err }, "inbox entries wait for the next turn");
+    }
+  }
+
+  async #sendInto(turn: RunningTurn, entry: InboxEntry): Promise<boolean> {
+    const { thread } = turn;
+    const delivery = this.#newDelivery(thread, [entry]);
+    if (entry.result) await turn.checkLength(entry.result);
+    await this.#records.openDeliveries([delivery]);
+    let refused = true;
+    try {
+      if (!turn.steerable) return false;
+      let turnId: string | undefined;
+      if (entry.result) turnId = await thread.results?.handIn(entry.result, delivery.id);
+      else if (!(await thread.steer(turn.id, entry.input, delivery.id))) return false;
+      // Only now, for a turn's success says nothing of input that the server has not accepted.
+      delivery.turn = turnId ?? turn;
+      if (turnId !== undefined && turnId !== turn.id) turn.yieldTo(turnId);
+      refused = false;
+      turn.count(entry.result ? entry.result.output : entry.input.filter((part) => typeof part === "string").join(""));
+      return true;
+    } catch (error) {
+      // Without the server's answer, it may have the input all the same.
+      refused = error instanceof AdapterError && (error.kind === "Server" || error.code === "inputRefused");
+      throw error;
+    } finally {
+      if (refused) await this.#records.closeDeliveries([{ delivery, recorded: false }]).catch(ignore);
+    }
+  }
+
+  #newDelivery(thread: Thread, entries: InboxEntry[]): OpenDelivery {
+    const delivery = {
+      id: randomUUID(),
+      threadId: thread.id,
+      entries: entries.map(({ id }) => id),
+      sentAt: Date.now(),
+    };
+    this.#sent ??= [];
+    this.#sent.push({ delivery, entries });
+    return delivery;
+  }
+}

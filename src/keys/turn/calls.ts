@@ -1,0 +1,247 @@
+import type { Call } from "../../conversations/actions.js";
+import type { ToolCall } from "../../conversations/events.js";
+import type { ToolAnswer } from "../../conversations/input.js";
+import { asElicitation, type Decision, type Proposal } from "../../conversations/requests.js";
+import type { Ask } from "../../conversations/signals.js";
+import { AdapterError } from "../../errors.js";
+import { execFor } from "../../tools/code-mode/exec.js";
+import type { Sandbox } from "../../tools/code-mode/sandbox.js";
+import { dispatch, type Invocation, type Scope } from "../../tools/dispatch.js";
+import { type CallResult, failure, type OutputLimits, toAnswer, toJson, tooLarge } from "../../tools/results.js";
+import { Stop } from "../../tools/stop.js";
+import type { ReadyTool, Toolbox } from "../../tools/toolbox.js";
+import { type Deferred, deferred, ignore, within } from "../../waiting.js";
+import { type Asker, decide, type Handlers, inquire } from "./approvals.js";
+import type { Span } from "./event-log.js";
+import type { EventStream } from "./event-stream.js";
+import { type Hooks, report, rule } from "./hooks.js";
+
+/** What holds for the calls of every turn. */
+export interface CallRules extends Handlers, Hooks {
+  sandbox: Sandbox;
+  limits: OutputLimits;
+  timeouts: Record<"toolStopMs", number>;
+}
+
+/** What a turn's calls need from it. */
+export interface Caller extends Asker {
+  rules: CallRules;
+  toolbox: Toolbox;
+  stream: EventStream;
+  journal: Scope["journal"];
+  trace: Scope["trace"];
+  /** Sends the answer to a request, unless it comes too late. */
+  answer(ask: Ask, result: unknown): Promise<void>;
+  /** The calls that an earlier host began in this turn, by id. */
+  begun: ReadonlySet<string> | undefined;
+  /** Whether the key may not leave its sandbox, whoever approves. */
+  isolated: boolean;
+  /** Counts a call against the turn's budget. */
+  countCall(): void;
+  /** Adds a message from the user to the turn. It never rejects. */
+  tell(text: string): Promise<void>;
+  /** Counts text that enters the model's context. */
+  count(text: string): void;
+  checkLength(result: { name: string; callId: string; output: string }): Promise<void>;
+}
+
+interface HandedOver {
+  span: Span | undefined;
+  answer: Deferred<ToolAnswer | undefined>;
+  /** Set once the call is over without the host's answer. */
+  late?: true;
+}
+
+const UNATTENDED = { success: false, output: "the host does not answer calls of this tool" };
+
+const MAY_HAVE_RUN = {
+  success: false,
+  output:
+    "the host was restarted during this call, so it may have run, and its result is lost. It was not run again. Check before you repeat it",
+};
+
+const EXCLUSIVE =
+  "this call was refused because exec is running, and exec is exclusive. Make it again after exec has ended, or inside the cell";
+
+/** One turn's open requests: tool calls on their way through dispatch, approvals, and questions. */
+export class Calls {
+  readonly #turn: Caller;
+  readonly #scope: Scope;
+  readonly #open = new Map<Ask, { stop: Stop; done: Promise<void> }>();
+  readonly #handedOver = new Map<string, HandedOver>();
+
+  #inCell = false;
+
+  constructor(turn: Caller) {
+    const { key, context, rules } = turn;
+    this.#turn = turn;
+    this.#scope = {
+      key: turn.key,
+      context: turn.context,
+      trace: turn.trace,
+      emit: (event) => turn.emit(event),
+      journal: (invocation, background) => turn.journal(invocation, background),
+      handOver: (invocation, written) => this.#handOver(invocation, written),
+      count: () => turn.countCall(),
+      before: rules.beforeTool && ((call, signal) => rule(rules, toCall(call), { key, context, signal })),
+      after: rules.afterTool && ((call, end) => report(rules, toCall(call), { key, context }, end)),
+      permit: async (proposal, signal) => {
+        const answer = await decide(turn, proposal, signal);
+        if (answer.decision === "cancel") turn.stop();
+        return answer;
+      },
+    };
+  }
+
+  /** How many requests have no answer yet. */
+  get size(): number {
+    return this.#open.size;
+  }
+
+  /** Takes a request, and sees to its answer. */
+  take(ask: Ask): void {
+    const stop = new Stop();
+    // Known before any work on it begins, as that can stop the turn.
+    const open = { stop, done: Promise.resolve() };
+    this.#open.set(ask, open);
+    open.done = this.#answerTo(ask, stop)
+      // It rejects only when the journal failed, and the turn with it.
+      .then((result) => this.#turn.answer(ask, result), ignore)
+      .then(() => void this.#open.delete(ask));
+  }
+
+  /** The host's answer to a `toolCall` event. */
+  async respond(callId: string, result: { success: boolean; output: string }): Promise<void> {
+    const handed = this.#handedOver.get(callId);
+    // A loop that is still reading will learn of the turn's end there, and should not trip over it here.
+    if (!handed || (handed.late && this.#turn.stream.consumer !== "iterating")) {
+      throw new AdapterError("InvalidToolResult", `the call ${JSON.stringify(callId)} is unknown or already answered`);
+    }
+    if (typeof result?.success !== "boolean" || typeof result.output !== "string") {
+      throw new AdapterError(
+        "InvalidArgument",
+        "respond takes { success: boolean, output: string }. The call is still open",
+      );
+    }
+    const fault = tooLarge(result.output, [], this.#turn.rules.limits);
+    if (fault) throw new AdapterError("LimitExceeded", `${fault}. The call is still open`);
+    this.#handedOver.delete(callId);
+    // The calls in line behind one that was answered too late have been refused as well, and must not start.
+    if (handed.late) this.recall();
+    handed.answer.resolve({ success: result.success, output: result.output });
+    for (const [ask, { done }] of this.#open) if (ask.kind === "call" && ask.call.callId === callId) return done;
+  }
+
+  /** Nobody reads the turn's events, so its `toolCall`s are answered as failed. */
+  leaveUnattended(): void {
+    for (const { answer } of this.#handedOver.values()) answer.resolve(UNATTENDED);
+    this.#handedOver.clear();
+  }
+
+  /** Takes back the `toolCall`s that the consumer has not seen yet. */
+  recall(): void {
+    for (const { span } of this.#handedOver.values()) this.#turn.stream.release(span, "drop");
+  }
+
+  /** Aborts the work on one request, or on all. */
+  abort(ask?: Ask): void {
+    if (ask) this.#open.get(ask)?.stop.abort();
+    else for (const { stop } of this.#open.values()) stop.abort();
+  }
+
+  /** Waits, within the bound, for the tools that are still running. */
+  async drain(): Promise<void> {
+    if (this.#open.size === 0) return;
+    const { log, timeouts } = this.#turn.rules;
+    const { key } = this.#turn;
+    const stopped = await within(Promise.all(Array.from(this.#open.values(), ({ done }) => done)), timeouts.toolStopMs);
+    if (!stopped)
+      log("warn", { key, calls: this.#open.size }, "tools ignored their signal, and the turn settles without them");
+  }
+
+  async #answerTo(ask: Ask, stop: Stop): Promise<unknown> {
+    if (ask.kind === "approval") return ask.encode(await this.#approve(ask.proposal, stop.signal));
+    if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
+    const { call, inCell } = ask;
+    if (this.#turn.begun?.has(call.callId)) return ask.encode(MAY_HAVE_RUN);
+    const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
+    const answer = await toAnswer(result, this.#turn.rules.limits);
+    // The model sees only what the cell makes of it.
+    if (inCell)
+      return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);
+    this.#turn.count(answer.output);
+    await this.#turn.checkLength({ name: call.name, callId: call.callId, output: answer.output });
+    return ask.encode(answer);
+  }
+
+  async #approve(proposal: Proposal, signal: AbortSignal): Promise<Decision> {
+    const { isolated, rules } = this.#turn;
+    const elicitation = asElicitation(proposal);
+    // Accepting an MCP server's tool takes nothing out of the sandbox.
+    if (isolated && !elicitation) return "decline";
+    if (elicitation && rules.onUserInput && !rules.onApproval && !this.#turn.desk().earlier(proposal))
+      return (await inquire(this.#turn, elicitation, signal)) === "decline" ? "decline" : "accept";
+    const { decision, reason } = await decide(this.#turn, proposal, signal);
+    // The server's answer has no room for a reason, so that goes before it, as a message.
+    if (reason && !signal.aborted) await this.#turn.tell(`I declined your request for approval: ${reason}`);
+    return decision;
+  }
+
+  /** The server's cells hide the model's call ids, so only code mode lets them call, and then not every tool. */
+  #refuseInCell({ name }: ToolCall): CallResult | undefined {
+    const { toolbox } = this.#turn;
+    const allowed = Array.from(toolbox.get("exec")?.nested?.values() ?? []);
+    if (toolbox.size === 0 || allowed.some(({ declared }) => declared.name === name)) return undefined;
+    return failure("unknown_tool", `${name} cannot be called from a cell, and was not run. Call it directly`);
+  }
+
+  async #run(invocation: Invocation): Promise<CallResult> {
+    const { rules, stream } = this.#turn;
+    const tool = this.#toolFor(invocation.call);
+    if (this.#inCell) return failure("tool_error", EXCLUSIVE);
+    if (!tool) return failure("unknown_tool", `unknown tool ${JSON.stringify(invocation.call.name)}`);
+    if (!tool.nested) {
+      const unattended = !tool.definition.execute && stream.consumer === "discarding";
+      return unattended ? failure("tool_error", UNATTENDED.output) : dispatch(tool, invocation, this.#scope);
+    }
+    this.#inCell = true;
+    try {
+      return await dispatch(execFor(tool, this.#scope, rules.sandbox), invocation, this.#scope);
+    } finally {
+      this.#inCell = false;
+    }
+  }
+
+  #toolFor({ name }: ToolCall): ReadyTool | undefined {
+    const { toolbox } = this.#turn;
+    if (toolbox.size > 0) return toolbox.get(name);
+    // A key that declares no tools may be attached to a thread that has some; the host answers those.
+    const declared = { name, description: "", inputSchema: {} };
+    return { definition: declared, declared };
+  }
+
+  #handOver({ call, stop }: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined> {
+    const { stream } = this.#turn;
+    if (stream.consumer === "discarding") return Promise.resolve(UNATTENDED);
+    const handed: HandedOver = { span: undefined, answer: deferred() };
+    const giveUp = (): void => {
+      handed.late = true;
+      handed.answer.resolve(undefined);
+    };
+    this.#handedOver.set(call.callId, handed);
+    stop.signal.addEventListener("abort", giveUp, { once: true });
+    handed.span = stream.push({ type: "toolCall", call }, undefined, "waiting");
+    written.then(
+      () => stream.release(handed.span, "deliver"),
+      () => {
+        stream.release(handed.span, "drop");
+        giveUp();
+      },
+    );
+    return handed.answer.promise;
+  }
+}
+
+function toCall({ callId, name, arguments: args }: ToolCall): Call {
+  return { id: callId, type: "tool", name, arguments: args };
+}

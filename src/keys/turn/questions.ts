@@ -1,0 +1,41 @@
+// A question that the agent does not wait for. Its answer goes through the inbox, so it may come after the turn,
+// and meanwhile it keeps no thread loaded.
+
+import { randomUUID } from "node:crypto";
+import type { Inquiry } from "../../conversations/requests.js";
+import { type Asker, inquire } from "./approvals.js";
+
+/** The questions that the host has yet to answer, on all keys. */
+export class Questions {
+  readonly #open = new Map<AbortController, string>();
+  readonly #deliver: (key: string, answer: string) => Promise<void>;
+
+  constructor(deliver: (key: string, answer: string) => Promise<void>) {
+    this.#deliver = deliver;
+  }
+
+  /** Shows the host a question, and passes on the answer of `onUserInput`. */
+  async relay(turn: Asker, inquiry: Inquiry & { type: "questions" }): Promise<void> {
+    const { key, rules } = turn;
+    const request = { id: randomUUID(), key, turnId: turn.id, ...inquiry };
+    turn.emit({ type: "question", request });
+    if (!rules.onUserInput) return;
+    const wanted = new AbortController();
+    this.#open.set(wanted, key);
+    const answer = await inquire(turn, request, wanted.signal);
+    this.#open.delete(wanted);
+    if (answer === "decline" || wanted.signal.aborted) return;
+    const said = inquiry.questions.flatMap(({ id, question }) =>
+      answer[id] == null ? [] : `You asked: ${question}\nMy answer: ${[answer[id]].flat().join(", ")}`,
+    );
+    if (said.length === 0) return;
+    await this.#deliver(key, said.join("\n\n")).catch((err) =>
+      rules.log("error", { key, err }, "the answer to a question could not be stored"),
+    );
+  }
+
+  /** The questions of one key, or else of all, no longer want an answer. */
+  drop(key?: string): void {
+    for (const [question, owner] of this.#open) if ((key ?? owner) === owner) question.abort();
+  }
+}
