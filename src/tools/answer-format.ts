@@ -1,6 +1,7 @@
 import { messageOf } from "../errors.js";
 import { checkDepth, isStandard, type JsonSchema, type Schema, toJsonSchema, validatorOf } from "./schema.js";
 import { toStrict } from "./strict.js";
+import { withinLimits } from "./strict-limits.js";
 
 /** A turn's `outputSchema`, ready to be sent and to read the answer with. */
 export interface AnswerFormat {
@@ -17,7 +18,7 @@ export async function answerFormat(given: Schema, what = "outputSchema"): Promis
   // A schema library fills in its own defaults.
   const { schema, restore } = toStrict(json, what, !isStandard(given));
   return {
-    schema: checkDepth(schema, what),
+    schema: withinLimits(checkDepth(schema, what), what),
     async read(answer) {
       let text = answer;
       try {

@@ -72,3 +72,47 @@ test.each([
   });
   expect([model.requests, await adapter.conversations()]).toEqual([[], []]);
 });
+
+const values = (count, prefix = "v") => Array.from({ length: count }, (_, index) => `${prefix}${index}`);
+const deep = (levels) => (levels === 0 ? z.string() : z.object({ a: deep(levels - 1) }));
+const wide = (names) => z.object(Object.fromEntries(names.map((name) => [name, z.string()])));
+
+test("what is past the API's limits is described to the model, and checked here", async () => {
+  const { adapter, model } = await onCodex(({ lastUserText }) => lastUserText);
+  const long = "x".repeat(60);
+  /** A member's schema, the keyword that the API would refuse, an answer that fits and one that does not. */
+  const cases = [
+    [z.string().regex(/^(?!-)[\w-]+$/), "pattern", "a-b", "-b"],
+    [{ type: "string", pattern: "^(a|b)\\1$" }, "pattern", "aa", "ab"],
+    [z.enum(values(1001)), "enum", "v1000", "v1001"],
+    [z.enum(values(251, long)), "enum", `${long}0`, long],
+    [z.enum(values(3, "x".repeat(41_000))), "enum", `${"x".repeat(41_000)}0`, "x"],
+    [z.enum(['5" nail', "screw"]), "enum", "screw", "nail"],
+    [z.literal("a\nb"), "const", "a\nb", "a"],
+  ];
+  for (const [index, [member, keyword, good, bad]] of cases.entries()) {
+    const outputSchema = member.parse
+      ? z.object({ a: member, b: z.enum(["x"]) })
+      : { type: "object", properties: { a: member, b: { enum: ["x"] } }, required: ["a", "b"] };
+    const run = (a) => adapter.run(`key-${index}`, JSON.stringify({ a, b: "x" }), { outputSchema });
+    expect((await run(good)).output.a).toBe(good);
+    const { a, b } = model.requests.at(-1).body.text.format.schema.properties;
+    expect([keyword in a, a.description?.startsWith(`${keyword}: `), b.enum]).toEqual([false, true, ["x"]]);
+    await expect(run(bad)).rejects.toMatchObject({ kind: "InvalidOutput" });
+  }
+});
+
+test("a schema that is too deep or too wide for the API is refused before the turn", async () => {
+  const { adapter, model } = await onCodex(["{}"]);
+  for (const [outputSchema, why] of [
+    [deep(11), "10 levels"],
+    [z.array(deep(10)), "10 levels"],
+    [wide(values(5001)), "5000"],
+    [wide(values(130, "x".repeat(1000))), "120000"],
+  ]) {
+    const refusal = { kind: "InvalidArgument", message: expect.stringContaining(why) };
+    await expect(adapter.run("alpha", "go", { outputSchema })).rejects.toMatchObject(refusal);
+  }
+  expect(model.requests).toEqual([]);
+  await expect(adapter.run("alpha", "go", { outputSchema: deep(10) })).rejects.toMatchObject({ kind: "InvalidOutput" });
+});
