@@ -2,10 +2,12 @@ import type { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import type { CallToolResult, Tool as Listed, Progress } from "@modelcontextprotocol/sdk/types.js";
 import * as z from "zod";
 import { AdapterError, messageOf } from "../../errors.js";
-import { LONGEST_TIMER } from "../../waiting.js";
+import { LONGEST_TIMER, within } from "../../waiting.js";
 import { CallFailure } from "../results.js";
 import type { Tool, ToolContext } from "../tool.js";
 import { toValue } from "./content.js";
+import { LiveList } from "./live-list.js";
+import { unlessLost } from "./liveness.js";
 import { wireName } from "./names.js";
 
 /** How an MCP server's tools are offered. */
@@ -18,7 +20,8 @@ export interface McpOptions {
   signal?: AbortSignal;
 }
 
-type McpClient = Pick<Client, "listTools" | "callTool" | "getServerCapabilities"> & Partial<Pick<Client, "ping">>;
+type McpClient = Pick<Client, "listTools" | "callTool" | "getServerCapabilities"> &
+  Partial<Pick<Client, "ping" | "transport" | "onerror">>;
 
 const mcpOptions = z.strictObject({
   server: z.string().min(1),
@@ -29,10 +32,13 @@ const mcpOptions = z.strictObject({
 // The SDK gives up after a minute unless told otherwise, and this is the longest that a timer can wait.
 const timeout = LONGEST_TIMER;
 
-/** How often a server with an open call is pinged, and how many pings in a row must fail to reach it. */
-const [PING_MS, LOST_PINGS] = [5000, 3];
+/** How long a call's result waits for the list that the call has changed. */
+const CATCH_UP_MS = 2000;
 
-/** The tools of a connected MCP client, as host tools. The client stays the host's to close. */
+/**
+ * The tools of a connected MCP client, as host tools. The array changes in place when the server's list does. The
+ * client stays the host's to close.
+ */
 export async function mcpTools(client: McpClient, options: McpOptions): Promise<Tool[]> {
   const checked = mcpOptions.safeParse(options);
   if (!checked.success) {
@@ -43,17 +49,24 @@ export async function mcpTools(client: McpClient, options: McpOptions): Promise<
   if (!capabilities)
     throw new AdapterError("InvalidArgument", "mcpTools needs a connected MCP client. Await client.connect() first");
   const { server, trusted, signal } = checked.data;
-  const listed = capabilities.tools ? await listAll(client, server, signal) : [];
-  return listed
-    .filter(({ execution }) => execution?.taskSupport !== "required")
-    .map(({ name, title, description, inputSchema }) => ({
-      name: wireName(server, name),
-      cellName: `mcp__${server}__${name}`,
-      description: description ?? title ?? "",
-      inputSchema,
-      needsApproval: !trusted,
-      execute: (args, call) => callTool(client, name, args as Record<string, unknown>, call),
-    }));
+  if (!capabilities.tools) return [];
+  const toTool = ({ name, title, description, inputSchema }: Listed): Tool => ({
+    name: wireName(server, name),
+    cellName: `mcp__${server}__${name}`,
+    description: description ?? title ?? "",
+    inputSchema,
+    needsApproval: !trusted,
+    execute: (args, call) =>
+      callTool(client, name, args as Record<string, unknown>, call).finally(() => within(list.catchUp(), CATCH_UP_MS)),
+  });
+  const list = new LiveList(client, async (own) => (await listAll(client, server, own)).filter(isForModel).map(toTool));
+  return list.open(signal);
+}
+
+/** Leaves out a tool that runs only as an MCP task, and one that is meant only for the server's own interface. */
+function isForModel({ execution, _meta }: Listed): boolean {
+  const { visibility } = Object(_meta?.ui);
+  return execution?.taskSupport !== "required" && (!Array.isArray(visibility) || visibility.includes("model"));
 }
 
 async function listAll(client: McpClient, server: string, signal = new AbortController().signal): Promise<Listed[]> {
@@ -85,28 +98,15 @@ async function callTool(
   const onprogress = ({ message, progress, total }: Progress): void =>
     call.emitOutput(`${message ?? (total === undefined ? progress : `${progress}/${total}`)}\n`);
   const result = await during(call.signal, (signal) =>
-    whileReachable(client, client.callTool({ name, arguments: args }, undefined, { signal, timeout, onprogress })),
+    unlessLost(client, (options) =>
+      client.callTool({ name, arguments: args }, undefined, { ...options, signal, timeout, onprogress }),
+    ),
   ).catch((error) => {
     if (call.signal.aborted || isRefusal(error)) throw error;
     const message = `the MCP server gave no answer (${messageOf(error)}), so the call may have run. Check before you repeat it`;
     throw new CallFailure("unanswered", message);
   });
   return toValue(result as CallToolResult, call.parentId !== undefined);
-}
-
-/** Over HTTP the SDK never fails a request whose server has gone. One that is only slow to answer a ping is left alone. */
-function whileReachable<Result>(client: McpClient, request: Promise<Result>): Promise<Result> {
-  let timer: NodeJS.Timeout;
-  let lost = 0;
-  const gone = new Promise<never>((_, reject) => {
-    const judge = (error: unknown): void => {
-      const { name, code } = Object(error);
-      lost = name === "McpError" || code === 429 ? 0 : lost + 1;
-      if (lost >= LOST_PINGS) reject(new Error(`it cannot be reached: ${messageOf(error)}`));
-    };
-    timer = setInterval(() => client.ping?.().then(() => (lost = 0), judge), PING_MS);
-  });
-  return Promise.race([request, gone]).finally(() => clearInterval(timer));
 }
 
 /** Whether a call was never sent, or the server said no to it, in JSON-RPC or in HTTP. */
