@@ -1,8 +1,8 @@
-import type { Readable, Writable } from "node:stream";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { backoff, type Deferred, deferred } from "../waiting.js";
 import { Reader, type Shortcut } from "./reader.js";
 import type { Transcript } from "./transcript.js";
+import type { Transport } from "./transport.js";
 import { Writer } from "./writer.js";
 
 /** The id of a request. `41` and `"41"` are different ids. */
@@ -73,11 +73,19 @@ export class Connection {
   #suspended: Deferred<void> | undefined;
   #closed: AdapterError | undefined;
 
-  constructor(pipes: { stdin: Writable; stdout: Readable }, options: ConnectionOptions, listener: Listener) {
+  constructor(
+    pipes: Pick<Transport, "stdin" | "stdout" | "maxMessageBytes">,
+    options: ConnectionOptions,
+    listener: Listener,
+  ) {
     this.#options = options;
     this.#listener = listener;
-    this.#writer = new Writer(pipes.stdin, options.requestMs, () =>
-      listener.broken(new AdapterError("Timeout", "the app-server stopped reading its input (timeouts.requestMs)")),
+    this.#writer = new Writer(
+      pipes.stdin,
+      options.requestMs,
+      () =>
+        listener.broken(new AdapterError("Timeout", "the app-server stopped reading its input (timeouts.requestMs)")),
+      pipes.maxMessageBytes,
     );
     let endless: NodeJS.Timeout | undefined;
     const reader = new Reader(
@@ -147,9 +155,15 @@ export class Connection {
     return this.#send({ method });
   }
 
-  /** Answers one of the server's requests, and resolves on the write. */
+  /** Answers one of the server's requests, and resolves on the write. An answer that is too large goes as an error. */
   reply(id: RequestId, answer: Answer): Promise<void> {
-    return this.#suspended ? Promise.resolve() : this.#send({ id, ...answer });
+    try {
+      return this.#suspended ? Promise.resolve() : this.#send({ id, ...answer });
+    } catch (error) {
+      if (!(error instanceof AdapterError)) throw error;
+      this.#listener.noise(error.message);
+      return this.#send({ id, error: { code: RPC_CODES.failed, message: error.message } });
+    }
   }
 
   /** While it is suspended, a promise of its being resumed. */

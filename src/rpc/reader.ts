@@ -1,4 +1,3 @@
-import type { Transform } from "node:stream";
 import { StringDecoder } from "node:string_decoder";
 import { stripVTControlCharacters } from "node:util";
 import ndjson from "ndjson";
@@ -21,43 +20,29 @@ export type Shortcut = (line: string) => Record<string, unknown> | undefined;
 const NEWLINE = 0x0a;
 const BRACE = 0x7b;
 const EXCERPT_LENGTH = 4096;
-
-/** The stream that ndjson makes, with the members that say where it cuts and what it does with a line. */
-type Parser = Transform & { matcher: string; mapper(line: string): Record<string, unknown> | undefined };
+/** ndjson copies and searches a line again, which for a longer one costs more than the parsing. */
+const LONG_LINE = 64 * 1024;
 
 /** A line that has come in part. Past the size limit, `text` is only its end. */
 type Unfinished = { text: string; bytes: number; head?: string };
 
 /**
  * Turns bytes into messages. ndjson is quadratic in a line that comes in pieces, has no size limit, and ends at
- * a line `null`, so this gate hands it only whole lines, and lets it parse only those that open an object.
+ * a line `null`, so this gate hands it one whole line at a time, and only those that open an object.
  */
 export class Reader {
-  readonly #parser = ndjson.parse() as Transform as Parser;
+  readonly #parser = ndjson.parse();
   readonly #decoder = new StringDecoder();
   readonly #maxBytes: number;
   readonly #sinks: ReaderSinks;
+  readonly #shortcut: Shortcut | undefined;
   #line: Unfinished | undefined;
 
   constructor(maxBytes: number, sinks: ReaderSinks, shortcut?: Shortcut) {
     this.#maxBytes = maxBytes;
     this.#sinks = sinks;
-    const parser = this.#parser.on("error", (error) => sinks.noise(error.message));
-    const parse = parser.mapper.bind(parser);
-    // Its own pattern, /\r?\n/, costs as much as parsing a long line. JSON allows the CR that this leaves.
-    parser.matcher = "\n";
-    // Messages go straight to the sink, which spares each the stream's queue.
-    parser.mapper = (line) => {
-      const text = line.charCodeAt(0) === BRACE ? line : withoutTerminalCodes(line);
-      if (text.charCodeAt(0) !== BRACE) return void (text && sinks.noise(text));
-      const message = shortcut?.(text) ?? parse(text);
-      try {
-        if (message) sinks.message(message);
-      } catch (error) {
-        // A throw would take the rest of the chunk with it.
-        sinks.noise(`a message could not be handled: ${messageOf(error)}`);
-      }
-    };
+    this.#shortcut = shortcut;
+    this.#parser.on("error", (error) => sinks.noise(error.message));
   }
 
   /** Takes the next bytes, cut anywhere. */
@@ -71,7 +56,7 @@ export class Reader {
       this.end();
       start = end + 1;
     }
-    if (start < whole) this.#parser.write(whole - start === chunk.length ? chunk : chunk.subarray(start, whole));
+    if (start < whole) for (const line of chunk.toString("utf8", start, whole - 1).split("\n")) this.#take(line);
     if (whole < chunk.length) this.#gather(chunk.subarray(whole));
   }
 
@@ -81,8 +66,34 @@ export class Reader {
     this.#line = undefined;
     if (!line) return;
     const text = line.text + this.#decoder.end();
-    if (line.head === undefined) this.#parser.mapper(text);
+    if (line.head === undefined) this.#take(text);
     else this.#sinks.overflowed(line.head, text);
+  }
+
+  #take(line: string): void {
+    const text = line.charCodeAt(0) === BRACE ? line : withoutTerminalCodes(line);
+    if (text.charCodeAt(0) !== BRACE) return void (text && this.#sinks.noise(text));
+    const message = this.#shortcut?.(text) ?? this.#parse(text);
+    try {
+      if (message) this.#sinks.message(message);
+    } catch (error) {
+      // A throw would take the rest of the chunk with it.
+      this.#sinks.noise(`a message could not be handled: ${messageOf(error)}`);
+    }
+  }
+
+  /** Reads each of ndjson's messages back at once, which keeps it in order with those that took the shortcut. */
+  #parse(line: string): Record<string, unknown> | null {
+    if (line.length <= LONG_LINE) {
+      this.#parser.write(`${line}\n`);
+      return this.#parser.read();
+    }
+    try {
+      return JSON.parse(line);
+    } catch {
+      this.#sinks.noise(`${line.slice(0, EXCERPT_LENGTH)} […]`);
+      return null;
+    }
   }
 
   /** Decodes a piece at once, so that a long line is ready when its end comes. */

@@ -20,6 +20,8 @@ const NEWLINE = Buffer.from("\n");
 const UNIX = "unix://";
 /** The server takes no frame over 16 MiB. */
 const FRAME_BYTES = 8 * 1024 * 1024;
+/** The server closes the socket, which every key shares, on a message over this size. */
+const MESSAGE_BYTES = 64 * 1024 * 1024;
 
 /** Refuses an address that is not one, or is not safe. The error never quotes it, as it may hold a secret. */
 export function checkAddress({ url, insecure }: Address): void {
@@ -73,6 +75,7 @@ export async function openSocket(address: Address, handshakeMs: number, maxLineB
     pid: undefined,
     stdin,
     stdout,
+    maxMessageBytes: MESSAGE_BYTES,
     gone: gone.promise,
     async stop(patienceMs) {
       stopped = true;

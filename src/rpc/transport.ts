@@ -7,6 +7,8 @@ export interface Transport {
   readonly pid: number | undefined;
   readonly stdin: Writable;
   readonly stdout: Readable;
+  /** The largest message that the server takes, if a larger one would end the connection. */
+  readonly maxMessageBytes?: number;
   /** Resolves once it is over and its last output has been read, with how it ended. */
   readonly gone: Promise<AdapterError>;
   /** Ends it in good order. Each step of that gets `patienceMs`. */

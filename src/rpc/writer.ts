@@ -1,4 +1,5 @@
 import type { Writable } from "node:stream";
+import { AdapterError } from "../errors.js";
 import { type Deferred, deferred } from "../waiting.js";
 
 // JSON.stringify escapes only unpaired surrogates, and the server drops a line that has one without answering.
@@ -11,18 +12,28 @@ export class Writer {
   readonly #pipe: Writable;
   readonly #stallMs: number;
   readonly #onStall: () => void;
+  readonly #maxBytes: number;
   #writing = false;
   readonly #batches: { text: string; written: Deferred<void> }[] = [];
 
-  constructor(pipe: Writable, stallMs: number, onStall: () => void) {
+  constructor(pipe: Writable, stallMs: number, onStall: () => void, maxBytes = Number.POSITIVE_INFINITY) {
+    this.#maxBytes = maxBytes;
     this.#pipe = pipe;
     this.#stallMs = stallMs;
     this.#onStall = onStall;
   }
 
-  /** Resolves once the pipe has taken the message or has broken, which the pipe reports itself. */
-  write(message: object): Promise<void> {
+  /**
+   * Resolves once the pipe has taken the message or has broken, which the pipe reports itself. It throws, and writes
+   * nothing, if the message is too large.
+   */
+  write(message: { method?: string }): Promise<void> {
     const line = encode(message);
+    // A UTF-16 unit takes at most three bytes, so short lines need no counting.
+    if (3 * line.length > this.#maxBytes && Buffer.byteLength(line) > this.#maxBytes) {
+      const size = `${Buffer.byteLength(line)} bytes, and a connected server takes ${this.#maxBytes} in one message`;
+      throw new AdapterError("LimitExceeded", `${message.method ?? "the answer"} has ${size}. Send less at once`);
+    }
     let batch = this.#batches.at(-1);
     if (!batch || batch.text.length + line.length > BATCH_LENGTH) {
       batch = { text: "", written: deferred() };
