@@ -10,30 +10,83 @@ const withStatus = maybe(z.object({ httpStatusCode: z.number() }));
 const SPENT = "Raise the spending limit with the provider, or use another API key";
 const REMEDIES: Record<string, string> = {
   unauthorized: "Log in again with `codex login`, or check the API key",
+  forbidden: "Check that the account may use this model, from this region",
   usageLimitExceeded: "Wait for the limit to reset, or use another account",
+  insufficientQuota: "Add credit with the provider, or use another API key",
   apiKeySpendLimitExceeded: SPENT,
   projectSpendLimitExceeded: SPENT,
   organizationSpendLimitExceeded: SPENT,
   contextWindowExceeded: "Compact the conversation, or close it and start afresh",
+  outputLimitExceeded: "Ask for a shorter answer, or lower `reasoningEffort`",
+  flexUnavailable: "Try again later, or use another `serviceTier`",
   modelNotFound: "Choose a model from `adapter.models()`",
 };
-const PASSING =
-  /^(rateLimitExceeded|serverOverloaded|internalServerError|httpConnectionFailed|response(Stream|TooMany).*)$/;
+
+/** Faults that pass with time. */
+const PASSING = new Set([
+  ...["rateLimitExceeded", "flexUnavailable", "serverOverloaded", "policyCapacityUnavailable", "internalServerError"],
+  ...["httpConnectionFailed", "responseStreamConnectionFailed", "responseStreamDisconnected"],
+  "responseTooManyFailedAttempts",
+]);
+
+/** The server's codes that say only how a request failed, and not why. */
+const VAGUE = /^(other|badRequest|httpConnectionFailed|response(Stream|TooMany).*)$/;
+
+/** What providers say, in the words that the server passes on. */
+const BY_WORDS: [RegExp, string][] = [
+  [
+    /context_length_exceeded|maximum (context|prompt) length|exceeds? the (available |model's )?context|(prompt|input) is too long|exceeds the maximum number of tokens/i,
+    "contextWindowExceeded",
+  ],
+  [
+    /insufficient[ _](quota|credits?|balance|funds)|credit balance is too low|exceeded your current quota/i,
+    "insufficientQuota",
+  ],
+  [/content_filter|content_policy_violation/, "contentFiltered"],
+  [/reason: max_output_tokens/, "outputLimitExceeded"],
+];
+
+const BY_STATUS: Record<number, string> = {
+  400: "badRequest",
+  401: "unauthorized",
+  402: "insufficientQuota",
+  403: "forbidden",
+  413: "badRequest",
+  422: "badRequest",
+  429: "rateLimitExceeded",
+  503: "serverOverloaded",
+  529: "serverOverloaded",
+};
+
+/** For a fault that the server calls `other`. The body of an HTTP 400 is passed on as it came. */
+const BY_FORM: [RegExp, string][] = [
+  [/^(stream disconnected before completion|request timed out)/i, "responseStreamDisconnected"],
+  [/^\s*\{/, "badRequest"],
+];
 
 /** Turns the server's account of a failure into our error, with a code to switch on and a remedy. */
 export function toError(fault: z.output<typeof faultShape> | undefined): AdapterError {
   const info = fault?.codexErrorInfo ?? undefined;
   const [name, detail] = typeof info === "object" ? (Object.entries(info)[0] ?? []) : [info];
   const status = withStatus.parse(detail)?.httpStatusCode;
-  // A rejected key is reported as a failed connection, which would invite retries.
-  const code = status === 401 ? "unauthorized" : typeof name === "string" ? name : undefined;
   const reason = fault?.message || "the turn failed, and the server gave no reason";
+  const code = typeof name === "string" ? codeOf(name, status, reason) : undefined;
   const remedy = code && Object.hasOwn(REMEDIES, code) && REMEDIES[code];
   const retryable =
-    PASSING.test(code ?? "") && (status === undefined || status >= 500 || status === 429 || status === 408);
+    code !== undefined &&
+    PASSING.has(code) &&
+    (status === undefined || status >= 500 || status === 429 || status === 408);
   const message = remedy ? `${reason.replace(/\.$/, "")}. ${remedy}` : reason;
   const resetsAt = code === "usageLimitExceeded" ? resetTimeIn(reason) : undefined;
   return new AdapterError("Server", message, { code, retryable, resetsAt, cause: fault });
+}
+
+function codeOf(name: string, status: number | undefined, reason: string): string {
+  const firstMatch = (table: typeof BY_WORDS) => table.find(([words]) => words.test(reason))?.[1];
+  // The server files an empty account with a plan's limit, but no wait will fill it.
+  if (name === "usageLimitExceeded" && reason.startsWith("Quota exceeded")) return "insufficientQuota";
+  if (!VAGUE.test(name)) return name;
+  return firstMatch(BY_WORDS) ?? BY_STATUS[status ?? 0] ?? (name === "other" ? firstMatch(BY_FORM) : name) ?? name;
 }
 
 /** The server gives that time only in words: in its own zone, to the minute, and with no date if it is today. */
