@@ -2,23 +2,18 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json, text as readText } from "node:stream/consumers";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { AdapterError } from "../../src/index.js";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { gate } from "../support/gate.js";
 import { scratch } from "../support/scratch.js";
-import { ask, assistant, copies, lookup, provide, statuses, user, VERSIONS } from "./ai-sdk-support.js";
+import { ask, assistant, copies, lookup, numbered, provide, seen, statuses, user, VERSIONS } from "./ai-sdk-support.js";
 
 /** A message that is begun and never finished. */
 const unfinished = (delta, id = "half") => [
   { raw: { type: "response.output_item.added", item: { id, type: "message", role: "assistant", content: [] } } },
   { raw: { type: "response.output_text.delta", item_id: id, delta } },
 ];
-const numbered = (_, index) => `A-${index + 1}.`;
-/** The questions and answers in the model's latest request, in order. */
-const seen = (model) =>
-  JSON.stringify(model.requests.at(-1).body.input)
-    .match(/(?<="|\\n)[QA]-\w+/g)
-    .join(" ");
 const textsOf = (parts) => parts.filter(({ type }) => type === "text").map(({ text }) => text);
 
 describe.each(VERSIONS)("%s", (_, ai) => {
@@ -184,19 +179,17 @@ describe.each(VERSIONS)("%s", (_, ai) => {
     test("nothing is dropped on a guess", async () => {
       const { host, say } = await begin();
       await host.adapter.run("alpha", "Directly");
-      const calls = [
-        ["Q-one", "A-1.", "Q-two", "A-2.", "Q-unaware"],
+      await say(["Q-one", "A-1.", "Q-two", "A-2.", "Q-unaware"]);
+      const unclear = [
         ["Q-one"],
-        ["Q-unaware", "A-4.", "Q-unaware of that too"],
-        ["A-6.", "Q-window"],
-        ["Q-example", "A-example", "Q-shot"],
+        ["Q-two", "Q-pair"],
         ["Q-example", "A-example", "Q-shot"],
         ["Q-one", "A-1.", "Q-elsewhere", "A-elsewhere", "Q-back"],
-        ["Q-two", "A-changed", "Q-more"],
-        ["Q-two", "Q-pair"],
       ];
-      for (const texts of calls) await say(texts);
-      expect(await statuses(host)).toHaveLength(3 + calls.length);
+      for (const texts of unclear) await expect(say(texts)).rejects.toMatchObject({ kind: "InvalidArgument" });
+      await say(["Q-unaware", "A-4.", "Q-window"]);
+      await say(["A-5.", "Q-narrower"]);
+      expect(await statuses(host)).toHaveLength(6);
     });
 
     test('messages: "new" never rewinds', async () => {
@@ -213,14 +206,12 @@ describe.each(VERSIONS)("%s", (_, ai) => {
       expect(seen(model)).toBe("Q-one A-1 Q-elsewhere A-elsewhere Q-back A-3 Q-last");
     });
 
-    test("past a migration, a window gets a warning and the whole conversation starts afresh", async () => {
-      const { model, say } = await begin();
+    test("where a rewind is not possible, a window is refused and the whole conversation starts afresh", async () => {
+      const { host, model, say } = await begin();
       await say(["Q-two", "A-2.", "Q-three"]);
-      await say(["Q-three", "A-3.", "Q-four"], { system: "New" });
-      const { warnings } = await say(["Q-two", "A-2.", "Q-edited"], { system: "New" });
-      expect(warnings).toMatchObject([{ type: "unsupported", feature: "going back to an earlier message" }]);
-      expect(seen(model)).toMatch(/^Q-one .* A-4 Q-edited$/);
-      await say(["Q-one", "A-1.", "Q-again"], { system: "New" });
+      vi.spyOn(host.adapter, "rewind").mockRejectedValue(new AdapterError("Unsupported", "no rewind"));
+      await expect(say(["Q-two", "A-2.", "Q-edited"])).rejects.toMatchObject({ kind: "InvalidArgument" });
+      await say(["Q-one", "A-1.", "Q-again"]);
       expect(seen(model)).toBe("Q-one A-1 Q-again");
     });
 

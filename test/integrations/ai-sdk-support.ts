@@ -20,6 +20,12 @@ export const lookup = (execute?, more = {}) => ({
 });
 /** How often the model's latest request has some text. */
 export const copies = (model, text) => JSON.stringify(model.requests.at(-1).body.input).split(text).length - 1;
+export const numbered = (_, index) => `A-${index + 1}.`;
+/** The questions and answers in the model's latest request, in order. */
+export const seen = (model) =>
+  JSON.stringify(model.requests.at(-1).body.input)
+    .match(/(?<="|\\n)[QA]-\w+/g)
+    .join(" ");
 export const statuses = async (host) => (await host.adapter.history("alpha")).turns.map(({ status }) => status);
 
 export async function provide(script, options = {}) {

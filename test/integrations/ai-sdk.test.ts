@@ -250,16 +250,13 @@ describe.each(VERSIONS)("%s", (_, ai) => {
     expect(model.requests[3].lastUserText).toContain("JSON");
   });
 
-  test("images are sent, and other files and sampling settings come back as warnings", async () => {
+  test("images are sent, and sampling settings come back as warnings", async () => {
     const { host, model } = await provide([ask("a")]);
-    const content = [
-      { type: "file", data: Buffer.from(PNG, "base64"), mediaType: "image/png" },
-      { type: "file", data: Buffer.from("%PDF-1.4"), mediaType: "application/pdf" },
-    ];
+    const content = [{ type: "file", data: Buffer.from(PNG, "base64"), mediaType: "image/png" }];
     const settings = { temperature: 0, maxOutputTokens: 5, tools: lookup(), toolChoice: "required" };
     const { warnings } = await ai.generateText({ model: host("alpha"), messages: [user(content)], ...settings });
     const features = warnings.filter(({ type }) => type === "unsupported").map(({ feature }) => feature);
-    expect(features).toEqual(["maxOutputTokens", "temperature", "toolChoice", "application/pdf content"]);
+    expect(features).toEqual(["maxOutputTokens", "temperature", "toolChoice"]);
     expect(copies(model, "input_image")).toBe(1);
   });
 });

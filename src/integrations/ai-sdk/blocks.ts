@@ -1,6 +1,6 @@
 import type { LanguageModelV3StreamPart } from "@ai-sdk/provider";
 import type { MessageLabel } from "../../conversations/events.js";
-import { stamped } from "./stamps.js";
+import { type Source, stamped } from "./stamps.js";
 
 type Part = LanguageModelV3StreamPart;
 type Label = MessageLabel | undefined;
@@ -12,21 +12,21 @@ type Label = MessageLabel | undefined;
  * same words, it goes on in that part. If not, the part is marked, and a blank line sets it off.
  */
 export class Blocks {
-  readonly #turnId: string;
+  readonly #source: Source;
   #reasoningId: string | undefined;
   #text: { id: string; label: Label; shown: string } | undefined;
   /** After a withdrawal: what the next message has repeated so far. */
   #again: { label: Label; text: string } | undefined;
 
-  constructor(turnId: string) {
-    this.#turnId = turnId;
+  constructor(source: Source) {
+    this.#source = source;
   }
 
   *reasoning(delta: string): Generator<Part> {
     yield* this.#endWholeText();
     if (!this.#reasoningId) {
       this.#reasoningId = crypto.randomUUID();
-      yield { type: "reasoning-start", id: this.#reasoningId, ...stamped(this.#turnId) };
+      yield { type: "reasoning-start", id: this.#reasoningId, ...stamped(this.#source) };
     }
     yield { type: "reasoning-delta", id: this.#reasoningId, delta };
   }
@@ -46,7 +46,7 @@ export class Blocks {
     if (this.#text?.label?.id !== label?.id) yield* this.#endText();
     if (!this.#text) {
       this.#text = { id: crypto.randomUUID(), label, shown: "" };
-      yield { type: "text-start", id: this.#text.id, ...stamped(this.#turnId, label) };
+      yield { type: "text-start", id: this.#text.id, ...stamped(this.#source, label) };
     }
     this.#text.shown += delta;
     if (delta) yield { type: "text-delta", id: this.#text.id, delta };
@@ -82,7 +82,7 @@ export class Blocks {
     yield* this.#setOff();
     const open = this.#text;
     this.#text = undefined;
-    if (open) yield { type: "text-end", id: open.id, ...stamped(this.#turnId, open.label) };
+    if (open) yield { type: "text-end", id: open.id, ...stamped(this.#source, open.label) };
   }
 
   /** Ends a withdrawn message's part, and gives the next message one of its own. */
@@ -91,7 +91,7 @@ export class Blocks {
     if (!open || !again) return;
     this.#text = this.#again = undefined;
     yield { type: "text-delta", id: open.id, delta: "\n\n" };
-    yield { type: "text-end", id: open.id, ...stamped(this.#turnId, open.label, true) };
+    yield { type: "text-end", id: open.id, ...stamped(this.#source, open.label, true) };
     if (again.text) yield* this.text(again.text, again.label);
   }
 }

@@ -3,9 +3,10 @@ import { type Adapter, AdapterError, type ToolCall, type Turn, type TurnEvent } 
 import type { Origin } from "../../keys/turn/event-stream.js";
 import { originOf } from "../../keys/turn/handle.js";
 import { ignore, within } from "../../waiting.js";
-import type { Branches } from "./branching.js";
+import { type Branches, isAlone } from "./branching.js";
 import type { Call } from "./call.js";
 import { answerOf, closingResults } from "./content.js";
+import type { Source } from "./stamps.js";
 import { unsentInput } from "./unsent.js";
 
 /** The bridge of each key that has a turn. */
@@ -16,6 +17,8 @@ export interface Shared {
   adapter: Adapter;
   bridges: Bridges;
   branches: Branches;
+  /** The model that the host has set for a key, if any. */
+  modelOf(key: string): Promise<unknown>;
   gatherMs: number;
   toolResultMs: number;
 }
@@ -61,9 +64,9 @@ export class Bridge {
     return this.#turn ? undefined : this.#first;
   }
 
-  /** Empty until the server has accepted the turn. */
-  get turnId(): string {
-    return this.#turn?.id ?? "";
+  /** Its `turnId` is empty until the server has accepted the turn. */
+  get source(): Source {
+    return { turnId: this.#turn?.id ?? "", ...(isAlone(this.#first) && { alone: true }) };
   }
 
   /** The events of one step, which ends with `done` or with tool calls. */
@@ -113,7 +116,7 @@ export class Bridge {
     const input = unsentInput(this.#first, found);
     const turn = await adapter.startTurn(this.#key, input, { ...this.#first.turnOptions, signal });
     this.#turn = turn;
-    branches.note(turn.id, this.#first, found);
+    branches.note(this.#key, turn.id, this.#first, found);
     return { turn, events: turn[Symbol.asyncIterator]() };
   }
 

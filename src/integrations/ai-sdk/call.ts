@@ -9,7 +9,8 @@ import { PROVIDER } from "./stamps.js";
 export interface ModelSettings extends Pick<TurnOptions, "model" | "reasoningEffort" | "context"> {
   /**
    * What a call's messages are. With `"all"` they are the whole conversation, and the key drops the turns that they
-   * leave out. With `"new"` it never drops any. By default it does where the messages show an edit or a regeneration.
+   * leave out. With `"new"` it never drops any. By default it does where the messages show an edit or a regeneration,
+   * and a call that could be one is refused.
    */
   messages?: "all" | "new";
 }

@@ -1,20 +1,15 @@
-// The parts of the AI SDK's messages, as the text and images that the server takes.
+// The parts of the AI SDK's messages, as the text, images and audio that the server takes.
 
 import type { LanguageModelV3ToolResultOutput, LanguageModelV3ToolResultPart, SharedV3Warning } from "@ai-sdk/provider";
-import type { ImagePart } from "../../index.js";
 import type { Message } from "./call.js";
+import { type Attachment, type Piece, pieceOf, SENDABLE } from "./files.js";
 import { stampOf } from "./stamps.js";
-
-/** Text or an image. */
-export type Piece = string | ImagePart;
-
-type Attachment = { type: string; mediaType?: string; data?: unknown; url?: string };
 
 /** What a message says. Tool calls and results become labelled text, and reasoning and withdrawn text are left out. */
 export function piecesOf({ content }: Message, warnings: SharedV3Warning[]): Piece[] {
   return content.flatMap((part): Piece[] => {
     if (part.type === "text") return stampOf(part).withdrawn ? [] : [part.text];
-    if (part.type === "file") return [toImage(part, warnings)];
+    if (part.type === "file") return [orNote(part, warnings)];
     if (part.type === "tool-call") return [`[Call ${part.toolCallId}: ${part.toolName} ${JSON.stringify(part.input)}]`];
     if (part.type !== "tool-result") return [];
     const { success, output, images } = answerOf(part.output, warnings);
@@ -29,11 +24,11 @@ export function closingResults(messages: Message[]): LanguageModelV3ToolResultPa
     .flatMap(({ content }) => content.filter((part) => part.type === "tool-result"));
 }
 
-/** A tool's result, as `respond` takes it, and the images that it cannot take. */
+/** A tool's result, as `respond` takes it, and the images and audio that it cannot take. */
 export function answerOf(
   result: LanguageModelV3ToolResultOutput,
   warnings: SharedV3Warning[],
-): { success: boolean; output: string; images: ImagePart[] } {
+): { success: boolean; output: string; images: Exclude<Piece, string>[] } {
   switch (result.type) {
     case "text":
     case "error-text":
@@ -44,20 +39,18 @@ export function answerOf(
     case "execution-denied":
       return { success: false, output: `the call was denied${result.reason ? `: ${result.reason}` : ""}`, images: [] };
     case "content": {
-      const pieces = result.value.map((part) => (part.type === "text" ? part.text : toImage(part, warnings)));
+      const pieces = result.value.map((part) => (part.type === "text" ? part.text : orNote(part, warnings)));
       const output = pieces.filter((piece) => typeof piece === "string").join("\n");
       return { success: true, output, images: pieces.filter((piece) => typeof piece !== "string") };
     }
   }
 }
 
-/** An inline image, or else a note that tells the model of the gap. */
-function toImage({ type, mediaType, data, url }: Attachment, warnings: SharedV3Warning[]): Piece {
-  if (url?.startsWith("data:image/")) return { type: "image", url };
-  const base64 = data instanceof Uint8Array ? Buffer.from(data).toString("base64") : data;
-  if (typeof base64 === "string" && /^image\/(png|jpe?g|gif|webp)$/.test(mediaType ?? ""))
-    return { type: "image", url: `data:${mediaType};base64,${base64}` };
-  const feature = `${mediaType ?? type} content`;
-  warnings.push({ type: "unsupported", feature, details: "Only inline PNG, JPEG, GIF and WebP images are sent." });
+/** A tool's file, or one that was answered elsewhere, is too late to refuse. The model gets a note of the gap. */
+function orNote(file: Attachment, warnings: SharedV3Warning[]): Piece {
+  const piece = pieceOf(file);
+  if (piece !== undefined) return piece;
+  const feature = `${file.mediaType ?? file.type} content`;
+  warnings.push({ type: "unsupported", feature, details: `${SENDABLE}.` });
   return `[${feature} was left out]`;
 }

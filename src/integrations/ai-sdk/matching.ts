@@ -13,6 +13,8 @@ export interface Match {
   anchor?: HistoryTurn;
   /** How many of the messages there are up to the end of that answer. */
   held: number;
+  /** Where the answered messages begin that the key never saw, and is to be given. */
+  unseen?: number;
 }
 
 /** A user's message, or several in a row, and all up to the next, or up to what somebody else added as the assistant. */
@@ -26,7 +28,12 @@ interface Exchange {
 const PAGE = 20;
 
 /** Reads the history backwards until a turn is in the messages. As a rule that is the latest. */
-export async function match(adapter: Adapter, key: string, call: Call, followed: Set<string>): Promise<Match> {
+export async function match(
+  adapter: Adapter,
+  key: string,
+  call: Call,
+  isFollowed: (turn: HistoryTurn) => boolean,
+): Promise<Match> {
   const exchanges = exchangesOf(call.messages.slice(0, answeredCount(call.messages)));
   const keepsStamps = exchanges.some(({ turnIds }) => turnIds.length > 0);
   // Messages that the key never saw must not cost a reading of its whole history each time.
@@ -41,11 +48,18 @@ export async function match(adapter: Adapter, key: string, call: Call, followed:
       if (exchange && turns.some(hasItems)) return { turns, anchor, held: exchange.end };
     }
     cursor = page.nextCursor;
-  } while (
-    cursor &&
-    (isSure || turns.length <= PAGE || !turns.some(hasItems) || turns.some(({ id }) => followed.has(id)))
-  );
+  } while (cursor && (isSure || turns.length <= PAGE || !turns.some(hasItems) || turns.some(isFollowed)));
   return { turns, held: 0 };
+}
+
+/** A key's turns, from its latest back, read a page at a time. */
+export async function* newestFirst(adapter: Adapter, key: string): AsyncGenerator<HistoryTurn> {
+  let cursor: string | undefined;
+  do {
+    const page = await adapter.history(key, { order: "newest", limit: PAGE, cursor });
+    yield* page.turns;
+    cursor = page.nextCursor;
+  } while (cursor);
 }
 
 /** How many messages there are up to the assistant's last. */
@@ -58,6 +72,11 @@ export function hasItems({ items }: HistoryTurn): boolean {
   return items.length > 0;
 }
 
+/** A compaction is a turn too, and is in nobody's messages. */
+export function hasQuestion(turn: HistoryTurn): boolean {
+  return said(turn, "user").length > 0;
+}
+
 /** What the user, or the assistant, said in a turn. */
 export function said({ items }: HistoryTurn, role: "user" | "assistant"): string[] {
   return items.flatMap((item) => (item.type === "message" && item.role === role ? item.text : []));
@@ -67,11 +86,27 @@ export function said({ items }: HistoryTurn, role: "user" | "assistant"): string
 export function wasAsked(turn: HistoryTurn, message: Message): boolean {
   const pieces = piecesOf(message, []);
   const text = pieces.filter((piece) => typeof piece === "string").join("\n");
+  const images = pieces.filter((piece) => typeof piece !== "string" && piece.type === "image");
   return turn.items.some((item) => {
     if (item.type !== "message" || item.role !== "user") return false;
-    if (text === "") return item.text === "" && item.images?.length === pieces.length;
+    if (text === "") return item.text === "" && (item.images?.length ?? 0) === images.length;
     return `\n${item.text}\n`.endsWith(`\n${text}\n`) || `\n${item.text}`.includes(`\n${text}\n${AS_JSON}`);
   });
+}
+
+/** Whether a turn's input has a message's words anywhere, as its question or in a quoted transcript. */
+export function mentions(turn: HistoryTurn, { content }: Message): boolean {
+  const input = `\n${said(turn, "user").join("\n")}\n`;
+  return content.every((part) => part.type !== "text" || part.text === "" || input.includes(`\n${part.text}\n`));
+}
+
+/** Whether the messages have a turn's answer or its question. */
+export function isAmong(turn: HistoryTurn, messages: Message[]): boolean {
+  return messages.some((message) =>
+    message.role === "assistant"
+      ? message.content.some((part) => stampOf(part).turnId === turn.id)
+      : wasAsked(turn, message) || (textOf(message) !== "" && mentions(turn, message)),
+  );
 }
 
 /** A message's own words. */

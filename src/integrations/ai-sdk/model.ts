@@ -1,5 +1,6 @@
 import type {
   LanguageModelV3,
+  LanguageModelV3CallOptions,
   LanguageModelV3Content,
   LanguageModelV3GenerateResult,
   LanguageModelV3StreamPart,
@@ -7,6 +8,8 @@ import type {
 import { AdapterError } from "../../index.js";
 import { Bridge, type Shared } from "./bridge.js";
 import { type Call, type ModelSettings, readCall } from "./call.js";
+import { checkFiles } from "./files.js";
+import { answeredCount } from "./matching.js";
 import { toParts, toUsage } from "./parts.js";
 import { PROVIDER } from "./stamps.js";
 
@@ -14,23 +17,27 @@ type Part = LanguageModelV3StreamPart;
 
 /** A key's conversation as a model of specification 3, which `ai` 6 and 7 both take. */
 export function languageModel(shared: Shared, key: string, settings: ModelSettings): LanguageModelV3 {
+  async function enter(options: LanguageModelV3CallOptions): Promise<{ call: Call; bridge: Bridge }> {
+    const call = readCall(options, settings, shared.adapter.server);
+    const latest = call.messages.slice(answeredCount(call.messages));
+    await checkFiles(shared.adapter, latest, async () => call.turnOptions.model ?? shared.modelOf(key));
+    return { call, bridge: await Bridge.enter(shared, key, call) };
+  }
   return {
     specificationVersion: "v3",
     provider: PROVIDER,
     modelId: settings.model ?? "default",
-    // The server takes inline images, so the AI SDK is left to download the rest.
+    // The server takes inline files, so the AI SDK is left to download the rest.
     supportedUrls: {},
     async doGenerate(options) {
-      const call = readCall(options, settings, shared.adapter.server);
-      const bridge = await Bridge.enter(shared, key, call);
+      const { call, bridge } = await enter(options);
       return {
         ...(await collect(toParts(bridge, call, { answerOnly: true, raw: false }))),
         warnings: call.warnings,
       };
     },
     async doStream(options) {
-      const call = readCall(options, settings, shared.adapter.server);
-      const bridge = await Bridge.enter(shared, key, call);
+      const { call, bridge } = await enter(options);
       const parts = toParts(bridge, call, { answerOnly: call.json, raw: options.includeRawChunks === true });
       return { stream: toStream(parts, call, bridge) };
     },

@@ -5,7 +5,7 @@ import { AdapterError, type Item, type TurnResult, type Usage } from "../../inde
 import { Blocks } from "./blocks.js";
 import type { Bridge } from "./bridge.js";
 import type { Call } from "./call.js";
-import { PROVIDER, stamped } from "./stamps.js";
+import { PROVIDER, type Source, stamped } from "./stamps.js";
 
 type Part = LanguageModelV3StreamPart;
 
@@ -19,8 +19,8 @@ export async function* toParts(
   { turnOptions, toolless }: Call,
   { answerOnly, raw }: { answerOnly: boolean; raw: boolean },
 ): AsyncGenerator<Part> {
-  const { turnId } = bridge;
-  const blocks = new Blocks(turnId);
+  const { source } = bridge;
+  const blocks = new Blocks(source);
   const calls: Part[] = [];
   let held: { text: string; label?: MessageLabel }[] = [];
   let usage: Usage | undefined;
@@ -40,13 +40,13 @@ export async function* toParts(
       else if (event.type === "retry") yield* blocks.endReasoning();
       // The AI SDK would take a call that was refused for a breach of `toolChoice`.
       else if (event.type === "item" && toolless && event.item.status !== "completed") continue;
-      else if (event.type === "item") yield* [...blocks.pause(), ...activity(event.item, turnId)];
+      else if (event.type === "item") yield* [...blocks.pause(), ...activity(event.item, source)];
       else if (event.type === "usage") usage = addUsage(usage, event.usage);
       else if (event.type === "done") result = event.result;
       else if (event.type === "toolCall") {
         const { callId, name, arguments: input = {} } = event.call;
         const call = { toolCallId: callId, toolName: name, input: JSON.stringify(input) };
-        calls.push({ type: "tool-call", ...call, ...stamped(turnId) });
+        calls.push({ type: "tool-call", ...call, ...stamped(source) });
       }
     }
     answer = result?.text;
@@ -83,13 +83,13 @@ export function toUsage(usage?: Usage): LanguageModelV3Usage {
 }
 
 /** Work that the caller does not run. It is shown once it has ended, so that a call and its result share a step. */
-function activity({ id, type, status, ...rest }: Item, turnId: string): Part[] {
+function activity({ id, type, status, ...rest }: Item, source: Source): Part[] {
   if (status === "running") return [];
   const { output, exitCode, ...input } = rest as JSONObject;
   const call = { toolCallId: id, toolName: `codex_${type}`, providerExecuted: true, dynamic: true };
   const result = JSON.parse(JSON.stringify({ status, output, exitCode }));
   return [
-    { type: "tool-call", ...call, input: JSON.stringify(input), ...stamped(turnId) },
+    { type: "tool-call", ...call, input: JSON.stringify(input), ...stamped(source) },
     { type: "tool-result", ...call, result, isError: status !== "completed" },
   ];
 }

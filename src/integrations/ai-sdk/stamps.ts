@@ -7,13 +7,16 @@ import { defined } from "../../defined.js";
 /** Our name in `providerOptions` and `providerMetadata`. */
 export const PROVIDER = "codex-host";
 
+/** The turn that a part came from. It is `alone` if its call had a question and no history. */
+export type Source = { turnId: string; alone?: true };
+
 /** What a part of an answer says about itself, as its metadata. */
 export function stamped(
-  turnId: string,
+  source: Source,
   message?: MessageLabel,
   withdrawn?: true,
 ): { providerMetadata: SharedV3ProviderMetadata } {
-  const stamp = defined({ turnId, messageId: message?.id, phase: message?.phase, withdrawn });
+  const stamp = defined({ ...source, messageId: message?.id, phase: message?.phase, withdrawn });
   return { providerMetadata: { [PROVIDER]: stamp } };
 }
 

@@ -1,7 +1,8 @@
 import { joinInputs } from "../../conversations/input.js";
 import type { HistoryTurn } from "../../index.js";
 import type { Call, Message } from "./call.js";
-import { answerOf, type Piece, piecesOf } from "./content.js";
+import { answerOf, piecesOf } from "./content.js";
+import type { Piece } from "./files.js";
 import { answeredCount, hasItems, type Match, said, textOf, wasAsked } from "./matching.js";
 import { stampOf } from "./stamps.js";
 
@@ -15,7 +16,7 @@ export function unsentInput(call: Call, found: Match): Piece[] {
   const { messages, warnings, scope, jsonRequest } = call;
   const split = answeredCount(messages);
   const recorded = found.turns.findLast(hasItems);
-  const earlier = messages.slice(recorded ? (scope === "all" ? found.held : split) : 0, split);
+  const earlier = messages.slice(recorded ? (scope === "all" ? found.held : (found.unseen ?? split)) : 0, split);
   const isCurrent = recorded && earlier.length === 0;
   const latest = isCurrent
     ? withoutRecorded(messages.slice(split), messages[split - 1], recorded)

@@ -1,0 +1,75 @@
+// The files in the AI SDK's messages. The server takes text, some images and, on some models, some audio.
+
+import { type Adapter, AdapterError, type ImagePart } from "../../index.js";
+import { raw } from "../../protocol.js";
+import type { Message } from "./call.js";
+
+/** Text, an image or audio. */
+export type Piece = string | ImagePart | { type: "audio"; url: string };
+
+/** A file part of a message or of a tool's result. */
+export type Attachment = { type: string; mediaType?: string; data?: unknown; url?: string };
+
+/** Which files can be sent. */
+export const SENDABLE =
+  "Only Unicode text, PNG, JPEG, GIF and WebP images, and WAV, MP3, MP4, Ogg and WebM audio can be sent";
+
+/** How each format begins, read as Latin-1. That counts for more than a declared type, which may be `image/*`. */
+const SIGNATURES = Object.entries({
+  "image/png": /^\x89PNG/,
+  "image/jpeg": /^\xff\xd8\xff/,
+  "image/gif": /^GIF8/,
+  "image/webp": /^RIFF....WEBP/s,
+  "audio/wav": /^RIFF....WAVE/s,
+  "audio/mpeg": /^(ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])/,
+  "audio/mp4": /^....ftyp/s,
+  "audio/ogg": /^OggS/,
+  "audio/webm": /^.E\xdf\xa3/s,
+});
+const TEXT = /^(text($|\/)|application\/([\w.-]+\+)?(json|xml|yaml)\b)/;
+
+/** A file as the server takes it, or nothing if it takes no such file. */
+export function pieceOf({ mediaType = "", data, url }: Attachment): Piece | undefined {
+  if (url?.startsWith("data:image/")) return { type: "image", url };
+  const bytes =
+    typeof data === "string" ? Buffer.from(data, "base64") : data instanceof Uint8Array && Buffer.from(data);
+  if (!bytes) return undefined;
+  const declared = mediaType.toLowerCase();
+  if (TEXT.test(declared)) return decoded(bytes);
+  const [kind, head] = [declared.replace(/\/.*/s, ""), bytes.toString("latin1", 0, 12)];
+  const [format] = SIGNATURES.find(([name, start]) => name.startsWith(`${kind}/`) && start.test(head)) ?? [];
+  const inline = `data:${format};base64,${bytes.toString("base64")}`;
+  return format && (kind === "image" ? { type: "image", url: inline } : { type: "audio", url: inline });
+}
+
+/** Refuses new messages with a file that would not reach the model. `modelOf` gives the model that the host has set. */
+export async function checkFiles(adapter: Adapter, latest: Message[], modelOf: () => Promise<unknown>): Promise<void> {
+  let hasAudio = false;
+  for (const part of latest.flatMap((message) => (message.role === "user" ? message.content : []))) {
+    if (part.type !== "file") continue;
+    const piece = pieceOf(part);
+    const name = part.filename ? `the file ${JSON.stringify(part.filename)}` : "a file";
+    if (piece === undefined)
+      throw new AdapterError("InvalidArgument", `${name} (${part.mediaType}) cannot reach the model. ${SENDABLE}`);
+    hasAudio ||= typeof piece === "object" && piece.type === "audio";
+  }
+  if (!hasAudio || adapter.server.dialect !== "codex") return;
+  // The server puts a note in the place of audio that its model does not take, and does not say so.
+  const server = raw(adapter);
+  const name = (await modelOf()) ?? (await server.request("config/read", {})).config.model;
+  const { data: models } = await server.request("model/list", { includeHidden: true });
+  const hearing = models.filter(({ inputModalities }) => inputModalities?.includes("audio"));
+  if (hearing.some(({ model, isDefault }) => (name ? model === name : isDefault))) return;
+  const others = hearing.map(({ model }) => `, or use ${model}`).join("");
+  throw new AdapterError("InvalidArgument", `${name ?? "the model"} takes no audio. Send a transcript${others}`);
+}
+
+/** UTF-8, or UTF-16 with a byte order mark. Any other encoding would be a guess. */
+function decoded(bytes: Buffer): string | undefined {
+  const encoding = { fffe: "utf-16le", feff: "utf-16be" }[bytes.toString("hex", 0, 2)] ?? "utf-8";
+  try {
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+  } catch {
+    return undefined;
+  }
+}
