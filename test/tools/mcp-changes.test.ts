@@ -6,7 +6,11 @@ import { InMemoryTransport } from "@modelcontextprotocol/sdk/inMemory.js";
 import { Server } from "@modelcontextprotocol/sdk/server/index.js";
 import { McpServer } from "@modelcontextprotocol/sdk/server/mcp.js";
 import { StreamableHTTPServerTransport } from "@modelcontextprotocol/sdk/server/streamableHttp.js";
-import { ListToolsRequestSchema, ToolListChangedNotificationSchema } from "@modelcontextprotocol/sdk/types.js";
+import {
+  CancelledNotificationSchema,
+  ListToolsRequestSchema,
+  ToolListChangedNotificationSchema,
+} from "@modelcontextprotocol/sdk/types.js";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { mcpTools } from "../../src/tools/mcp/index.js";
 import { gate } from "../support/gate.js";
@@ -79,7 +83,7 @@ test("a change keeps the host's own edits of the list, and a tool that cannot be
 test.each(["destroy", "end"])(
   "a stateless HTTP server that loses a call (%s) fails it alone, though it answers pings",
   async (how) => {
-    const [called, release] = [gate(), gate()];
+    const [called, cancelled, release] = [gate(), gate(), gate()];
     let doomed;
     const http = createServer(async (request, response) => {
       const server = new McpServer({ name: "lab", version: "1" });
@@ -88,6 +92,7 @@ test.each(["destroy", "end"])(
         await sendNotification({ method: "notifications/progress", params: { progressToken, progress: 1 } });
         return new Promise(() => {});
       });
+      server.server.setNotificationHandler(CancelledNotificationSchema, () => cancelled.open());
       server.registerTool("slow", {}, () => release.opened.then(() => saying("late")));
       const transport = new StreamableHTTPServerTransport({ sessionIdGenerator: undefined });
       await server.connect(transport);
@@ -102,6 +107,7 @@ test.each(["destroy", "end"])(
     await called.opened;
     doomed[how]();
     await expect(failed).rejects.toThrow("may have run");
+    await cancelled.opened;
     release.open();
     expect(await late).toBe("late");
   },

@@ -77,7 +77,7 @@ async function listAll(client: McpClient, server: string, signal = new AbortCont
   do {
     if (cursors.has(cursor)) throw new AdapterError("Protocol", `${label} repeats a page, so its tool list never ends`);
     cursors.add(cursor);
-    const page = await during(signal, (own) => client.listTools({ cursor }, { signal: own, timeout })).catch(
+    const page = await during(signal, (own) => client.listTools({ cursor }, { signal: own.signal, timeout })).catch(
       (cause) => {
         const kind = signal.aborted ? "Interrupted" : "Unavailable";
         throw new AdapterError(kind, `${label} did not list its tools: ${messageOf(cause)}`, { cause });
@@ -97,9 +97,9 @@ async function callTool(
 ): Promise<unknown> {
   const onprogress = ({ message, progress, total }: Progress): void =>
     call.emitOutput(`${message ?? (total === undefined ? progress : `${progress}/${total}`)}\n`);
-  const result = await during(call.signal, (signal) =>
-    unlessLost(client, (options) =>
-      client.callTool({ name, arguments: args }, undefined, { ...options, signal, timeout, onprogress }),
+  const result = await during(call.signal, (own) =>
+    unlessLost(client, own, (options) =>
+      client.callTool({ name, arguments: args }, undefined, { ...options, timeout, onprogress }),
     ),
   ).catch((error) => {
     if (call.signal.aborted || isRefusal(error)) throw error;
@@ -118,13 +118,16 @@ function isRefusal(error: unknown): boolean {
 }
 
 /** The SDK never stops listening to a signal, and would cancel requests that ended long ago. Each gets its own. */
-async function during<Result>(signal: AbortSignal, request: (own: AbortSignal) => Promise<Result>): Promise<Result> {
+async function during<Result>(
+  signal: AbortSignal,
+  request: (own: AbortController) => Promise<Result>,
+): Promise<Result> {
   signal.throwIfAborted();
   const own = new AbortController();
   const abort = (): void => own.abort(signal.reason);
   signal.addEventListener("abort", abort);
   try {
-    return await request(own.signal);
+    return await request(own);
   } finally {
     signal.removeEventListener("abort", abort);
   }

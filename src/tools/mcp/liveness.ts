@@ -13,9 +13,10 @@ const [PING_MS, LOST_PINGS] = [5000, 3];
 /** How long the SDK gets to read the rest of a response that has ended. */
 const DRAIN_MS = 1000;
 
-/** Sends a request, and rejects once its answer is lost. A server that is only slow is left alone. */
+/** Sends a request, and rejects once its answer is lost. `cancel` then makes the SDK let go of it. */
 export async function unlessLost<Result>(
   client: Partial<Pick<Client, "ping" | "transport">>,
+  cancel: AbortController,
   send: (options: RequestOptions) => Promise<Result>,
 ): Promise<Result> {
   const lost = deferred<never>();
@@ -34,7 +35,8 @@ export async function unlessLost<Result>(
     draining = setTimeout(() => isResumable || lost.reject(new Error("its response ended early")), DRAIN_MS);
   };
   const request = (): Promise<Result> =>
-    Promise.race([send({ onresumptiontoken: () => (isResumable = true) }), lost.promise]);
+    Promise.race([send({ signal: cancel.signal, onresumptiontoken: () => (isResumable = true) }), lost.promise]);
+  lost.promise.catch((error) => setImmediate(() => cancel.abort(error)));
   try {
     return await ("terminateSession" in Object(client.transport) ? watchingResponse(request, onEnd) : request());
   } finally {
