@@ -1,3 +1,7 @@
+import type { ErrorCode } from "./error-codes.js";
+
+export type { ErrorCode };
+
 /** Why something failed. More kinds may be added. */
 export type ErrorKind =
   | "Busy"
@@ -18,7 +22,8 @@ export type ErrorKind =
 export interface ErrorDetails {
   cause?: unknown;
   retryable?: boolean;
-  code?: string;
+  /** Any name is taken, as one may come from a newer server or a stored record. */
+  code?: ErrorCode | (string & {});
   rpcCode?: number;
   text?: string;
   resetsAt?: Date;
@@ -36,7 +41,7 @@ export class AdapterError extends Error {
   /** Whether trying again may work and repeats nothing. False once a tool of the turn has started. */
   readonly retryable: boolean;
   /** A name for the fault, the server's or ours, such as `"usageLimitExceeded"`. */
-  declare readonly code?: string;
+  declare readonly code?: ErrorCode;
   /** The JSON-RPC error code of a refused request. */
   declare readonly rpcCode?: number;
   /** The answer, where it did not fit `outputSchema` or could not be stored. */
@@ -52,7 +57,7 @@ export class AdapterError extends Error {
     super(message, cause === undefined ? undefined : { cause });
     this.kind = kind;
     this.retryable = retryable ?? TRANSIENT.includes(kind);
-    if (code !== undefined) this.code = code;
+    if (code !== undefined) this.code = code as ErrorCode;
     if (rpcCode !== undefined) this.rpcCode = rpcCode;
     if (text !== undefined) this.text = text;
     if (resetsAt !== undefined) this.resetsAt = resetsAt;

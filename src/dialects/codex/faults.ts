@@ -1,5 +1,5 @@
 import * as z from "zod";
-import { AdapterError } from "../../errors.js";
+import { AdapterError, type ErrorCode } from "../../errors.js";
 import { maybe, text } from "../wire.js";
 
 /** The server's account of a failure. */
@@ -8,7 +8,7 @@ export const faultShape = z.object({ message: text, additionalDetails: text, cod
 const withStatus = maybe(z.object({ httpStatusCode: z.number() }));
 
 const SPENT = "Raise the spending limit with the provider, or use another API key";
-const REMEDIES: Record<string, string> = {
+const REMEDIES: Partial<Record<ErrorCode, string>> = {
   unauthorized: "Log in again with `codex login`, or check the API key",
   forbidden: "Check that the account may use this model, from this region",
   usageLimitExceeded: "Wait for the limit to reset, or use another account",
@@ -23,9 +23,15 @@ const REMEDIES: Record<string, string> = {
 };
 
 /** Faults that pass with time. */
-const PASSING = new Set([
-  ...["rateLimitExceeded", "flexUnavailable", "serverOverloaded", "policyCapacityUnavailable", "internalServerError"],
-  ...["httpConnectionFailed", "responseStreamConnectionFailed", "responseStreamDisconnected"],
+const PASSING = new Set<ErrorCode>([
+  "rateLimitExceeded",
+  "flexUnavailable",
+  "serverOverloaded",
+  "policyCapacityUnavailable",
+  "internalServerError",
+  "httpConnectionFailed",
+  "responseStreamConnectionFailed",
+  "responseStreamDisconnected",
   "responseTooManyFailedAttempts",
 ]);
 
@@ -33,7 +39,7 @@ const PASSING = new Set([
 const VAGUE = /^(other|badRequest|httpConnectionFailed|response(Stream|TooMany).*)$/;
 
 /** What providers say, in the words that the server passes on. */
-const BY_WORDS: [RegExp, string][] = [
+const BY_WORDS: [RegExp, ErrorCode][] = [
   [
     /context_length_exceeded|maximum (context|prompt) length|exceeds? the (available |model's )?context|(prompt|input) is too long|exceeds the maximum number of tokens/i,
     "contextWindowExceeded",
@@ -46,7 +52,7 @@ const BY_WORDS: [RegExp, string][] = [
   [/reason: max_output_tokens/, "outputLimitExceeded"],
 ];
 
-const BY_STATUS: Record<number, string> = {
+const BY_STATUS: Record<number, ErrorCode> = {
   400: "badRequest",
   401: "unauthorized",
   402: "insufficientQuota",
@@ -59,7 +65,7 @@ const BY_STATUS: Record<number, string> = {
 };
 
 /** For a fault that the server calls `other`. The body of an HTTP 400 is passed on as it came. */
-const BY_FORM: [RegExp, string][] = [
+const BY_FORM: [RegExp, ErrorCode][] = [
   [/^(stream disconnected before completion|request timed out)/i, "responseStreamDisconnected"],
   [/^\s*\{/, "badRequest"],
 ];
@@ -70,7 +76,7 @@ export function toError(fault: z.output<typeof faultShape> | undefined): Adapter
   const [name, detail] = typeof info === "object" ? (Object.entries(info)[0] ?? []) : [info];
   const status = withStatus.parse(detail)?.httpStatusCode;
   const reason = fault?.message || "the turn failed, and the server gave no reason";
-  const code = typeof name === "string" ? codeOf(name, status, reason) : undefined;
+  const code = typeof name === "string" ? codeOf(name as ErrorCode, status, reason) : undefined;
   const remedy = code && Object.hasOwn(REMEDIES, code) && REMEDIES[code];
   const retryable =
     code !== undefined &&
@@ -81,7 +87,7 @@ export function toError(fault: z.output<typeof faultShape> | undefined): Adapter
   return new AdapterError("Server", message, { code, retryable, resetsAt, cause: fault });
 }
 
-function codeOf(name: string, status: number | undefined, reason: string): string {
+function codeOf(name: ErrorCode, status: number | undefined, reason: string): ErrorCode {
   const firstMatch = (table: typeof BY_WORDS) => table.find(([words]) => words.test(reason))?.[1];
   // The server files an empty account with a plan's limit, but no wait will fill it.
   if (name === "usageLimitExceeded" && reason.startsWith("Quota exceeded")) return "insufficientQuota";
