@@ -25,7 +25,7 @@ if (flags.some((flag) => flag !== "--live")) {
   console.error("Usage: npm start [-- --live]");
   process.exit(2);
 }
-const offline = flags.includes("--live") ? undefined : await offlineCodex(scriptedReply, { stock: true });
+const offline = flags.includes("--live") ? undefined : await offlineCodex(scriptedReply);
 console.log(
   offline
     ? "Running the real codex binary, as it comes, with a scripted model. For your own Codex login: npm start -- --live"

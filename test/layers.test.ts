@@ -46,7 +46,9 @@ test("one file writes a key's records, and one module touches the server's threa
   expect(writers.map(({ path }) => path)).toEqual(["keys/records.ts"]);
   const readers = files.filter(
     ({ path, text }) =>
-      path.startsWith("dialects/") && /from "node:fs/.test(text) && !/(api-key|isolation)\.ts$/.test(path),
+      path.startsWith("dialects/") &&
+      /from "node:fs/.test(text) &&
+      !/(api-key|isolation|confinement\/.*)\.ts$/.test(path),
   );
   expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(new Set(["dialects/codex/thread-files"]));
 });

@@ -21,6 +21,7 @@ export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "c
 }
 
 const MAX_CONFIG_DEPTH = 64;
+const NOT_A_HOST = 'expected a name or address with no scheme, port or path, such as "example.com" or "*.example.com"';
 /** These go on the child's command line, or in its environment. */
 const CHILD_ONLY = ["executable", "args", "env", "inheritEnv", "isolation", "beforeTool", "afterTool"] as const;
 
@@ -52,6 +53,7 @@ const tool = z
   .refine(({ background, execute }) => !background || execute, "a background tool needs `execute`")
   .refine(({ wake, background }) => !wake || background, "`wake` needs `background: true`");
 
+const host = z.union([z.string().regex(/^(\*{1,2}\.)?[\w-]+(\.[\w-]+)*$/, NOT_A_HOST), z.ipv6(NOT_A_HOST)], NOT_A_HOST);
 const folders = z.array(argument.min(1)).optional();
 const budget = z
   .strictObject({ modelCalls: count, toolCalls: z.union([z.literal(0), count]), tokens: count })
@@ -80,6 +82,8 @@ const settings = z
       [z.boolean(), z.strictObject({ readable: folders, writable: folders })],
       "expected a boolean, or { readable, writable } with lists of folders",
     ),
+    readable: z.array(argument.min(1)),
+    network: z.strictObject({ allow: z.array(host) }),
     budget,
     onSettingsChange: z.enum(["error", "keep", "migrate"]),
     agentKey: name,
@@ -98,6 +102,7 @@ const options = settings
       "expected an object of strings",
     ),
     inheritEnv: z.boolean(),
+    inheritConfig: z.boolean(),
     connect: z.strictObject({
       url: name,
       token: z
@@ -165,17 +170,18 @@ export function checkOptions(given: AdapterOptions): Options {
     if (clash) throw needsChild(`\`${clash}\``);
   }
   return {
-    ...given,
+    ...asPlain(given, options),
     limits: layered(LIMITS, given.limits),
     timeouts: layered(TIMEOUTS, given.timeouts),
     compaction: given.compaction && layered({ threshold: 0.85 }, given.compaction),
   };
 }
 
-/** Checks what `conversation(key)` returned. */
-export function checkSettings(given: ConversationSettings): void {
+/** Checks what `conversation(key)` returned, and gives it as a plain object. */
+export function checkSettings(given: ConversationSettings): ConversationSettings {
   checkConfigDepth(given);
   check(settings, given, "conversation setting");
+  return asPlain(given, settings);
 }
 
 /** Checks a turn's options. */
@@ -209,6 +215,15 @@ export function checkInput(input: Input, { maxInputBytes, maxLineBytes }: Limits
       : overLine("the input", list, bytes, maxLineBytes);
   if (fault) throw new AdapterError("LimitExceeded", fault);
   return list;
+}
+
+/** A copy with all that the schema names. Spreading an instance of a class would lose its methods and getters. */
+function asPlain<Given extends object>(given: Given, { shape }: z.ZodObject): Given {
+  const members = Object.keys(shape).flatMap((member) => {
+    const value = Reflect.get(given, member);
+    return value === undefined ? [] : [[member, typeof value === "function" ? value.bind(given) : value]];
+  });
+  return Object.fromEntries(members);
 }
 
 /** Before anything walks a config, which may be too deep for that or hold itself. */

@@ -63,7 +63,6 @@ export async function assemble(start: HeadStart, dialect: Dialect, copiesInbox: 
   let home: string | undefined;
   const reaches = new Reaches(() => ({ CODEX_HOME: home, "the store": options.store?.path }));
   const settings = start.settingsWith(async (key, isolation, { cwd = ".", sandbox }) => {
-    await supervisor.isolate(timeouts.requestMs);
     home ??= (await supervisor.session()).client.home;
     return reaches.of(key, isolation, cwd, sandbox);
   });

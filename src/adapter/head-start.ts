@@ -27,14 +27,16 @@ export async function headStart(options: Options, diagnostics: Diagnostics): Pro
   const log = createLog(options.logger);
   const holdsActions = options.beforeTool !== undefined || options.afterTool !== undefined;
   const connected = options.connect !== undefined;
-  dialect.check({ holdsActions, connected, onTokenRefresh: options.onTokenRefresh });
+  // Under "never", the server also declines elicitations without asking.
+  const attended = options.onApproval !== undefined || options.onUserInput !== undefined;
+  dialect.check({ holdsActions, connected, attended, args: options.args, onTokenRefresh: options.onTokenRefresh });
   const settingsWith = await openSettings(options, dialect, checkSettings);
   const server = {
     ...options,
-    // Under "never", the server also declines elicitations without asking.
-    attended: options.onApproval !== undefined || options.onUserInput !== undefined,
+    attended,
     holdsActions,
-    isolates: options.isolation !== undefined && !connected,
+    // Any key of `conversation` may turn out to be isolated, and a new child for it would cut off the others' turns.
+    isolates: Boolean(options.isolation || options.conversation) && !connected && process.platform === "linux",
     connected,
     onTokenRefresh: options.onTokenRefresh?.bind(options),
     handshakeMs: options.timeouts.handshakeMs,

@@ -17,10 +17,12 @@ export interface AdapterOptions<Context = unknown> extends ConversationSettings<
   executable?: string;
   /** Replaces `["app-server"]`. */
   args?: readonly string[];
-  /** Added to the child's environment, which the agent's commands can read. */
+  /** Added to the child's environment, which the agent's commands can read but for API keys. */
   env?: Record<string, string | undefined>;
   /** Gives the child all of the host's environment, secrets included. */
   inheritEnv?: boolean;
+  /** Gives every key the MCP servers, connectors, plugins, skills, rules, instructions and writable roots in the server's home. */
+  inheritConfig?: boolean;
   /** A server that someone else started, in place of a child. Its turns outlive this adapter. */
   connect?: Address;
   /** Which kind of server it is. The default is `"codex"`. */

@@ -8,7 +8,7 @@ import { MAX_TEXT } from "./reading.js";
 import { Recorder } from "./recorder.js";
 import { announcer } from "./requests.js";
 import { storePath } from "./store-path.js";
-import { settingsOf, taskStore } from "./task-store.js";
+import { AS_OPERATOR, settingsOf, taskStore } from "./task-store.js";
 import { type Outcome, POLL_MS, type Task, type Tasks } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 
@@ -108,7 +108,7 @@ export class Run {
     return Adapter.open({
       ...settingsOf(flags),
       tools: flags.tools ? await loadTools(flags.tools) : undefined,
-      inheritEnv: true,
+      ...AS_OPERATOR,
       store: taskStore(),
       onApproval: approverFor(this.#tasks, this.#task, this.#progress),
       onTurn: (turn) => {

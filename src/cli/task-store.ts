@@ -4,6 +4,9 @@ import type { Store } from "../store/store.js";
 import { storePath } from "./store-path.js";
 import type { Flags } from "./tasks.js";
 
+/** The command line's user is the server's operator. The key for `--base-url` goes over the pipe, so the child needs none. */
+export const AS_OPERATOR = { inheritEnv: true, inheritConfig: true, env: { CODEX_HOST_API_KEY: undefined } };
+
 /** The store of the tasks' conversations. `Tasks` has opened its file already, so it is not scanned again. */
 export function taskStore(): Store {
   return { path: storePath(), open: () => openSession(storePath(), 0) };
@@ -24,7 +27,7 @@ export async function withAdapter<Value>(
   work: (adapter: Adapter) => Promise<Value>,
   settings: ConversationSettings = {},
 ): Promise<Value> {
-  const adapter = await Adapter.open({ ...settings, store: taskStore(), inheritEnv: true });
+  const adapter = await Adapter.open({ ...settings, store: taskStore(), ...AS_OPERATOR });
   try {
     return await work(adapter);
   } finally {

@@ -1,6 +1,6 @@
 /** Something that the agent is about to do. */
-export type Call = { id: string } & (
-  | { type: "command"; command: string }
+export type Call = { id: string } /** `cwd` is the folder that it runs in, where the server says. */ & (
+  | { type: "command"; command: string; cwd?: string }
   | { type: "fileChange"; paths: string[] }
   /** One of the host's tools, an MCP server's, or another of the server's own. */
   | { type: "tool"; name: string; arguments: unknown }

@@ -35,6 +35,11 @@ export interface ThreadSettings {
   cellTools?: string[];
   builtinTools?: boolean;
   isolation?: Reach;
+  /** The host's files and folders that commands must not read, with links resolved. */
+  hidden?: string[];
+  /** The paths that commands may read although they are hidden, with links resolved. */
+  readable?: string[];
+  network?: { allow: readonly string[] };
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
   approvalPolicy?: "untrusted" | "on-request" | "never";
   config?: Config;
@@ -53,6 +58,8 @@ export interface ServerOptions {
   compaction?: { contextWindow?: number; threshold: number };
   /** Notifications that the host wants although we have no use for them. */
   notifications?: readonly string[];
+  /** Whether threads take what the operator has set up in the server's home. */
+  inheritConfig?: boolean;
   /** Whether anyone answers approvals. */
   attended: boolean;
   /** Whether every action of the server's own tools must be admitted first. */
@@ -64,6 +71,12 @@ export interface ServerOptions {
   onTokenRefresh?(previous: { accountId: string | undefined }): Tokens | Promise<Tokens>;
   handshakeMs: number;
   warn(message: string): void;
+}
+
+/** What a child needs beside what it was started with. */
+export interface Restart {
+  config?: Config;
+  env?: NodeJS.ProcessEnv;
 }
 
 /** Which server this is, and what it offers. */
@@ -227,13 +240,15 @@ export interface Client {
   readonly line: Line;
   /** Where the server keeps its login and its threads, if it says. */
   readonly home?: string;
-  /** It may find that the child is of no use as it was started, and give the config to start another with. */
-  handshake(): Promise<ServerInfo | { startAgainWith: Config }>;
+  /** It may find that the child is of no use as it was started, and say what to start another with. */
+  handshake(): Promise<ServerInfo | { startAgainWith: Restart }>;
   startThread(settings: ThreadSettings, extra?: object): Promise<Thread>;
   /** Rejects with the code `threadMissing` if the server has nothing to resume. */
   resumeThread(id: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread>;
   /** The server is gone, or no longer wanted. */
   close?(): void;
+  /** The adapter is closing and its child is gone: removes what deleted threads have left in the server's files. */
+  tidy?(): Promise<void>;
 
   /** Shakes hands again, on a new connection to the same server. */
   greetAgain?(through: Requester): Promise<void>;
@@ -332,6 +347,8 @@ export interface DialectFront {
   checkEntry?(input: Parts): void;
   /** The error for a child that died while starting with this on its stderr, if that names the cause. */
   explainExit?(stderr: string): AdapterError | undefined;
+  /** Whether the server alone decides which tools its agent has, so that no default of ours takes them away. */
+  readonly fixedTools?: boolean;
   /** Whether the server's threads may end with its process. */
   readonly forgetsThreads?: boolean;
   /** Loads the rest. */

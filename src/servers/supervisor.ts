@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Config, type Login, needsChild, offered, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import { type Login, needsChild, offered, type Restart, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { openSocket } from "../rpc/socket.js";
 import type { Transport } from "../rpc/transport.js";
@@ -22,8 +22,6 @@ export class Supervisor {
   #unauthorized: ServerSession | undefined;
   /** A login that the server keeps in memory only, and that each new child needs again. */
   #login: Login | undefined;
-  #isolates: boolean;
-  #isolating: Promise<void> | undefined;
   #latest: ServerSession | undefined;
   #info: ServerInfo | undefined;
   #crashes = { inARow: 0, lastAt: 0, total: 0 };
@@ -32,7 +30,6 @@ export class Supervisor {
   constructor(setup: SessionSetup, first: Launched | undefined) {
     this.#first = first;
     this.#setup = setup;
-    this.#isolates = setup.server.isolates;
   }
 
   /** What the latest child said of itself. */
@@ -89,22 +86,6 @@ export class Supervisor {
     return this.#replacing;
   }
 
-  /** Has the child fit for isolated keys from now on. One that is not is replaced, once its turns have had `drainMs`. */
-  isolate(drainMs: number): Promise<void> | undefined {
-    if (this.#setup.options.connect) throw needsChild("`isolation`");
-    if (this.#isolates) return this.#isolating;
-    this.#isolates = true;
-    const drained = async (): Promise<void> => {
-      const deadline = performance.now() + drainMs;
-      while (this.#latest?.machine.hasTurns && performance.now() < deadline) await sleep(10);
-    };
-    // If the new child fails to start, its next use says so.
-    this.#isolating = Promise.resolve(this.replacing)
-      .then(() => this.replace(drained))
-      .catch(ignore);
-    return this.#isolating;
-  }
-
   /** Logs the server in or, with nothing, out. */
   async login(login: Login | undefined): Promise<void> {
     const { client } = await this.session();
@@ -133,6 +114,15 @@ export class Supervisor {
   async close(error: AdapterError): Promise<void> {
     this.#closing.abort(error);
     await Promise.all([this.#latest?.close(error), this.#starting?.catch(ignore)]);
+    await this.#latest?.client
+      .tidy?.()
+      .catch((err) =>
+        this.#setup.log(
+          "error",
+          { err },
+          "deleted conversations are still in the server's files, until the next close",
+        ),
+      );
   }
 
   async #launch(): Promise<ServerSession> {
@@ -159,15 +149,14 @@ export class Supervisor {
     }
   }
 
-  async #start(tried: { child?: Launched }, extra?: Config): Promise<ServerSession> {
+  async #start(tried: { child?: Launched }, extra: Restart = {}): Promise<ServerSession> {
     const { dialect, options } = this.#setup;
     const server = {
       ...this.#setup.server,
-      config: { ...this.#setup.server.config, ...extra },
-      isolates: this.#isolates,
+      config: { ...this.#setup.server.config, ...extra.config },
     };
     this.#closing.signal.throwIfAborted();
-    const env = environmentOf(options);
+    const env = { ...environmentOf(options), ...extra.env };
     let child: Launched | undefined;
     let transport: Transport;
     if (options.connect) transport = await openSocket(options.connect, server.handshakeMs, options.limits.maxLineBytes);
@@ -187,7 +176,8 @@ export class Supervisor {
     });
     if ("startAgainWith" in greeting) {
       await session.close(new AdapterError("Unavailable", "the app-server is started again"));
-      return this.#start(tried, greeting.startAgainWith);
+      const { config, env: more } = greeting.startAgainWith;
+      return this.#start(tried, { config: { ...extra.config, ...config }, env: { ...extra.env, ...more } });
     }
     if (this.#login)
       await session.client.accounts

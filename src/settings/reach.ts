@@ -7,7 +7,7 @@ import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import type { Reach } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
-import { isWithin } from "../paths.js";
+import { isWithin, realOr } from "../paths.js";
 import { ignore } from "../waiting.js";
 
 /** Confines a key to the system's programs, its `cwd`, a temp folder of its own, and these folders. */
@@ -102,14 +102,6 @@ function real(path: string, setting: string, code?: string): string {
       `the key's \`${setting}\`, ${JSON.stringify(path)}, does not exist. Create it, or change the setting`,
       { cause, code },
     );
-  }
-}
-
-function realOr(path: string): string {
-  try {
-    return realpathSync(path);
-  } catch {
-    return resolve(path);
   }
 }
 

@@ -1,12 +1,16 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { Budget } from "../conversations/budget.js";
-import { canonical, layered } from "../defined.js";
+import { canonical } from "../defined.js";
 import type { Config, DialectFront, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
+import { needsChild } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
+import { realOr } from "../paths.js";
 import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
+import { checkReach, withDefaults, withWayOut } from "./defaults.js";
+import { hiddenPaths } from "./hidden.js";
 import type { Isolation } from "./reach.js";
 
 /** Settings that may differ from key to key. They are never stored. */
@@ -17,7 +21,7 @@ export interface ConversationSettings<Context = unknown> {
   serviceTier?: string;
   /** A Responses API endpoint to use in place of the server's own login. */
   provider?: { baseUrl: string; apiKey?: string };
-  /** The folder that the agent works in. */
+  /** The folder that the agent works in. Giving one gives the agent a shell, and one for each key isolates the keys. */
   cwd?: string;
   /** Replaces the server's system prompt. */
   baseInstructions?: string;
@@ -25,14 +29,21 @@ export interface ConversationSettings<Context = unknown> {
   tools?: readonly Tool<unknown, Context>[];
   /** `"code"` adds an `exec` tool that calls the others from JavaScript. The default is `"direct"`. */
   toolMode?: "direct" | "code";
-  /** `false` leaves the model only the host's tools: no shell, files or web. */
+  /**
+   * `false` leaves the model only the host's tools: no shell, files or web. That is the default without `cwd`,
+   * `sandbox`, `isolation`, `checkpoints` and `approvalPolicy`.
+   */
   builtinTools?: boolean;
   /** The default is `"read-only"`. */
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
   /** The default is `"on-request"` with an `onApproval` or `onUserInput`, and `"never"` without. */
   approvalPolicy?: "untrusted" | "on-request" | "never";
-  /** Keeps the key's commands and file tools within its `cwd`, a temp folder of its own and the folders listed. */
+  /** Keeps the key's commands and file tools within its `cwd`, a temp folder of its own and the folders listed. It is on for a `cwd` from `conversation`. */
   isolation?: Isolation;
+  /** Paths that commands may read although they are hidden by default, such as the user's `.npmrc`. */
+  readable?: readonly string[];
+  /** The hosts that commands may reach, by name or address. By default there are none. */
+  network?: { allow: readonly string[] };
   /** What each of the key's turns may use. */
   budget?: Budget;
   /** Records the `cwd` around each turn, for `result.changes` and for a rewind with its files. It needs git. */
@@ -50,6 +61,9 @@ type Options = ConversationSettings & {
   conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
   compaction?: ServerOptions["compaction"];
   timeouts: Record<"requestMs", number>;
+  connect?: unknown;
+  env?: NodeJS.ProcessEnv;
+  store?: { path?: string };
 };
 
 /** A key's settings for one turn. */
@@ -74,21 +88,29 @@ type ReachOf = (key: string, isolation: Exclude<Isolation, false>, settings: Thr
 export async function openSettings(
   options: Options,
   dialect: DialectFront,
-  checkSettings: (given: ConversationSettings) => void,
+  checkSettings: (given: ConversationSettings) => ConversationSettings,
 ): Promise<(reachOf: ReachOf) => SettingsSource> {
   // The adapter's own `config` is on the command line, so a thread needs only its key's.
-  const base: ConversationSettings = { ...options, cwd: resolve(options.cwd ?? "."), config: undefined };
+  const shared: ConversationSettings = { ...options, config: undefined };
+  const cwd = resolve(options.cwd ?? ".");
   dialect.check({ compaction: options.compaction, config: options.config });
   const queues: Queues = new Map();
-  const defaults = await compile(base, dialect, queues);
+  const defaults = await compile({ ...withDefaults(shared, {}, dialect), cwd }, dialect, queues);
   return (reachOf) => async (key) => {
-    const own = options.conversation && (await ask(options, key));
-    if (own != null) checkSettings(own);
-    const given = own == null ? base : layered(base, own);
-    const settings = own == null ? defaults : await compile(given, dialect, queues);
-    if (!given.isolation) return settings;
-    const isolation = await reachOf(key, given.isolation, settings.thread);
-    return { ...settings, thread: { ...settings.thread, isolation }, hash: digest([settings.hash, isolation]) };
+    const answer = options.conversation && (await ask(options, key));
+    const own = answer == null ? undefined : checkSettings(answer);
+    const given = withDefaults(shared, own ?? {}, dialect);
+    try {
+      if (given.isolation && options.connect) throw needsChild("`isolation`");
+      const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, dialect, queues) : defaults;
+      if (given.builtinTools === false && !given.isolation) return settings;
+      const isolation = given.isolation ? await reachOf(key, given.isolation, settings.thread) : undefined;
+      const hidden = hiddenPaths(options.store?.path, options.env?.HOME);
+      const reach = { isolation, hidden, readable: given.readable?.map(realOr) };
+      return { ...settings, thread: { ...settings.thread, ...reach }, hash: digest([settings.hash, reach]) };
+    } catch (error) {
+      throw given.isolation && (own?.isolation ?? shared.isolation) === undefined ? withWayOut(error) : error;
+    }
   };
 }
 
@@ -114,7 +136,7 @@ async function ask(options: Options, key: string): Promise<ConversationSettings 
 
 async function compile(given: ConversationSettings, dialect: DialectFront, queues: Queues): Promise<Settings> {
   const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
-  const { builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier } = given;
+  const { network, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier } = given;
   const direct = await prepareTools(given.tools ?? [], queues);
   const toolbox =
     given.toolMode === "code" ? await (await import("../tools/code-mode/exec.js")).withExec(direct) : direct;
@@ -123,14 +145,10 @@ async function compile(given: ConversationSettings, dialect: DialectFront, queue
   const thread = {
     ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },
     cellTools: nested && Array.from(nested.values(), ({ declared }) => declared.name),
-    ...{ tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier },
+    ...{ network, tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier },
   };
   dialect.check({ ...thread, budget: given.budget, checkpoints: given.checkpoints, isolates: !!given.isolation });
-  if (given.isolation && sandbox === "danger-full-access") {
-    const message =
-      '`isolation` cannot go with the sandbox "danger-full-access". Use "workspace-write", and list more folders in `isolation`';
-    throw new AdapterError("InvalidArgument", message, { code: "unsafeIsolation" });
-  }
+  checkReach(given);
   const frozen = Object.entries(dialect.frozen(thread)).filter(([, value]) => value !== undefined);
   const fingerprint = Object.fromEntries(frozen.map(([name, value]) => [name, digest(value)]));
   return {

@@ -26,7 +26,7 @@ export function callItem(step: CallStep, offered: OfferedTool[], defaultId: stri
   });
   if ("cell" in step) {
     if (hasCells) return custom("exec", step.cell);
-    throw new TypeError("this model has no cells; use { toolCall }, or { stock: true } with the default model");
+    throw new TypeError("this model has no cells; use { toolCall }, or the stock server's default model");
   }
   if ("patch" in step) {
     const lines = step.patch.trimEnd();

@@ -15,14 +15,17 @@ export interface OfflineHome {
 
 /** Which server a home gives. */
 export interface OfflineOptions {
-  /** The server as a user has it: the default provider, model and features, under a made-up API key. */
+  /** The server as a user has it: the default provider, model and features, under a made-up API key. With `false`, another provider's model. */
   stock?: boolean;
   /** A model from the server's catalogue, in place of the default. */
   model?: string;
 }
 
 /** Creates a `CODEX_HOME` that needs no account and sends the binary to `modelUrl` only. */
-export async function offlineHome(modelUrl: string, { stock, model }: OfflineOptions = {}): Promise<OfflineHome> {
+export async function offlineHome(
+  modelUrl: string,
+  { stock = true, model }: OfflineOptions = {},
+): Promise<OfflineHome> {
   if (!URL.canParse(modelUrl))
     throw new TypeError(`modelUrl must be a URL, such as a scripted model's: got ${modelUrl}`);
   // The binary warns about a home under the system's temp folder.
@@ -42,7 +45,7 @@ export async function offlineHome(modelUrl: string, { stock, model }: OfflineOpt
     CODEX_HOME: path,
     SSL_CERT_DIR: certificates,
     SSL_CERT_FILE: join(certificates, "root.pem"),
-    // The child inherits proxy settings, and a proxy can't reach this process's loopback port.
+    // A client other than ours would hand the binary proxy settings, and a proxy can't reach this process's loopback port.
     NO_PROXY: "127.0.0.1",
     no_proxy: "127.0.0.1",
   };

@@ -24,13 +24,10 @@ export interface ScriptedModel {
 
 /**
  * Starts a loopback Responses endpoint that answers from `script`. A script that throws or runs out fails that
- * turn with the reason. With `record: false`, requests are not kept. With `stock`, it also speaks WebSocket, and
- * refuses what the real API would.
+ * turn with the reason. With `record: false`, requests are not kept. Unless `stock` is false, it also speaks
+ * WebSocket, and refuses what the real API would.
  */
-export async function scriptedModel(
-  script: ModelScript,
-  { record = true, stock = false } = {},
-): Promise<ScriptedModel> {
+export async function scriptedModel(script: ModelScript, { record = true, stock = true } = {}): Promise<ScriptedModel> {
   if (typeof script !== "function" && !Array.isArray(script)) {
     throw new TypeError('The script must be an array of replies, such as ["Hello"], or a function that returns one');
   }

@@ -7,7 +7,7 @@ import { join } from "node:path";
 import type { Config } from "../dialect.js";
 import { readAccount } from "./queries.js";
 import type { Server } from "./server.js";
-import { configOf } from "./setup.js";
+import { type ServerConfig, unlessRefused } from "./setup.js";
 
 const VARIABLES = ["CODEX_API_KEY", "OPENAI_API_KEY"];
 
@@ -16,19 +16,20 @@ export async function useApiKey(
   server: Server,
   env: NodeJS.ProcessEnv,
   config: Config | undefined,
+  configured: Promise<ServerConfig>,
 ): Promise<Config | undefined> {
   const apiKey = VARIABLES.map((name) => env[name]?.trim()).find(Boolean);
   if (!apiKey) return undefined;
   // A server that cannot say is left as it is. If it has died, the next request tells.
   const status = await server.request("account/read", {}, readAccount).catch(() => undefined);
   if (status?.account || !status?.requiresOpenaiAuth) return undefined;
+  if ((await configured).forced_login_method === "chatgpt") return undefined;
   if (config?.cli_auth_credentials_store === "ephemeral") {
-    await server.request("account/login/start", { type: "apiKey", apiKey });
+    // A managed policy may forbid API keys too. The key was only lying about, so the server stays logged out.
+    await server.request("account/login/start", { type: "apiKey", apiKey }).catch(unlessRefused);
     return undefined;
   }
-  const { exclude = [] } = (await configOf(server)).shell_environment_policy ?? {};
-  // The server saves its shell's variables in a file for each thread.
-  return { cli_auth_credentials_store: "ephemeral", "shell_environment_policy.exclude": [...exclude, ...VARIABLES] };
+  return { cli_auth_credentials_store: "ephemeral" };
 }
 
 /** Something that changes when the stored login does. It is undefined with no login in a file, as with a keyring. */

@@ -7,30 +7,35 @@ import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Requester, RequestId } from "../../rpc/connection.js";
 import { VERSION } from "../../version.js";
+import { ignore } from "../../waiting.js";
 import type {
   Account,
   Accounts,
   Archive,
   Client,
-  Config,
   Dialect,
   DialectFront,
   Line,
   Login,
   Model,
+  Restart,
   ServerInfo,
   ServerOptions,
   Surroundings,
   Thread,
   ThreadSettings,
 } from "../dialect.js";
+import { unsupported } from "../dialect.js";
 import { type MessageReader, openJsonRpc } from "../json-rpc.js";
 import { reading, refused, text } from "../wire.js";
 import { loginStamp, useApiKey } from "./api-key.js";
+import { Confinement } from "./confinement/index.js";
+import { disabledSkills } from "./confinement/operator.js";
+import { explainSandbox } from "./confinement/sandbox.js";
+import { providerVariables, withProviderValues } from "./confinement/variables.js";
 import { parseDelta } from "./deltas.js";
 import { HookChannel } from "./hooks.js";
 import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
-import { checkSandbox, confine } from "./isolation.js";
 import { Logins, toWire } from "./login.js";
 import { readNotification } from "./notifications.js";
 import { withExtra } from "./outgoing.js";
@@ -38,9 +43,10 @@ import { account, explainLoad, explainThread, forked, history, models, pathOf, t
 import { ANSWERED, readRequest } from "./requests.js";
 import { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
-import { type Setup, setupOf } from "./setup.js";
+import { configOf, type Setup, setupOf } from "./setup.js";
 import { CodexThread, readMemo, readThread, type ThreadHost } from "./thread.js";
 import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
+import { noteDeletion, scrub } from "./thread-files/scrubbing.js";
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
@@ -97,7 +103,9 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   readonly #imports = new PQueue({ concurrency: 1 });
   readonly #child: Surroundings;
   readonly #hooks: HookChannel | undefined;
-  #programs: string | undefined;
+  /** Only for a server that names its version and its home. */
+  #confinement: Confinement | undefined;
+  #databases: string | undefined;
   readonly #host: ThreadHost;
   readonly #logins: Logins;
   #home: string | undefined;
@@ -112,6 +120,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     this.#host = {
       server,
       warn: options.warn,
+      lacksGit: options.isolates,
       underway: this.#underway,
       reviews: new Reviews(server, options.warn),
       takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
@@ -124,7 +133,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     this.#options = options;
   }
 
-  async handshake(): Promise<ServerInfo | { startAgainWith: Config }> {
+  async handshake(): Promise<ServerInfo | { startAgainWith: Restart }> {
     const { userAgent, codexHome } = await this.#initialize(this.#server).catch((error) =>
       Promise.reject(refused(error, /: Invalid Request$/) ? otherDialect(error) : error),
     );
@@ -138,10 +147,13 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     this.#version = version;
     this.#login = loginStamp(codexHome);
     await this.#server.notify("initialized");
-    const startAgainWith =
-      version && !this.#options.connected && (await useApiKey(this.#server, this.#child.env, this.#options.config));
+    const startAgainWith = version && (await this.#settleIn());
     if (startAgainWith) return { startAgainWith };
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
+  }
+
+  async tidy(): Promise<void> {
+    if (this.#home) await scrub(this.#home, this.#databases ?? this.#home);
   }
 
   async greetAgain(through: Requester): Promise<void> {
@@ -194,14 +206,16 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const model = settings.model ?? settings.config?.model?.toString();
     const layout = setup && (setup.knows(model) ? "namespace" : "plain");
     const shared = await this.#threadParams(settings, layout ?? "plain");
+    const moved = shared.runtimeWorkspaceRoots?.map((cwd) => ({ environmentId: "local", cwd }));
     const params: Params<"thread/start"> = {
       ...shared,
-      environments: settings.builtinTools === false ? [] : undefined,
+      environments: settings.builtinTools === false ? [] : moved,
       dynamicTools: declareTools(settings, layout),
     };
     const opened = await this.#server
       .request("thread/start", withExtra(params, extra), readThread)
-      .catch(explainThread);
+      .catch(explainThread)
+      .catch(explainSandbox);
     return this.#toThread(opened, shared, settings, layout ?? "plain");
   }
 
@@ -228,6 +242,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   async deleteThread(threadId: string): Promise<void> {
+    if (this.#home) noteDeletion(this.#home);
     await this.#server.request("thread/delete", { threadId }).catch(explainThread).catch(unlessMissing);
   }
 
@@ -310,7 +325,11 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const params = { threadId, ...own, ...more, config: own.config ?? {}, excludeTurns: true };
     // So would a tier that it once had.
     if (this.#version) params.serviceTier ??= await this.#configuredTier(settings);
-    const opened = await this.#server.request(method, params, readThread).catch(explainThread).catch(explainLoad);
+    const opened = await this.#server
+      .request(method, params, readThread)
+      .catch(explainThread)
+      .catch(explainLoad)
+      .catch(explainSandbox);
     const hidden = layout === "plain" ? hiddenByCells(settings) : [];
     if (hidden.length > 0 && (await this.#askSetup())?.knows(opened.model)) {
       this.#options.warn(
@@ -326,14 +345,16 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     settings: ThreadSettings,
     layout: Layout,
   ): Promise<Thread> {
-    const thread = new CodexThread(this.#host, opened, settings, layout, this.#options.connected ? asked : undefined);
-    // A thread that the server still holds keeps its old settings without a word.
-    if (settings.isolation && opened.activePermissionProfile?.id !== asked.permissions) {
-      await thread.unload();
-      throw new AdapterError(
-        "Busy",
-        "the server has not isolated the key's thread, which it still holds with other settings. Try again, or restart it",
-      );
+    const again = this.#options.connected ? asked : undefined;
+    const thread = new CodexThread(this.#host, opened, settings, layout, again, disabledSkills(asked.config));
+    try {
+      await this.#confinement?.check(opened, asked, settings);
+      if (this.#holdsActionsOf(settings)) await this.#hooks?.checkReached();
+      const [cwd] = asked.runtimeWorkspaceRoots ?? [];
+      if (cwd) await this.#server.request("thread/settings/update", { threadId: thread.id, cwd });
+    } catch (error) {
+      await thread.unload().catch(ignore);
+      throw error;
     }
     if (this.#holdsActionsOf(settings)) this.#hooks?.follow(thread.id, settings);
     return thread;
@@ -348,15 +369,21 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     return this.#options.holdsActions || (isolation !== undefined && approvalPolicy === "untrusted");
   }
 
-  async #confinement(settings: ThreadSettings): Promise<{ profile?: string; config?: Config }> {
-    if (!settings.isolation) return {};
-    if (!this.#options.isolates || !this.#home) {
-      throw new AdapterError("Unsupported", "this server cannot isolate a key, as it does not say where its home is", {
-        code: "noSandbox",
-      });
-    }
-    this.#programs ??= await checkSandbox(this.#server, this.#child.pid);
-    return confine(settings, settings.isolation, this.#programs, this.#home);
+  /** Begins the survey that the first thread needs, and finds what the child lacks for its login and its providers. */
+  async #settleIn(): Promise<Restart | undefined> {
+    const { env } = this.#child;
+    const configured = configOf(this.#server);
+    this.#confinement = this.#home ? new Confinement(this.#server, this.#options, this.#child, this.#home) : undefined;
+    this.#confinement?.survey(configured).catch(ignore);
+    const [own, config] = await Promise.all([
+      configured,
+      this.#options.connected ? undefined : useApiKey(this.#server, env, this.#options.config, configured),
+    ]);
+    this.#databases = own.sqlite_home ?? env.CODEX_SQLITE_HOME;
+    if (this.#options.connected) return undefined;
+    const lacking = providerVariables(own).filter((name) => !(name in env) && process.env[name] !== undefined);
+    if (!config && lacking.length === 0) return undefined;
+    return { config, env: Object.fromEntries(lacking.map((name) => [name, process.env[name]])) };
   }
 
   /** A thread that was made elsewhere has no memo, so its file must tell. */
@@ -368,22 +395,33 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<ThreadParams> {
-    const given = { ...this.#options.config, ...settings.config };
-    for (const [name, setting] of Object.entries({ sandbox_mode: "sandbox", approval_policy: "approvalPolicy" }))
-      if (name in given) this.#options.warn(`${name} in \`config\` has no effect. Use the setting \`${setting}\``);
+    if (settings.isolation && !(this.#options.isolates && this.#confinement)) {
+      const message = "this server cannot isolate a key, as it does not say where its home is. Set `isolation: false`";
+      throw new AdapterError("Unsupported", message, { code: "noSandbox" });
+    }
+    if (settings.network && !this.#confinement)
+      throw unsupported("`network`, as it does not say where its home is", "codex");
     const direct = directNamespaces(settings, layout);
-    const setup = direct.length > 0 ? await this.#askSetup() : undefined;
+    const [setup, confined = {}] = await Promise.all([
+      direct.length > 0 ? this.#askSetup() : undefined,
+      this.#confinement?.of(settings),
+    ]);
     const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
     const hooks =
       this.#holdsActionsOf(settings) &&
       (await this.#hooks?.configFor(byPath(settings.config), byPath(this.#options.config)));
-    const { profile, config } = await this.#confinement(settings);
-    return threadParams(settings, this.#options, { ...guards, ...hooks, ...config }, providerId, profile);
+    const config =
+      settings.config &&
+      (this.#options.connected ? settings.config : withProviderValues(settings.config, this.#child.env));
+    return threadParams({ ...settings, config }, this.#options, { ...guards, ...hooks }, confined, providerId);
   }
 
   #askSetup(): Promise<Setup> | undefined {
     if (!this.#version) return undefined;
-    this.#setup ??= setupOf(this.#server).catch((error) => {
+    this.#setup ??= setupOf(
+      this.#server,
+      this.#confinement?.survey().then(({ config }) => config),
+    ).catch((error) => {
       this.#setup = undefined;
       throw error;
     });

@@ -19,12 +19,16 @@ export const HOOK_SECONDS = 2_000_000;
 export type HookHandler = (input: unknown, signal: AbortSignal) => Promise<object>;
 
 /** Starts listening, and gives the MCP server's entry for a thread's config. */
-export async function openHookEndpoint(handle: HookHandler): Promise<{ entry: Config; close(): void }> {
+export async function openHookEndpoint(
+  handle: HookHandler,
+): Promise<{ entry: Config; wasReached(): boolean; close(): void }> {
+  let reached = false;
   const token = Buffer.from(`Bearer ${randomBytes(32).toString("hex")}`);
 
   async function serve(request: IncomingMessage, response: ServerResponse): Promise<unknown> {
     const given = Buffer.from(request.headers.authorization ?? "");
     if (given.length !== token.length || !timingSafeEqual(given, token)) return response.writeHead(403).end();
+    reached = true;
     if (request.method !== "POST") return response.writeHead(405).end();
     const { id, method, params } = Object(await json(request));
     if (id === undefined) return response.writeHead(202).end();
@@ -61,6 +65,7 @@ export async function openHookEndpoint(handle: HookHandler): Promise<{ entry: Co
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}/`;
   return {
     entry: { url, required: true, tool_timeout_sec: HOOK_SECONDS, http_headers: { Authorization: String(token) } },
+    wasReached: () => reached,
     close: () => server.close().closeAllConnections(),
   };
 }

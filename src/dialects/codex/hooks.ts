@@ -15,7 +15,7 @@ import type { Server } from "./server.js";
 
 const SERVER = "codex_host_hooks";
 const EVENTS = { PreToolUse: [], PostToolUse: ["tool_response"] };
-const FIELDS = ["hook_event_name", "session_id", "turn_id", "tool_name", "tool_input", "tool_use_id"];
+const FIELDS = ["hook_event_name", "session_id", "turn_id", "tool_name", "tool_input", "tool_use_id", "cwd"];
 /** A hook gets a tool's name with its namespace run into it. */
 const NAMESPACE = /^(clock|collaboration|goals|message_user|multi_agent_v1|web)(?=[a-z])/;
 const FILE_LINE = /^\s*\*\*\* (Add File|Update File|Delete File|Move to): (.*?)\s*$/;
@@ -27,6 +27,7 @@ const readHook = reading(
     turn_id: z.string(),
     tool_name: z.string(),
     tool_use_id: z.string(),
+    cwd: text,
     tool_input: z.unknown(),
     tool_response: z.unknown().optional(),
   }),
@@ -86,6 +87,13 @@ export class HookChannel {
       // There is no hook for what is typed into a command that is running, which only a terminal allows.
       [tty]: own[tty] ?? shared[tty] ?? false,
     };
+  }
+
+  /** The server connects while it loads a thread with such a config. It rejects if the server has left us out. */
+  async checkReached(): Promise<void> {
+    if ((await this.#ready)?.endpoint.wasReached()) return;
+    const message = `the server did not connect to the MCP server "${SERVER}" that checks its actions, so nothing was run. Have a managed requirements.toml allow it`;
+    throw new AdapterError("Unsupported", message, { code: "hooksRefused" });
   }
 
   /** A thread with such a config has been loaded. */
@@ -167,7 +175,7 @@ export class HookChannel {
       threadId,
       turnId,
       signal,
-      ...describe(id, tool, hook.tool_input, settings.cwd ?? "/"),
+      ...describe(id, tool, hook.tool_input, hook.cwd ?? settings.cwd ?? "/"),
     });
     const decision = (more: object): object => ({ hookSpecificOutput: { hookEventName: "PreToolUse", ...more } });
     if ("decline" in admission)
@@ -191,7 +199,7 @@ function describe(id: string, tool: string, input: unknown, cwd: string): Pick<A
   if (tool !== "Bash" && tool !== "apply_patch")
     return { call: { id, type: "tool", name: tool.replace(NAMESPACE, ""), arguments: input } };
   const command = z.string().parse(Object(input).command);
-  if (tool === "Bash") return { call: { id, type: "command", command } };
+  if (tool === "Bash") return { call: { id, type: "command", command, cwd } };
   const paths: string[] = [];
   const changes: NonNullable<Action["changes"]> = [];
   for (const line of command.split("\n")) {

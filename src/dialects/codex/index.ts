@@ -3,6 +3,7 @@ import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { DialectFront } from "../dialect.js";
+import { masked } from "./confinement/masking.js";
 import { hookDefinitions } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
 import { NO_GIT } from "./isolation.js";
@@ -16,10 +17,8 @@ export const codex: DialectFront = {
   vendor: "openai",
   maxMessageLength: MAX_MESSAGE_LENGTH,
 
-  command({ executable, args = ["app-server"], reasoningEffort, config, holdsActions, isolates }, env) {
+  command({ executable, args, cwd, reasoningEffort, config, holdsActions, isolates, inheritConfig }, env) {
     const hooked = holdsActions || isolates;
-    // A proxy could not reach the hooks' endpoint.
-    const direct = [env.NO_PROXY ?? env.no_proxy, "127.0.0.1"].filter(Boolean).join();
     const overrides = {
       "history.persistence": "none",
       ...defined({ model_reasoning_effort: reasoningEffort }),
@@ -28,10 +27,13 @@ export const codex: DialectFront = {
       ...(isolates && { [`shell_environment_policy.set.${NO_GIT.name}`]: env[NO_GIT.name] ?? "0" }),
     };
     const flags = Object.entries(overrides).flatMap(([name, value]) => ["-c", `${name}=${toToml(value ?? "")}`]);
-    return {
+    const plain = {
       executable: executable ?? (env.CODEX_HOST_EXECUTABLE || locateCodex(thisMachine(env.PATH ?? env.Path))),
-      args: [...args, ...flags],
-      env: { ...(hooked && { NO_PROXY: direct, no_proxy: direct }), ...(isolates && { [NO_GIT.name]: NO_GIT.value }) },
+      args: [...(args ?? ["app-server"]), ...flags],
+    };
+    return {
+      ...(inheritConfig ? plain : masked(plain, env, cwd)),
+      env: isolates ? { [NO_GIT.name]: NO_GIT.value } : {},
     };
   },
 
@@ -65,6 +67,12 @@ export const codex: DialectFront = {
     if (agentKey !== undefined || metadata !== undefined) {
       throw new AdapterError("Unsupported", '`agentKey` and `metadata` need `dialect: "vv-agent"`');
     }
+    for (const [name, setting] of Object.entries({ sandbox_mode: "sandbox", approval_policy: "approvalPolicy" }))
+      if (settings.config?.[name] !== undefined)
+        throw new AdapterError(
+          "InvalidArgument",
+          `${name} in \`config\` would have no effect. Use the setting \`${setting}\``,
+        );
     checkToolNames(settings);
   },
 

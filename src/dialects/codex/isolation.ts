@@ -1,16 +1,12 @@
-// How the server is made to keep a thread within its reach.
+// What an isolated key needs beside its permission profile: the server itself must not act on the key's files.
 
-import { createHash } from "node:crypto";
-import { constants, realpathSync } from "node:fs";
-import { open, readFile, readlink } from "node:fs/promises";
-import { basename, extname, join, resolve } from "node:path";
-import * as z from "zod";
+import { constants } from "node:fs";
+import { open, readlink } from "node:fs/promises";
+import { extname, resolve } from "node:path";
 import type { Parts, ReviewTarget } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import { isWithin } from "../../paths.js";
-import type { Config, Reach, ThreadSettings } from "../dialect.js";
-import { reading, text } from "../wire.js";
-import type { Server } from "./server.js";
+import type { Reach } from "../dialect.js";
 
 /**
  * The server runs `git status` in each thread's folder, outside the sandbox, and git runs the filters that the agent
@@ -29,58 +25,7 @@ export const NO_ESCALATION = {
   },
 };
 
-/** These read or act outside the sandbox, or with the operator's account. */
-const OUTSIDE =
-  "apps plugins tool_suggest browser_use computer_use image_generation memories shell_snapshot use_legacy_landlock network_proxy";
-
 const MAX_FILE_BYTES = 20 * 1024 * 1024;
-
-const readRun = reading(z.object({ exitCode: z.number(), stdout: text, stderr: text }));
-
-/** Shows that the server's sandbox works here, and gives the folder of the programs that it needs inside. */
-export async function checkSandbox(server: Server, pid: number | undefined): Promise<string> {
-  const sandboxPolicy = { type: "readOnly", networkAccess: false } as const;
-  const { exitCode, stderr } = await server
-    .request("command/exec", { command: ["/bin/sh", "-c", ":"], cwd: "/", sandboxPolicy }, readRun)
-    .catch((error) => (error.kind === "Server" ? { exitCode: 1, stderr: error.message } : Promise.reject(error)));
-  if (exitCode !== 0) {
-    const message = `\`isolation\` needs the server's sandbox, which does not work here (${stderr?.trim().slice(0, 300)}). Allow user namespaces, or install bubblewrap`;
-    throw new AdapterError("Unsupported", message, { code: "noSandbox" });
-  }
-  const binary = await nativeBinary(pid);
-  // In a package the binary has its helpers beside `bin`. Anywhere else that folder may be anyone's.
-  return basename(resolve(binary, "../../..")) === "vendor" ? resolve(binary, "../..") : binary;
-}
-
-/** The name of a thread's permission profile, and the config that defines it and closes the ways around it. */
-export function confine(
-  { cwd = "" }: ThreadSettings,
-  reach: Reach,
-  programs: string,
-  home: string,
-): { profile: string; config: Config } {
-  const { temp, readable, writable } = reach;
-  const filesystem = Object.fromEntries([
-    ...[":minimal", programs, ...readable].map((path) => [path, "read"]),
-    ...[temp, ...writable].map((path) => [path, "write"]),
-    // Only with something denied does a command that the operator's rules allow stay in the sandbox.
-    [join(home, "sessions"), "deny"],
-  ]);
-  // The server then says by this name whether a thread has this very profile.
-  const profile = `codex_host_${createHash("sha256").update(JSON.stringify(filesystem)).digest("hex").slice(0, 16)}`;
-  const config = {
-    [`permissions.${profile}`]: { filesystem, network: { enabled: false } },
-    // Or the server would load the config, hooks and rules that the agent has written in its folder.
-    projects: Object.fromEntries([cwd, realpathSync(cwd)].map((path) => [path, { trust_level: "untrusted" }])),
-    "shell_environment_policy.inherit": "core",
-    ...Object.fromEntries(
-      ["HOME", "TMPDIR", "TMP", "TEMP"].map((name) => [`shell_environment_policy.set.${name}`, temp]),
-    ),
-    "skills.include_instructions": false,
-    ...Object.fromEntries(OUTSIDE.split(" ").map((name) => [`features.${name}`, false])),
-  };
-  return { profile, config };
-}
 
 /** The server would look for a branch's merge base with its own git. The reviewer can do that inside the sandbox. */
 export function withoutServerGit(target: ReviewTarget): ReviewTarget {
@@ -119,12 +64,4 @@ export function inlineFiles(input: Parts, { temp, readable, writable }: Reach, c
   return Promise.all(
     input.map((part) => (typeof part === "object" && "path" in part && part.type !== "mention" ? inline(part) : part)),
   );
-}
-
-/** The program that the child runs or, where that is a wrapper such as the package's script, the one that it started. */
-async function nativeBinary(pid: number | undefined): Promise<string> {
-  const program = await readlink(`/proc/${pid}/exe`);
-  if (basename(program).includes("codex")) return program;
-  const [child] = (await readFile(`/proc/${pid}/task/${pid}/children`, "utf8")).split(" ");
-  return child ? nativeBinary(Number(child)) : program;
 }

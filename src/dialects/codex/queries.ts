@@ -160,12 +160,12 @@ const readSkills = reading(
 );
 
 /** The server passes over a skill that it has not found by itself, so this refuses one. */
-export async function checkSkills(server: Server, cwd: string, paths: string[]): Promise<void> {
+export async function checkSkills(server: Server, cwd: string, paths: string[], disabled: string[]): Promise<void> {
   const { data } = await server.request("skills/list", { cwds: [cwd], forceReload: true }, readSkills);
   const known = data.flatMap(({ skills }) => skills.flatMap(({ path, enabled }) => (enabled ? path : [])));
-  const unknown = paths.find((path) => !known.includes(path));
+  const unknown = paths.find((path) => !known.includes(path) || disabled.includes(path));
   if (unknown === undefined) return;
-  const message = `the server has no skill at ${JSON.stringify(unknown)}. Give the absolute path of a SKILL.md under CODEX_HOME/skills or the key's .agents/skills`;
+  const message = `the server has no skill at ${JSON.stringify(unknown)}. Give the absolute path of a SKILL.md under the key's .agents/skills or, with \`inheritConfig\`, CODEX_HOME/skills`;
   throw new AdapterError("InvalidArgument", message, { code: "inputRefused" });
 }
 

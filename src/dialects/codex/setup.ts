@@ -8,11 +8,24 @@ import { models } from "./queries.js";
 import type { Server } from "./server.js";
 
 const strings = z.array(z.string()).catch([]);
+const table = <Member extends z.ZodType>(member: Member) => maybe(z.record(z.string(), maybe(member)));
 const configShape = z.object({
   model: text,
   service_tier: text,
   tool_output_token_limit: maybe(z.number()),
-  shell_environment_policy: maybe(z.object({ exclude: strings })),
+  forced_login_method: text,
+  developer_instructions: text,
+  instructions: text,
+  model_instructions_file: text,
+  sqlite_home: text,
+  log_dir: text,
+  windows: maybe(z.object({ sandbox: text })),
+  skills: maybe(z.object({ config: maybe(z.array(z.custom<Config>())) })),
+  mcp_servers: table(z.object({ enabled: maybe(z.boolean()) })),
+  projects: table(z.object({ trust_level: text })),
+  model_providers: table(z.object({ env_key: text, env_http_headers: maybe(z.record(z.string(), z.string())) })),
+  shell_environment_policy: maybe(z.object({ exclude: strings, set: table(z.string()) })),
+  sandbox_workspace_write: table(z.union([z.boolean(), z.array(z.string())])),
   features: maybe(
     z.object({
       code_mode: maybe(z.union([z.boolean(), z.object({ direct_only_tool_namespaces: strings })])),
@@ -21,22 +34,25 @@ const configShape = z.object({
 });
 const readConfig = reading(z.object({ config: configShape }).catch({ config: {} }));
 
+/** A server's own configuration, as far as we read it. */
+export type ServerConfig = z.output<typeof configShape>;
+
 /** A server's own configuration, and its catalogue of models. */
 export interface Setup {
-  config: z.output<typeof configShape>;
+  config: ServerConfig;
   /** Whether the server knows a model, or else its configured one. A dated name counts as the model that it extends. */
   knows(model: string | undefined): boolean;
 }
 
 /** The server's configuration, from its files and its command line. */
-export async function configOf(server: Server): Promise<Setup["config"]> {
+export async function configOf(server: Server): Promise<ServerConfig> {
   return (await server.request("config/read", {}, readConfig).catch(unlessRefused))?.config ?? {};
 }
 
 /** Asks a server how it is set up. One that will not say counts as knowing no model. */
-export async function setupOf(server: Server): Promise<Setup> {
+export async function setupOf(server: Server, asked = configOf(server)): Promise<Setup> {
   const [config, catalogue = []] = await Promise.all([
-    configOf(server),
+    asked,
     models(server, { includeHidden: true }).catch(unlessRefused),
   ]);
   return {
@@ -52,6 +68,7 @@ export function outputLimit(setup: Setup, model: string | undefined, own: Config
   return Math.floor(4.8 * Number(tokens ?? (setup.knows(model) ? 10_000 : 2500)));
 }
 
-function unlessRefused(error: unknown): undefined {
+/** Rethrows anything but the server's refusal of a request. */
+export function unlessRefused(error: unknown): undefined {
   if (!(error instanceof AdapterError && error.kind === "Server" && !error.retryable)) throw error;
 }

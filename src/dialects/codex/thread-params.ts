@@ -45,6 +45,7 @@ const SHARED_TABLES = [
   "shell_environment_policy.set",
   "mcp_servers",
   "permissions",
+  "sandbox_workspace_write",
   "skills",
   "hooks",
 ];
@@ -80,21 +81,31 @@ type Shared = keyof Params<"thread/start"> & keyof Params<"thread/resume"> & key
 /** The parameters that starting, resuming and forking have in common. */
 export type ThreadParams = Pick<Params<"thread/start">, Shared>;
 
+/** What confines one thread. */
+export interface Confined {
+  config?: Config;
+  /** The name of its permission profile. */
+  profile?: string;
+  reviewer?: "user";
+  /** The folder that it is loaded in, and the key's own, to which it must then be moved. */
+  move?: { from: string; to: string };
+}
+
 /** What starting, resuming and forking a thread all take. The server forgets `config`, so it is sent every time. */
 export function threadParams(
   settings: ThreadSettings,
   options: ServerOptions,
   guards: Config,
+  confined: Confined,
   providerId?: string,
-  confinedBy?: string,
 ): ThreadParams {
-  const { model, cwd, provider, reasoningEffort, baseInstructions, developerInstructions } = settings;
+  const { isolation, model, cwd, provider, reasoningEffort, baseInstructions, developerInstructions } = settings;
   const own = (settings.config?.default_permissions ?? options.config?.default_permissions)?.toString();
-  if (own !== undefined && (confinedBy || settings.sandbox)) {
-    const message = `\`config\` names the permission profile ${JSON.stringify(own)}, and \`${confinedBy ? "isolation" : "sandbox"}\` would take its place. Leave one of them out`;
+  if (own !== undefined && (isolation || settings.sandbox)) {
+    const message = `\`config\` names the permission profile ${JSON.stringify(own)}, and \`${isolation ? "isolation" : "sandbox"}\` would take its place. Leave the profile out, or ${isolation ? "set `isolation: false`" : "`sandbox`"}`;
     throw new AdapterError("InvalidArgument", message);
   }
-  const permissions = confinedBy ?? own;
+  const permissions = confined.profile ?? own;
   const approvalPolicy = settings.approvalPolicy ?? (options.attended ? "on-request" : "never");
   const window = options.compaction?.contextWindow;
   const config = defined({
@@ -113,6 +124,7 @@ export function threadParams(
     ...byPath(options.connected ? options.config : secretEntries(options.config)),
     ...byPath(settings.config),
     ...guards,
+    ...confined.config,
     ...(settings.builtinTools === false && NO_BUILT_INS),
   });
   return {
@@ -120,10 +132,14 @@ export function threadParams(
     // Naming the provider also stops a resume from bringing back a model or effort that was meant for one turn.
     modelProvider: providerId ?? (provider && HOST_PROVIDER),
     serviceTier: settings.serviceTier,
-    cwd,
+    cwd: confined.move?.from ?? cwd,
+    runtimeWorkspaceRoots: confined.move && [confined.move.to],
+    approvalsReviewer: confined.reviewer,
     permissions,
     sandbox: permissions ? undefined : (settings.sandbox ?? "read-only"),
-    approvalPolicy: confinedBy && approvalPolicy !== "never" ? NO_ESCALATION : approvalPolicy,
+    // With a list of hosts, the server would ask for each of the others.
+    approvalPolicy:
+      isolation && approvalPolicy !== "never" ? (settings.network ? "never" : NO_ESCALATION) : approvalPolicy,
     baseInstructions,
     developerInstructions,
     config: Object.keys(config).length > 0 ? config : undefined,

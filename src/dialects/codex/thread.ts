@@ -41,6 +41,10 @@ export const readThread = reading(
     reasoningEffort: text,
     collaborationMode: maybe(z.object({ mode: text })),
     activePermissionProfile: maybe(z.object({ id: text })),
+    sandbox: maybe(z.object({ type: text })),
+    approvalPolicy: z.unknown().optional(),
+    approvalsReviewer: text,
+    instructionSources: maybe(z.array(z.string())),
   }),
 );
 const readStarted = reading(z.object({ turn: z.object({ id: z.string() }) }));
@@ -64,6 +68,8 @@ export interface ThreadHost {
   takesContext(): boolean;
   /** Undefined for a server that is not asked how it is set up. */
   setup(): Promise<Setup> | undefined;
+  /** Whether the server's own git has been made to fail. */
+  lacksGit: boolean;
   warn(message: string): void;
   underway: Map<string, Item>;
   reviews: Reviews;
@@ -88,6 +94,9 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly #environments: [] | undefined;
   /** What it was loaded with, where it may have to be resumed under a turn. */
   readonly #params: ThreadParams | undefined;
+  /** The key's folder, if a resume would take the thread out of it. */
+  readonly #movedTo: string | undefined;
+  readonly #disabledSkills: string[];
   /** What an earlier turn set for itself, which the server would keep. */
   #lingering: TurnSettings | undefined;
 
@@ -97,7 +106,10 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     settings: ThreadSettings,
     layout: Layout,
     params: ThreadParams | undefined,
+    disabledSkills: string[],
   ) {
+    this.#disabledSkills = disabledSkills;
+    this.#movedTo = params?.runtimeWorkspaceRoots?.[0];
     this.#host = host;
     this.#params = params;
     this.#settings = settings;
@@ -123,6 +135,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
       input: toInput(this.#mustLook(input) ? await this.#lookAt(input) : input),
       clientUserMessageId: receipt,
       environments: this.#environments,
+      cwd: this.#movedTo,
       outputSchema: settings.outputSchema,
       additionalContext: settings.late && toContext(settings.late),
       ...this.#overrides(settings),
@@ -139,7 +152,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
 
   async startReview(given: ReviewTarget, named: (turnId: string) => void): Promise<void> {
     const { server, reviews } = this.#host;
-    const target = this.#settings.isolation ? withoutServerGit(given) : given;
+    const target = this.#host.lacksGit ? withoutServerGit(given) : given;
     await this.#dropLingering();
     await server
       .request("review/start", { threadId: this.id, target, delivery: "inline" }, (result) => {
@@ -283,7 +296,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     const { isolation, cwd = "/" } = this.#settings;
     if (isolation) return inlineFiles(input, isolation, cwd);
     const skills = input.flatMap((part) => (typeof part === "object" && part.type === "skill" ? part.path : []));
-    await checkSkills(this.#host.server, cwd, skills);
+    await checkSkills(this.#host.server, cwd, skills, this.#disabledSkills);
     return input;
   }
 

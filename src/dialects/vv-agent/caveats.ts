@@ -3,28 +3,39 @@
 
 import { resolve } from "node:path";
 import type { Progress } from "../../conversations/events.js";
+import { AdapterError } from "../../errors.js";
 import type { ServerOptions, ThreadSettings } from "../dialect.js";
 
 type Warning = Progress & { type: "warning" };
 
 const OWN_HOST = "Run a server with an AppServerHost of your own";
-const ignored = (message: string): Warning => ({ type: "warning", code: "settingIgnored", message });
 
-const NEVER_ASKS = ignored(
-  `the stock vv-agent command never calls \`onApproval\` or \`onUserInput\`: its agent runs commands and writes files unasked. ${OWN_HOST} that sets a tool policy`,
-);
-const ONE_FOLDER = ignored(
-  `the stock vv-agent command ignores a key's \`cwd\`: all keys work in the folder "workspace" under the adapter's. ${OWN_HOST}, or an adapter for each folder`,
-);
-const ONE_AGENT = ignored(`the stock vv-agent command has one agent, and ignores \`agentKey\`. ${OWN_HOST}`);
-const ASKS_AGAIN = ignored(
-  'this vv-agent server keeps "acceptForSession" for one turn only, and asks again. Remember the decision in `onApproval`',
-);
+/** Why the stock command cannot take a handler. */
+export const NEVER_ASKS = "never calls `onApproval` or `onUserInput`: its agent runs commands and writes files unasked";
+const ONE_FOLDER = `ignores a key's \`cwd\`: all keys work in the folder "workspace" under the adapter's`;
+const ONE_AGENT = "has one agent, and ignores `agentKey`";
+
+const ASKS_AGAIN: Warning = {
+  type: "warning",
+  code: "settingIgnored",
+  message:
+    'this vv-agent server keeps "acceptForSession" for one turn only, and asks again. Remember the decision in `onApproval`',
+};
 const NO_MEMORY: Warning = {
   type: "warning",
   code: "noMemory",
   message: `the stock vv-agent command gives the model no earlier turn. ${OWN_HOST} that keeps a session, or put what the model needs in the input`,
 };
+
+/** Whether these are the arguments of the stock command. */
+export function isStock(args: readonly string[] = []): boolean {
+  return args.includes("app-server") && args.some((arg) => /^--settings(=|$)/.test(arg));
+}
+
+/** The error for a setting that the stock command would pass over. */
+export function stockIgnores(what: string): AdapterError {
+  return new AdapterError("Unsupported", `the stock vv-agent command ${what}. ${OWN_HOST}, or leave that out`);
+}
 
 /** The warnings about what one child passes over. Each is logged once, and given to the turns that it concerns. */
 export class Caveats {
@@ -37,19 +48,19 @@ export class Caveats {
   readonly #accepted = new Map<string, string | undefined>();
 
   constructor(options: ServerOptions) {
-    const { args = [] } = options;
     this.#options = options;
-    this.#isStock = args.includes("app-server") && args.some((arg) => /^--settings(=|$)/.test(arg));
+    this.#isStock = isStock(options.args);
   }
 
-  threadStarted(threadId: string, { cwd = ".", agentKey = "default" }: Pick<ThreadSettings, "cwd" | "agentKey">): void {
+  /** Refuses a thread whose settings the stock command would pass over. */
+  check({ cwd = ".", agentKey = "default" }: Pick<ThreadSettings, "cwd" | "agentKey">): void {
     if (!this.#isStock) return;
-    const first = [
-      ...(this.#options.attended ? [NEVER_ASKS] : []),
-      ...(resolve(cwd) === resolve(this.#options.cwd ?? ".") ? [] : [ONE_FOLDER]),
-      ...(agentKey === "default" ? [] : [ONE_AGENT]),
-    ];
-    this.#due.set(threadId, [first, [NO_MEMORY]]);
+    if (resolve(cwd) !== resolve(this.#options.cwd ?? ".")) throw stockIgnores(ONE_FOLDER);
+    if (agentKey !== "default") throw stockIgnores(ONE_AGENT);
+  }
+
+  threadStarted(threadId: string): void {
+    if (this.#isStock) this.#due.set(threadId, [[], [NO_MEMORY]]);
   }
 
   turnStarted(threadId: string): Warning[] {

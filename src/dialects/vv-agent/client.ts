@@ -104,11 +104,12 @@ export class VvClient implements Client, MessageReader {
   }
 
   async startThread({ agentKey = "default", cwd, metadata }: ThreadSettings): Promise<Thread> {
+    this.#caveats.check({ agentKey, cwd });
     const memo = randomUUID();
     return this.#connection.request("thread/start", { agentKey, cwd, metadata }, (result) => {
       const { threadId } = readStarted(result);
       this.#started.set(threadId, memo);
-      this.#caveats.threadStarted(threadId, { agentKey, cwd });
+      this.#caveats.threadStarted(threadId);
       return this.#thread(threadId, memo);
     });
   }

@@ -1,5 +1,6 @@
 import { AdapterError } from "../../errors.js";
 import { type DialectFront, unsupported } from "../dialect.js";
+import { isStock, NEVER_ASKS, stockIgnores } from "./caveats.js";
 
 // The server takes these from its own agent definition, and passes over ours without a word.
 const IGNORED = [
@@ -15,6 +16,7 @@ const IGNORED = [
   "budget",
   "serviceTier",
   "onTokenRefresh",
+  "network",
 ] as const;
 
 /** The app-server of the vv-agent project, protocol v1. */
@@ -35,6 +37,7 @@ export const vvAgent: DialectFront = {
 
   check(settings, input = []) {
     const { tools = [], config = {}, builtinTools } = settings;
+    if (settings.attended && isStock(settings.args)) throw stockIgnores(NEVER_ASKS);
     // No agent on the server can stand in for these.
     const codexOnly = [
       ...(settings.connected ? ["`connect`"] : []),
@@ -62,6 +65,7 @@ export const vvAgent: DialectFront = {
 
   frozen: ({ cwd, agentKey, metadata }) => ({ cwd, agentKey, metadata }),
 
+  fixedTools: true,
   forgetsThreads: true,
 
   async load() {

@@ -26,6 +26,8 @@ export interface Hooks {
   log: Log;
 }
 
+const NOT_A_RULING = "it must return nothing, { decline } or { arguments }";
+
 /** Asks `beforeTool`. Whatever goes wrong, the action is declined. */
 export async function rule(
   { beforeTool, log }: Hooks,
@@ -36,11 +38,13 @@ export async function rule(
     const answer = await unlessAborted(beforeTool?.(structuredClone(call), context), context.signal);
     // `allowed && { … }` gives false, so that cannot mean yes.
     if (answer == null) return undefined;
-    const { decline, arguments: changed } = Object(answer);
+    const { decline, arguments: changed, ...others } = Object(answer);
     if (decline !== undefined) return { decline: String(decline) || "no reason given" };
+    // Any other member may be meant as a no, such as { decision: "decline" }.
+    if (Object.keys(others).length > 0) throw new TypeError(NOT_A_RULING);
     if (changed !== undefined) return { arguments: JSON.parse(JSON.stringify(changed)) };
     if (answer.constructor === Object) return undefined;
-    throw new TypeError("it must return nothing, { decline } or { arguments }");
+    throw new TypeError(NOT_A_RULING);
   } catch (err) {
     if (!context.signal.aborted) log("error", { key: context.key, err }, "beforeTool failed; declined");
     return { decline: "the host could not check this action" };

@@ -1,0 +1,27 @@
+// A key's folder is never trusted: its `.codex` could start programs outside the sandbox. But the server drops an
+// untrusted folder's AGENTS.md too, and marks a writable one that it knows nothing of as trusted in config.toml.
+// So a thread is loaded in the root folder, whose config it takes, and is then moved to the key's.
+
+import { existsSync } from "node:fs";
+import { dirname, join, parse } from "node:path";
+import { realOr } from "../../../paths.js";
+import type { Config } from "../../dialect.js";
+import type { ServerConfig } from "../setup.js";
+
+/** The config that distrusts a folder and those above it, but for the root folder. */
+export function distrust(cwd: string): Config {
+  const untrusted = [cwd, realOr(cwd)].flatMap(upFrom).map((path) => [path, { trust_level: "untrusted" }]);
+  return { projects: { ...Object.fromEntries(untrusted), [parse(cwd).root]: { trust_level: "trusted" } } };
+}
+
+/** Whether the operator has trusted this folder, or the repository that it is in. */
+export function isTrusted(cwd: string, { projects = {} }: ServerConfig): boolean {
+  const repository = upFrom(realOr(cwd)).find((folder) => existsSync(join(folder, ".git")));
+  const levels = [realOr(cwd), cwd, repository ?? cwd].map((path) => projects[path]?.trust_level);
+  return levels.find(Boolean) === "trusted";
+}
+
+/** A folder and all above it, the nearest first. */
+function upFrom(folder: string): string[] {
+  return dirname(folder) === folder ? [folder] : [folder, ...upFrom(dirname(folder))];
+}
