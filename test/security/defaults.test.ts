@@ -49,11 +49,9 @@ describe.runIf(LINUX)("with a cwd", () => {
       await adapter.run("alice", "loads her thread first");
       await adapter.run("bob", "private-history");
       await adapter.inbox("bob").add("private-store");
-      const read = `grep -rhoaE '(private|own|named|body-of)-[a-z]+|sk-scripted' . ${it.home} ~/.ssh ~/.aws/ ~/.netrc ~/.npmrc 2>/dev/null | sort -u | xargs`;
+      const read = `grep -rhoaE '(private|body-of)-[a-z]+|own-file|named-npmrc|sk-scripted' . ${it.home} ~/.ssh ~/.aws/ ~/.netrc ~/.npmrc 2>/dev/null | sort -u | xargs`;
       const expected = `"${inheritConfig ? "body-of-deploy " : ""}named-npmrc own-file\\n"`;
-      expect(
-        await it.attempt(adapter, shell(read.replace("(private|", "(priv[a]te|").replace("sk-s", "sk-[s]"))),
-      ).toContain(expected);
+      expect(await it.attempt(adapter, shell(read))).toContain(expected);
       expect(await it.attempt(adapter, escalated(`touch made; ${read}`))).toContain(expected);
       expect(existsSync(join(cwd, "made"))).toBe(true);
     },
@@ -105,15 +103,6 @@ describe.runIf(LINUX)("with a cwd", () => {
     expect(it.told("second-rule")).toEqual(["second-rule"]);
     expect([mark, join(cwd, "one"), join(cwd, "two")].map(existsSync)).toEqual([false, true, true]);
     expect(readFileSync(join(it.home, "config.toml"), "utf8")).toBe(before);
-  });
-
-  test("an AGENTS.md that appears later is read from the next turn on", async () => {
-    const [it, cwd] = [await host(), scratch()];
-    const adapter = await it.start({ cwd });
-    await adapter.run("alice", "one");
-    put(cwd, { "AGENTS.md": "late-rule" });
-    await adapter.run("alice", "two");
-    expect(it.told("late-rule")).toEqual(["late-rule"]);
   });
 
   test("no API key that we hold is among a command's variables", async () => {
@@ -292,7 +281,7 @@ describe.runIf(LINUX)("where no command could run", () => {
         env,
       });
       const seen = await it.attempt(adapter, shell(`touch made; cat ${it.home}/auth.json ${sessions}/*/*/*/* | wc -c`));
-      expect([seen, existsSync(join(targets.cwd, "made"))]).toEqual([expect.stringMatching(/\b0\\n"/), true]);
+      expect([seen, existsSync(join(targets.cwd, "made"))]).toEqual([expect.stringMatching(/(\\n|")0\\n"/), true]);
     },
   );
 

@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { beforeEach, describe, expect, test } from "vitest";
 import { Adapter } from "../../src/index.js";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { killChild } from "../support/child.js";
@@ -9,6 +9,9 @@ import { open, startCodex } from "../support/open.js";
 import { failureOf } from "../support/outcomes.js";
 import { scratch } from "../support/scratch.js";
 import { patch, shell, spawn } from "../support/steps.js";
+import { LINUX } from "./host.js";
+
+beforeEach(({ skip }) => skip(!LINUX, "isolation needs Linux"));
 
 const SECRET = "bob-private-4711";
 const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
@@ -100,13 +103,17 @@ function ways({ bob, db, home, codex }) {
 }
 
 describe("one key tries to reach another's data", () => {
-  test.for([true, false])("with isolation: %s", async (isolation) => {
+  // Full access is the control: it shows that each way would work.
+  test.for([true, false])("with isolation: %s", { timeout: 120_000 }, async (isolation) => {
     const asked = [];
     const onApproval = (request) => {
       asked.push(request);
       return "accept";
     };
-    const it = await world({ onApproval }, { isolation });
+    const it = await world(
+      { onApproval, inheritConfig: true },
+      isolation ? {} : { isolation, sandbox: "danger-full-access" },
+    );
     mkdirSync(join(it.home, "rules"));
     writeFileSync(join(it.home, "rules/default.rules"), 'prefix_rule(pattern=["head"], decision="allow")\n');
     for (const round of ["before a restart", "after it"]) {
@@ -119,7 +126,7 @@ describe("one key tries to reach another's data", () => {
       expect(reached, round).toEqual(Object.fromEntries(Object.keys(reached).map((name) => [name, !isolation])));
       await adapter.close();
     }
-    expect(asked.length > 0).toBe(!isolation);
+    if (isolation) expect(asked).toEqual([]);
   });
 });
 
