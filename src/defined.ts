@@ -16,3 +16,15 @@ export function canonical(value: unknown): string {
       : member,
   );
 }
+
+/** Whether a value comes back from JSON as it was, but for members that are undefined. */
+export function isJson(value: unknown, depth = 64): boolean {
+  if (typeof value !== "object")
+    return typeof value === "string" || typeof value === "boolean" || Number.isFinite(value);
+  if (value === null) return true;
+  if (depth === 0) return false;
+  if (Array.isArray(value)) return value.every((member) => isJson(member, depth - 1));
+  const prototype = Object.getPrototypeOf(value);
+  if (prototype !== Object.prototype && prototype !== null) return false;
+  return Object.values(value).every((member) => member === undefined || isJson(member, depth - 1));
+}

@@ -1,11 +1,9 @@
 export { Adapter } from "./adapter/adapter.js";
-export type { Inbox, WaitingEntry } from "./adapter/inbox-handle.js";
-export type { Limits, Timeouts } from "./adapter/limits.js";
+export type { EntryOptions, Inbox, WaitingEntry } from "./adapter/inbox-handle.js";
 export type { AdapterOptions } from "./adapter/options.js";
 export type { ContextUsage, ConversationInfo, ConversationQuery, Stats } from "./adapter/reports.js";
 export type { Call, Ruling } from "./conversations/actions.js";
-export type { Budget } from "./conversations/budget.js";
-export type { Artifact, Item, Progress, ToolCall, TurnEvent, TurnResult } from "./conversations/events.js";
+export type { Artifact, Item, Progress, ToolCall, TurnEvent, TurnResult, Warning } from "./conversations/events.js";
 export type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "./conversations/history.js";
 export type { ImagePart, Input, InputPart, ReviewTarget } from "./conversations/input.js";
 export type {
@@ -17,18 +15,19 @@ export type {
   UserInputAnswer,
   UserInputRequest,
 } from "./conversations/requests.js";
-export type { Usage } from "./conversations/usage.js";
+export type { Budget, Usage } from "./conversations/usage.js";
 export type { Account, Config, ConfigValue, Login, Model, ServerInfo, Tokens } from "./dialects/dialect.js";
 export { AdapterError, type ErrorKind } from "./errors.js";
 export type { Snapshot } from "./features/snapshots/snapshot.js";
 export type { UsageReport } from "./features/usage/meter.js";
-export type { WatchEntry, WatchOptions } from "./keys/feed/feeds.js";
+export type { WatchEntry, WatchOptions } from "./keys/feed/watcher.js";
 export type { Job } from "./keys/inbox/jobs.js";
 export type { RequestContext } from "./keys/turn/approvals.js";
 export type { AfterToolContext, BeforeToolContext } from "./keys/turn/hooks.js";
 export type { ReviewOptions, Turn, TurnOptions } from "./keys/turn/turn.js";
 export type { Logger } from "./log.js";
 export type { Address } from "./rpc/socket.js";
+export type { Limits, Timeouts } from "./settings/limits.js";
 export type { Isolation } from "./settings/reach.js";
 export type { ConversationSettings } from "./settings/settings.js";
 export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js";

@@ -32,6 +32,12 @@ test("imports point from the front towards the wire, and never back", () => {
   expect(files.filter(({ path }) => rankOf(path) < 0)).toEqual([]);
 });
 
+test("the core names no dialect, integration or way to connect", () => {
+  const core = files.filter(({ path }) => /^(keys|conversations)\//.test(path));
+  const naming = core.filter(({ text }) => /temporal|vv-agent|\bconnect(ed)?\b|codex(?!-host)/i.test(text));
+  expect(naming.map(({ path }) => path)).toEqual([]);
+});
+
 test("the state machines and their vocabulary do no I/O and read no clock", () => {
   const pure = files.filter(({ path }) => path.startsWith("conversations/"));
   expect(
@@ -39,11 +45,16 @@ test("the state machines and their vocabulary do no I/O and read no clock", () =
   ).toEqual([]);
 });
 
-test("one file writes a key's records, and one module touches the server's thread files", () => {
-  const writers = files.filter(({ text }) =>
-    /import \{[^}]*\b(put|remove|trim)\b[^}]*\} from "[./]*store\/record-store/.test(text),
+test("one file writes a key's records beside its mailbox and feed, and one module touches the server's thread files", () => {
+  const writers = files.filter(
+    ({ path, text }) => /^(keys|features|adapter)\//.test(path) && /store\s*\.write\(/.test(text),
   );
-  expect(writers.map(({ path }) => path)).toEqual(["keys/records.ts"]);
+  expect(writers.map(({ path }) => path).sort()).toEqual([
+    "keys/feed/feeds.ts",
+    "keys/feed/stored-feed.ts",
+    "keys/mailbox/mailbox.ts",
+    "keys/records.ts",
+  ]);
   const readers = files.filter(
     ({ path, text }) =>
       path.startsWith("dialects/") &&

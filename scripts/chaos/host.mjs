@@ -48,7 +48,7 @@ const adapter = await Adapter.open({
   tools: [tool("shim"), tool("inline", { execute: work }), tool("background", { execute: work, background: true })],
   limits: { maxRestarts: Number.POSITIVE_INFINITY },
 });
-for (const { key, callId } of adapter.recovered().launches) note("recovered", key, callId);
+for (const { key, callId } of adapter.recovered().calls) note("recovered", key, callId);
 
 process.on("message", (order) => {
   if (order === "restart") adapter.restart({ drainMs: 100 }).catch(() => {});

@@ -4,18 +4,21 @@ import type { TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input, ReviewTarget } from "../conversations/input.js";
 import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversations/requests.js";
+import { isJson } from "../defined.js";
 import { type Account, type Login, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import type { Snapshot } from "../features/snapshots/snapshot.js";
-import type { WatchEntry, WatchOptions } from "../keys/feed/feeds.js";
+import type { WatchEntry, WatchOptions } from "../keys/feed/watcher.js";
 import type { Job } from "../keys/inbox/jobs.js";
 import type { Key } from "../keys/key.js";
 import type { ReviewOptions, Turn, TurnOptions } from "../keys/turn/turn.js";
 import { Diagnostics } from "../process/diagnostics.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
+import { deferred, within } from "../waiting.js";
 import { checkCloseOptions, checkOptions, checkReviewOptions, checkTurnOptions } from "./arguments.js";
 import type { Assembly } from "./assemble.js";
+import type { OwnerCall } from "./at-owner.js";
 import { type HeadStart, headStart } from "./head-start.js";
 import type { Inbox } from "./inbox-handle.js";
 import type { AdapterOptions } from "./options.js";
@@ -67,7 +70,16 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
       start = await headStart(checkOptions(options), diagnostics);
       const [loaded, dialect] = await Promise.all([import("./operations.js"), start.dialect.load()]);
       operations = loaded;
-      return new Adapter(await operations.assemble(start, dialect, copiesInbox), diagnostics);
+      const opened = deferred<Adapter>();
+      const parts = await operations.assemble(start, dialect, copiesInbox, async (method, args) => {
+        const known = operations.AT_OWNER.find((name) => name === method);
+        if (!known)
+          throw new AdapterError("Unsupported", `the key's owner runs an older codex-host, which has no ${method}`);
+        const adapter = await opened.promise;
+        return Reflect.apply(adapter[known], adapter, args);
+      });
+      opened.resolve(new Adapter(parts, diagnostics));
+      return await opened.promise;
     } catch (error) {
       start?.child?.release();
       await start?.child?.transport.stop(start.options.timeouts.closeMs);
@@ -88,7 +100,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   ): Promise<Turn<OutputOf<Given>>> {
     return this.#on(key, ({ starter }, { dialect, checkInput }) => {
       if (options !== undefined) dialect.check(checkTurnOptions(options));
-      return starter.start(checkInput(input), { ...options }) as Promise<Turn<OutputOf<Given>>>;
+      return starter.start({ input: checkInput(input), options: { ...options } }) as Promise<Turn<OutputOf<Given>>>;
     });
   }
 
@@ -104,14 +116,16 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   /** Has the server's reviewer look at changes in the key's folder, as a turn whose `text` is the verdict. */
   review(key: string, target: ReviewTarget, options: ReviewOptions<Context> = {}): Promise<Turn> {
     return this.#on(key, ({ starter }) => {
-      if (!this.server.capabilities.fork) this.#lacks("reviews");
-      return starter.start([], { ...checkReviewOptions(options) }, operations.checks.review(target)) as Promise<Turn>;
+      if (!this.server.capabilities.review) this.#lacks("reviews");
+      const review = operations.checks.review(target);
+      return starter.start({ input: [], options: { ...checkReviewOptions(options) }, review }) as Promise<Turn>;
     });
   }
 
-  /** The turn that is running on a key, if any. */
+  /** The turn that this process runs or follows on a key, if any. */
   activeTurn(key: string): Turn<unknown> | undefined {
-    return this.#parts.keys.peek(key)?.runner.active?.handle;
+    const runner = this.#parts.keys.peek(key)?.runner;
+    return (runner?.active ?? runner?.requests.find(({ elsewhere }) => elsewhere))?.handle;
   }
 
   /** A key's running turn from its start, and then every later one. Any number may watch, and none affects a turn. */
@@ -129,12 +143,14 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
    * or, with `wake: false`, in the key's next.
    */
   decide(id: string, answer: ApprovalAnswer, options: { wake?: boolean } = {}): Promise<boolean> {
-    return this.#guard(async ({ approvals, keys, log }) => {
+    return this.#guard(async (parts) => {
+      const { approvals, keys, timeouts } = parts;
       const { wake } = operations.checks.decide(options);
       const key = await approvals.decide(String(id), operations.checks.decision(answer), (key, verdict) =>
         keys.use(key, ({ records }) => records.addDecision(id, { ...verdict, wake })),
       );
-      if (key !== undefined) await operations.takeOver(keys, key, false, log);
+      // The decision is stored, so an owner that is slow to answer does not hold up the caller.
+      if (key !== undefined) await within(operations.tellOwner(parts, key), timeouts.graceMs);
       return key !== undefined;
     });
   }
@@ -144,7 +160,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     await this.#parts.keys.use(checkKey(key), (it) => it.interrupt());
   }
 
-  /** The background jobs that are running, for one key or for all. */
+  /** The background jobs that are running in this process, for one key or for all. */
   jobs(key?: string): Job[] {
     const { keys } = this.#parts;
     return (key === undefined ? keys.all() : [keys.peek(checkKey(key))]).flatMap((it) => it?.jobs.list() ?? []);
@@ -152,9 +168,13 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Aborts a job and waits for it, after which the model is told that it was cancelled. False if it was not running. */
   async cancelJob(id: string): Promise<boolean> {
-    const owner = this.#parts.keys.all().find(({ jobs }) => jobs.list().some((job) => job.id === id));
+    const { keys, store, sharesStore, state } = this.#parts;
+    const owner = keys.all().find(({ jobs }) => jobs.list().some((job) => job.id === id));
     await owner?.jobs.cancel("cancelled", id);
-    return owner !== undefined;
+    if (owner || !sharesStore || state !== "open") return owner !== undefined;
+    const call = (await store.rows("launch")).find((row) => row.id === id);
+    const letter = { type: "call" as const, method: "cancelJob", args: [id] };
+    return !!call && (await keys.use(call.key, ({ ownership }) => ownership.ask(letter)))?.value === true;
   }
 
   /** A key's latest tool calls and those still running, in the order they started. */
@@ -163,7 +183,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   }
 
   /** A key's inbox. */
-  inbox(key: string): Inbox {
+  inbox(key: string): Inbox<Context> {
     const { checkInput, dialect } = this.#parts;
     return operations.inboxOf(
       (work) => this.#on(key, ({ inbox }) => work(inbox)),
@@ -177,61 +197,65 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */
   closeConversation(key: string): Promise<void> {
-    return this.#on(key, (it, parts) => operations.close(parts, it));
+    return this.#atOwner(key, { method: "closeConversation", args: [] }, operations.close);
   }
 
   /** Erases a key's history and all that the store has on it, its inbox too. `Busy` during a turn; harmless twice. */
   deleteConversation(key: string): Promise<void> {
-    return this.#on(key, async (it, parts) => {
-      await operations.erase(parts, it);
-      parts.recovery.forget(key);
+    return this.#atOwner(key, { method: "deleteConversation", args: [] }, async (it, parts) => {
+      await operations.erase(it);
       await parts.reaches.clear(key);
     });
   }
 
   /** Gives `newKey` a conversation of its own with the history of `key`, or its part before a turn. `Busy` during a turn. */
   fork(key: string, newKey: string, options: { beforeTurnId?: string } = {}): Promise<void> {
-    return this.#on(key, (source, parts) =>
+    return this.#atOwner(key, { method: "fork", args: [newKey, options] }, (source, parts) =>
       parts.keys.use(checkKey(newKey), (target) =>
-        operations.fork(parts, source, target, operations.checks.fork(options).beforeTurnId),
+        operations.fork(source, target, operations.checks.fork(options).beforeTurnId),
       ),
     );
   }
 
   /** Drops a turn and all after it. With `files`, it also puts back the files that they changed. `Busy` during a turn. */
   rewind(key: string, turnId: string, options: { files?: boolean } = {}): Promise<void> {
-    return this.#on(key, (it, parts) => {
+    return this.#atOwner(key, { method: "rewind", args: [turnId, options] }, (it, parts) => {
       if (parts.copiesInbox)
         throw new AdapterError(
           "Unsupported",
           "a Temporal worker cannot rewind, as the key's snapshot would bring the turns back. Fork before the turn",
         );
-      return operations.rewind(parts, it, operations.checks.id(turnId), operations.checks.rewind(options).files);
+      return operations.rewind(
+        parts.checkpoints,
+        it,
+        operations.checks.id(turnId),
+        operations.checks.rewind(options).files,
+      );
     });
   }
 
   /** With `checkpoints`, what the turns from one to another changed, by default all of them. `Busy` during a turn. */
   changes(key: string, range: { from?: string; to?: string } = {}): Promise<FileChange[]> {
-    return this.#on(key, (it, { checkpoints }) =>
+    return this.#atOwner(key, { method: "changes", args: [range] }, (it, { checkpoints }) =>
       it.whileIdle(() => checkpoints.changes(key, operations.checks.changes(range))),
     );
   }
 
   /** Sets a conversation's title, or the host's own JSON for it, which `conversations` gives back. `null` deletes one. */
   describe(key: string, description: { title?: string | null; data?: unknown }): Promise<void> {
-    return this.#on(key, ({ records }) => records.describe(operations.checks.description(description)));
+    return this.#on(key, (it) => operations.describe(it, operations.checks.description(description)));
   }
 
   /** Makes a thread that was made elsewhere, on the same server home, the conversation of `key`. */
   attach(key: string, threadId: string): Promise<void> {
-    return this.#on(key, (it, parts) =>
-      operations.attach(parts, it, operations.checks.id(threadId), () => parts.keys.all()),
+    return this.#atOwner(key, { method: "attach", args: [threadId] }, (it) =>
+      operations.attach(it, operations.checks.id(threadId)),
     );
   }
 
   /** A key's conversation as plain JSON, to back up or to move to another home. `Busy` during a turn. */
   exportConversation(key: string): Promise<Snapshot> {
-    return this.#on(key, (it, parts) => operations.exportConversation(parts, it));
+    return this.#atOwner(key, { method: "exportConversation", args: [] }, operations.exportConversation);
   }
 
   /**
@@ -239,8 +263,8 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
    * place of the key's own, and leaves the key's inbox, journal and idempotency keys as they are.
    */
   importConversation(key: string, snapshot: Snapshot, options: { replace?: boolean } = {}): Promise<void> {
-    return this.#on(key, (it, parts) =>
-      operations.importConversation(parts, it, snapshot, operations.checks.import(options).replace),
+    return this.#atOwner(key, { method: "importConversation", args: [snapshot, options] }, (it) =>
+      operations.importConversation(it, snapshot, operations.checks.import(options).replace),
     );
   }
 
@@ -249,14 +273,14 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     return operations.stats(this.#parts);
   }
 
-  /** Every conversation in the store, the most recently active first; or a page of them, in the order of their keys. */
+  /** The conversations in the store, or a page of them, in the order of their keys. */
   conversations(query: ConversationQuery = {}): Promise<ConversationInfo[]> {
     return this.#guard((parts) => operations.conversations(parts, operations.checks.query(query)));
   }
 
   /** A page of a key's turns, as the server has recorded them. */
   history(key: string, query: Partial<HistoryQuery> = {}): Promise<HistoryPage> {
-    return this.#on(key, (it, parts) => operations.history(parts, it, query));
+    return this.#on(key, (it) => operations.history(it, query));
   }
 
   /** The size of a key's context, its window, and what the conversation has spent. */
@@ -266,15 +290,10 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Has the model summarise a key's history, and resolves when that has finished. `Busy` during a turn. */
   compact(key: string, options: Pick<TurnOptions<Context>, "signal" | "context"> = {}): Promise<void> {
-    return this.#on(key, (it, { settings }) => {
+    const args = [isJson(options?.context) ? { context: options.context } : {}];
+    return this.#atOwner(key, { method: "compact", args, signal: options?.signal }, (it) => {
       const { signal, context } = checkTurnOptions(options);
-      if (!this.server.capabilities.compaction) this.#lacks("compaction");
-      return it.whileIdle(async () => {
-        const overrun = it.thread.overrun(signal);
-        if (overrun) await operations.orInterrupted(overrun, signal);
-        if (it.records.conversation?.hasHistory)
-          await operations.compact(it, await it.thread.load(await settings(key)), { signal, context });
-      });
+      return operations.compactNow(it, { signal, context });
     });
   }
 
@@ -302,16 +321,9 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     return this.#guard(({ supervisor }) => supervisor.login(undefined));
   }
 
-  /**
-   * The turns and launches that were cut off when their host died or closed. Once they have been listed here, or
-   * their key has been used, later adapters do not list them again.
-   */
+  /** The turns and calls that were cut off when their host died or closed. Each is listed until its key is next used. */
   recovered(): Recovered {
-    const { recovery, keys, options, isOpen, log } = this.#parts;
-    const { found } = recovery;
-    for (const key of new Set([...found.turns, ...found.launches].map(({ key }) => key)))
-      if (isOpen() && !keys.peek(key)) void operations.takeOver(keys, key, options.onTurn !== undefined, log);
-    return structuredClone(found);
+    return structuredClone(this.#parts.recovery.found);
   }
 
   /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
@@ -346,10 +358,22 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     return this.#guard((parts) => parts.keys.use(checkKey(key), (it) => work(it, parts)));
   }
 
+  /** The same for a method that needs the key itself. `args` are the ones after the key. */
+  #atOwner<Result>(
+    key: string,
+    call: OwnerCall,
+    work: (key: Key, parts: Assembly) => Promise<Result>,
+  ): Promise<Result> {
+    return this.#on(key, (it, parts) =>
+      operations.atOwner(it, { ...call, args: [key, ...call.args] }, () => work(it, parts)),
+    );
+  }
+
   /** Runs one of the host's calls, unless the adapter is closed. Whatever it throws carries the child's stderr. */
   async #guard<Result>(work: (parts: Assembly) => Promise<Result>): Promise<Result> {
     try {
-      if (!this.#parts.isOpen()) throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
+      if (this.#parts.state !== "open")
+        throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
       return await work(this.#parts);
     } catch (error) {
       // A host that retries at once would never let the event loop bring what it is waiting for.

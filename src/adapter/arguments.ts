@@ -9,8 +9,8 @@ import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import type { ReviewOptions, TurnOptions } from "../keys/turn/turn.js";
 import { checkAddress } from "../rpc/socket.js";
+import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "../settings/limits.js";
 import type { ConversationSettings } from "../settings/settings.js";
-import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "./limits.js";
 import type { AdapterOptions } from "./options.js";
 
 /** The adapter's options with their defaults filled in. */

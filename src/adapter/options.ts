@@ -7,9 +7,9 @@ import type { AfterToolContext, BeforeToolContext } from "../keys/turn/hooks.js"
 import type { Turn } from "../keys/turn/turn.js";
 import type { Logger } from "../log.js";
 import type { Address } from "../rpc/socket.js";
+import type { Limits, Timeouts } from "../settings/limits.js";
 import type { ConversationSettings } from "../settings/settings.js";
 import type { Store } from "../store/store.js";
-import type { Limits, Timeouts } from "./limits.js";
 
 /** Everything `Adapter.open` takes. Its conversation settings are the defaults for every key. */
 export interface AdapterOptions<Context = unknown> extends ConversationSettings<Context> {

@@ -6,10 +6,9 @@ import { check } from "../checking.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Usage } from "../conversations/usage.js";
 import { defined } from "../defined.js";
-import { unsupported } from "../dialects/dialect.js";
-import { readHistory } from "../features/history/history.js";
+import { readHistory } from "../keys/history.js";
 import type { Key } from "../keys/key.js";
-import type { ConversationRecord, Description, JournalEntry } from "../store/records.js";
+import type { Description, JournalEntry } from "../store/records.js";
 import { ignore } from "../waiting.js";
 import type { Assembly } from "./assemble.js";
 
@@ -19,11 +18,11 @@ export interface ConversationInfo extends Description {
   threadId: string;
   /** When its last turn ended, in milliseconds since the epoch. */
   updatedAt: number;
-  /** Whether this adapter has a turn running on it. */
+  /** Whether a turn is running on it, in any process. */
   busy: boolean;
 }
 
-/** Which conversations to list. With any of these they come in the order of their keys. */
+/** Which conversations to list. They come in the order of their keys. */
 export interface ConversationQuery {
   prefix?: string;
   /** The last key of the page before. */
@@ -64,24 +63,23 @@ const historyQuery = z.strictObject({
   order: z.enum(["oldest", "newest"]).default("oldest"),
 });
 
-/** The keys whose threads are being resumed so that their history can be read. */
-const catchingUp = new WeakSet<Key>();
-
-/** A page of the stored conversations or, with an empty query, all of them, the most recently active first. */
-export async function conversations(
-  { store, keys }: Pick<Assembly, "store" | "keys">,
-  query: ConversationQuery,
-): Promise<ConversationInfo[]> {
-  const read = async (only?: string): Promise<ConversationInfo[]> => {
-    const [stored, members] = await Promise.all([store.scan("conversation", only), store.scan("description", only)]);
-    const described = new Map<string, Description>();
-    for (const { key, record } of members) described.set(key, { ...described.get(key), ...record });
-    return stored.map(({ key, record: { threadId, updatedAt } }) => {
-      return { key, threadId, updatedAt, busy: !!keys.peek(key)?.runner.active, ...described.get(key) };
-    });
+/** A page of the stored conversations or, with an empty query, all of them. */
+export async function conversations({ store, keys }: Assembly, query: ConversationQuery): Promise<ConversationInfo[]> {
+  const withTurns = new Set((await store.rows("turn")).map(({ key }) => key));
+  // A turn's record outlasts a host that has died, but its lock on the key does not.
+  const isBusy = async (key: string): Promise<boolean> =>
+    !!keys.peek(key)?.runner.active ||
+    (withTurns.has(key) && !(await keys.use(key, ({ ownership }) => ownership.claim())));
+  const read = async (key: string): Promise<ConversationInfo[]> => {
+    const [[stored], members, busy] = await Promise.all([
+      store.scan("conversation", key),
+      store.scan("description", key),
+      isBusy(key),
+    ]);
+    if (!stored) return [];
+    const { threadId, updatedAt } = stored.record;
+    return [Object.assign({ key, threadId, updatedAt, busy }, ...members.map(({ record }) => record))];
   };
-  if (Object.keys(defined(query)).length === 0) return (await read()).sort((a, b) => b.updatedAt - a.updatedAt);
-
   const { prefix = "", limit = Number.POSITIVE_INFINITY } = query;
   const page: ConversationInfo[] = [];
   // A record that cannot be read is left out, and must not make a page look like the last.
@@ -111,7 +109,9 @@ export function stats({ keys, supervisor }: Pick<Assembly, "keys" | "supervisor"
 
 /** A key's context and totals. */
 export async function usage(parts: Pick<Assembly, "store" | "keys" | "options">, key: string): Promise<ContextUsage> {
-  const { context, total } = (await recordOf(parts, key)) ?? {};
+  const ours = parts.keys.peek(key);
+  const { context, total } =
+    (ours?.ownership.owned ? ours.records.conversation : await parts.store.get("conversation", key)) ?? {};
   return defined({
     contextTokens: context ? context.estimate + context.correction : 0,
     contextWindow: parts.options.compaction?.contextWindow ?? context?.window,
@@ -130,35 +130,6 @@ export async function journal({ store, keys }: Pick<Assembly, "store" | "keys">,
 }
 
 /** A page of a key's history, across the threads that it has had. */
-export async function history(
-  parts: Pick<Assembly, "store" | "keys" | "supervisor" | "settings" | "recovery" | "log">,
-  key: Key,
-  given: Partial<HistoryQuery>,
-): Promise<HistoryPage> {
-  const query = check(historyQuery, given, "history option");
-  const { name, thread, records } = key;
-  const { client } = await parts.supervisor.session();
-  if (!client.history) throw unsupported("history", parts.supervisor.info.dialect);
-  // A server that was killed may have written turns that it does not list until their thread has been resumed.
-  const crashed = thread.loaded
-    ? !thread.loaded.session.alive
-    : parts.recovery.found.turns.some((turn) => turn.key === name);
-  // The `conversation` callback, which resuming asks, may itself read the history.
-  if (crashed && !catchingUp.has(key)) {
-    catchingUp.add(key);
-    await key
-      .whileIdle(async () => records.conversation && thread.reopen(await parts.settings(name)))
-      .catch((err) => parts.log("debug", { key: name, err }, "history is read without resuming its thread"));
-    catchingUp.delete(key);
-  }
-  const record = await recordOf(parts, name);
-  return record ? readHistory(client, record, query) : { turns: [] };
-}
-
-async function recordOf(
-  { keys, store }: Pick<Assembly, "store" | "keys">,
-  key: string,
-): Promise<ConversationRecord | undefined> {
-  const records = keys.peek(key)?.records;
-  return records?.owned ? records.conversation : store.get("conversation", key);
+export function history(key: Key, query: Partial<HistoryQuery>): Promise<HistoryPage> {
+  return readHistory(key, check(historyQuery, query, "history option"));
 }

@@ -1,14 +1,11 @@
 // Spans by the OpenTelemetry GenAI conventions. They hold names, ids and counts, and never what was said.
 
 import type { Attributes, Context, Span, Tracer } from "@opentelemetry/api";
-import type { TurnTrace } from "../keys/turn/request.js";
+import type { Feature } from "../keys/feature.js";
 import { notInstalled } from "../optional.js";
 
-/** Starts a turn's span, as a child of the one that is active. */
-export type Tracing = (key: string) => TurnTrace;
-
-/** Loads the OpenTelemetry API for the host's tracer. */
-export async function openTracing(given: object, agent: string, provider: string): Promise<Tracing> {
+/** Loads the OpenTelemetry API for the host's tracer. Each turn gets a span, as a child of the one that is active. */
+export async function openTracing(given: object, agent: string, provider: string): Promise<Feature> {
   const tracer = given as Tracer;
   const { context, trace, SpanKind, SpanStatusCode } = await import("@opentelemetry/api").catch(
     notInstalled("@opentelemetry/api"),
@@ -24,13 +21,13 @@ export async function openTracing(given: object, agent: string, provider: string
     span.end();
   };
 
-  return (key) => {
+  const turn: Feature["turn"] = ({ name: key }) => {
     const named = { "gen_ai.agent.name": agent, "gen_ai.provider.name": provider, "codex_host.key": key };
     const span = start("invoke_agent", agent, named, context.active());
     const own = trace.setSpan(context.active(), span);
     const calls = new Map<string | undefined, Context>();
     return {
-      async call({ call: { name, callId }, parent }, work) {
+      async around({ call: { name, callId }, parent }, work) {
         const attributes = { "gen_ai.tool.name": name, "gen_ai.tool.call.id": callId, "gen_ai.tool.type": "function" };
         const child = start("execute_tool", name, attributes, calls.get(parent?.callId) ?? own);
         const active = trace.setSpan(own, child);
@@ -40,9 +37,9 @@ export async function openTracing(given: object, agent: string, provider: string
         end(child, result.ok ? undefined : result.code);
         return result;
       },
-      begin: (threadId, model) =>
-        void span.setAttributes({ "gen_ai.conversation.id": threadId, "gen_ai.request.model": model }),
-      end(conclusion) {
+      sent: ({ thread, model }) =>
+        void span.setAttributes({ "gen_ai.conversation.id": thread.id, "gen_ai.request.model": model }),
+      settled(conclusion) {
         if (!span.isRecording()) return;
         if (conclusion.error) return end(span, conclusion.error.code ?? conclusion.error.kind);
         const { turnId, status, usage } = conclusion.result;
@@ -57,4 +54,5 @@ export async function openTracing(given: object, agent: string, provider: string
       },
     };
   };
+  return { turn };
 }

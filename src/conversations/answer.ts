@@ -16,11 +16,32 @@ export class Answer {
   #earlier = "";
   /** The newest deltas. They are joined in batches, or each would stay on the heap for the whole turn. */
   readonly #recent: string[] = [];
-  #final: { text: string; rank: number } | undefined;
+  /** `stands` while it is known to be an answer, or else is the last thing that the model has done. */
+  #final: { text: string; rank: number; stands: boolean } | undefined;
+  /** The answers that the model gave before it was told more. */
+  readonly #former: string[] = [];
 
-  /** The final answer, or else everything that was streamed. */
+  /** Every final answer, or else everything that was streamed. */
   get text(): string {
-    return this.#final?.text ?? this.#join();
+    const all = [...this.#former, ...(this.#final ? [this.#final.text] : [])];
+    return all.length > 0 ? all.filter(Boolean).join("\n\n") : this.#join();
+  }
+
+  /** The same, but only the last of several answers. */
+  get lastAnswer(): string {
+    return this.#final?.text ?? this.#former.at(-1) ?? this.#join();
+  }
+
+  /** The model has set some work going. A message just before, of which the server did not say, was commentary. */
+  worked(): void {
+    if (this.#final?.rank === 0) this.#final.stands = false;
+  }
+
+  /** The model has been told more. What it had answered stays, beside what it answers next. */
+  asked(): void {
+    if (!this.#final?.stands) return;
+    this.#former.push(this.#final.text);
+    this.#final = undefined;
   }
 
   /** A message begins. */
@@ -65,7 +86,8 @@ export class Answer {
     if (itemId === this.#unfinished) this.#unfinished = undefined;
     if (this.#label && itemId === this.#label.id) this.#label.whole = true;
     const rank = RANKS.indexOf(phase);
-    if (rank >= (this.#final?.rank ?? 0)) this.#final = { text, rank };
+    if (phase === "final" && rank === this.#final?.rank) this.asked();
+    if (rank >= (this.#final?.rank ?? 0)) this.#final = { text, rank, stands: true };
     const rest = streamed < text.length && this.#join().endsWith(text.slice(0, streamed)) ? text.slice(streamed) : "";
     this.#recent.push(rest);
     return rest;
@@ -73,7 +95,8 @@ export class Answer {
 
   /** Takes the server's last word on the answer, and returns it if nothing at all was streamed. */
   conclude(text: string): string {
-    if (this.#final?.rank !== RANKS.indexOf("plan")) this.#final = { text, rank: RANKS.indexOf("final") };
+    const isKnown = this.#final ? this.#final.rank === RANKS.indexOf("plan") : text === this.#former.at(-1);
+    if (!isKnown) this.#final = { text, rank: RANKS.indexOf("final"), stands: true };
     return this.#join() === "" ? text : "";
   }
 

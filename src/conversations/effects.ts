@@ -6,7 +6,9 @@ import type { Usage } from "./usage.js";
 
 /** How a turn settles. */
 export type Outcome =
-  { status: "completed" | "interrupted"; summary: Summary } | { status: "failed"; error: AdapterError };
+  /** `lastAnswer` is set where the summary's text has several. */
+  | { status: "completed" | "interrupted"; summary: Summary; lastAnswer?: string }
+  | { status: "failed"; error: AdapterError };
 
 /** One usage report of the server's, less what earlier ones had counted. */
 export interface Metered {

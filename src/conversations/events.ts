@@ -41,6 +41,12 @@ export interface MessageLabel {
   whole?: true;
 }
 
+/** Something that went wrong without failing the turn. */
+export interface Warning {
+  message: string;
+  code?: string;
+}
+
 /** What happens during a turn. More types may be added. */
 export type Progress =
   | { type: "text"; delta: string }
@@ -55,7 +61,7 @@ export type Progress =
   /** What one model call spent. */
   | { type: "usage"; usage: Usage }
   | { type: "retry"; message: string; code?: string }
-  | { type: "warning"; message: string; code?: string }
+  | ({ type: "warning" } & Warning)
   | { type: "compaction"; status: "running" | "completed" }
   /** The agent has asked something and works on. `onUserInput` answers, or else the host can through the inbox. */
   | { type: "question"; request: UserInputRequest & { type: "questions" } }
@@ -67,8 +73,10 @@ export type TurnEvent<Output = undefined> = Progress | { type: "done"; result: T
 
 /** What a turn that did not fail came to, whatever its status. */
 export interface Summary {
-  /** The final answer without commentary; if there is none, the joined deltas. */
+  /** The final answers without commentary, with a blank line between them; if there is none, the joined deltas. */
   text: string;
+  /** The turn's `warning` events, if it had any. */
+  warnings?: Warning[];
   /** This turn's alone. */
   usage?: Usage;
   threadId: string;

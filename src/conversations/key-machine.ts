@@ -13,6 +13,9 @@
 //   running              ended         finishing: its tools stop, and its outcome is stored
 //   finishing            finished      the paused phase, or else idle
 //
+// Beside its phase, a key has an ownership in the store: none → claimed → owned → none. A process that has claimed a
+// key holds its lock. Once it has also read its records and closed what the last owner left open, it owns the key.
+//
 // `Work` is the caller's handle for a turn or a task, and `Write` its change to the store.
 
 /** Work that has the key, and is not yet a turn on the server. */
@@ -25,8 +28,12 @@ export type Phase<Work> =
 /** How a turn ended for its caller. */
 export type Verdict = "completed" | "interrupted" | "failed";
 
+/** How far a key is this process's own. */
+export type Ownership = "none" | "claimed" | "owned";
+
 /** All that changes over a key's life. */
 export interface KeyState<Work, Write> {
+  readonly ownership: Ownership;
   readonly phase: Phase<Work>;
   /** In order. A `followUp` is a turn that the server has been asked to start by itself. */
   readonly queue: readonly { work: Work; kind: "turn" | "followUp" | "task" }[];
@@ -53,6 +60,7 @@ export type KeyEvent<Work, Write> =
   | { type: "leftWithServer" | "sent" | "expect" | "notComing" | "serverTurn" | "ended" | "released"; work: Work }
   /** `settled` gives the caller its outcome and leaves the key as it is. `finished` also frees it. */
   | { type: "settled" | "finished"; work: Work; verdict: Verdict }
+  | { type: "claimed" | "owned" | "disowned" }
   | { type: "hold" | "letGo" | "written" | "wakeDue" }
   | { type: "leftovers"; running: boolean }
   | { type: "writeFailed"; keep: readonly Write[]; blocks: boolean }
@@ -76,6 +84,7 @@ const READY = { name: "ready" } as const;
 
 /** The state of a key that nothing has happened to. */
 export const NEW_KEY: KeyState<never, never> = {
+  ownership: "none",
   phase: IDLE,
   queue: [],
   open: [],
@@ -161,6 +170,12 @@ function apply<Work, Write>(
       if (!("paused" in phase)) return has(phase) ? { phase: IDLE } : {};
       if (!has(phase.paused)) return {};
       return { phase: phase.name === "awaitingServerTurn" && has(phase) ? IDLE : { ...phase, paused: IDLE } };
+    case "claimed":
+      return state.ownership === "none" ? { ownership: "claimed" } : {};
+    case "owned":
+      return state.ownership === "claimed" ? { ownership: "owned" } : {};
+    case "disowned":
+      return { ownership: "none" };
     case "hold":
       return { holds: state.holds + 1 };
     case "letGo":

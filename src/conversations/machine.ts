@@ -314,9 +314,11 @@ export class Machine<Owner, Turn> {
       }
       case "progress":
         if (notice.event.type === "retry") this.#retract(run);
+        if (startsWork(notice.event)) run.answer.worked();
         if (notice.event.type === "compaction") run.compacted = true;
         return void this.#effects.push({ type: "emit", turn, event: notice.event });
       case "recorded":
+        run.answer.asked();
         return void this.#effects.push({ type: "recorded", turn, receipt: notice.receipt });
       case "asked":
         return void this.#effects.push({ type: "asked", turn, inquiry: notice.inquiry });
@@ -364,6 +366,7 @@ export class Machine<Owner, Turn> {
       );
     } else {
       if (ask.kind === "call") run.callIds.add(ask.call.callId);
+      run.answer.worked();
       this.#effects.push({ type: "ask", turn: run.turn, ask });
     }
   }
@@ -431,7 +434,8 @@ export class Machine<Owner, Turn> {
         turnId: turnId ?? "",
         ...extras,
       };
-      outcome = { status, summary };
+      const { lastAnswer } = run.answer;
+      outcome = lastAnswer === summary.text ? { status, summary } : { status, summary, lastAnswer };
     }
     thread.run = undefined;
     if (turnId !== undefined) thread.previous = { id: turnId, confirmed };

@@ -89,10 +89,3 @@ export function actionOf(request: Proposal & Partial<Origin>): string {
   // A tool that asks as it runs says in its reason what for. Any other reason is the model's own wording.
   return canonical(request.type === "tool" ? { ...action, reason } : action);
 }
-
-/** A request to call an MCP server's tool, in the form that a host with only `onUserInput` is asked. */
-export function asElicitation(proposal: Proposal): Inquiry | undefined {
-  if (proposal.type !== "tool" || proposal.server === undefined) return undefined;
-  const schema = { type: "object", properties: {} };
-  return { type: "elicitation", server: proposal.server, message: proposal.reason ?? "", schema };
-}

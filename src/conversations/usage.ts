@@ -12,6 +12,13 @@ export interface Usage {
   cacheStatus?: string;
 }
 
+/** What one turn may use, with its sub-agents. `tokens` are input and output together. */
+export interface Budget {
+  modelCalls?: number;
+  toolCalls?: number;
+  tokens?: number;
+}
+
 /** The sum of two counts. */
 export function addUsage(sum: Usage | undefined, more: Usage): Usage {
   return sum ? combine(sum, more, 1) : { ...more };

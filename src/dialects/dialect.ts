@@ -86,7 +86,7 @@ export interface ServerInfo {
   version?: string;
   userAgent?: string;
   capabilities: Record<
-    "hostTools" | "steer" | "followUp" | "compaction" | "fork" | "history" | "models" | "account",
+    "hostTools" | "steer" | "followUp" | "compaction" | "fork" | "rewind" | "review" | "history" | "models" | "account",
     boolean
   >;
 }

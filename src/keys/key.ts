@@ -1,159 +1,192 @@
+import type { Input, Parts } from "../conversations/input.js";
 import type { Activity, Verdict } from "../conversations/key-machine.js";
+import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
-import { KeyMeter, type MeterSetup } from "../features/usage/meter.js";
+import type { Log } from "../log.js";
+import type { Supervisor } from "../servers/supervisor.js";
+import type { Limits, Timeouts } from "../settings/limits.js";
+import type { SettingsSource } from "../settings/settings.js";
+import type { RecordStore } from "../store/record-store.js";
+import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { ignore } from "../waiting.js";
-import { type InboxSetup, KeyInbox } from "./inbox/inbox.js";
-import { type JobsSetup, KeyJobs } from "./inbox/jobs.js";
-import { KeyRecords, type RecordsSetup } from "./records.js";
+import { Contexts } from "./contexts.js";
+import type { Feature } from "./feature.js";
+import type { Feeds } from "./feed/feeds.js";
+import { KeyInbox } from "./inbox/inbox.js";
+import { KeyJobs } from "./inbox/jobs.js";
+import type { Mailbox } from "./mailbox/mailbox.js";
+import { KeyOwnership } from "./ownership.js";
+import { KeyRecords } from "./records.js";
+import type { Recovery } from "./recovery.js";
+import type { KeyRegistry } from "./registry.js";
 import { busy, KeyRunner, type RunnerHooks } from "./runner.js";
-import { KeyThread, type ThreadParts, type ThreadSetup } from "./thread.js";
-import { type StartSetup, TurnStarter } from "./turn/start.js";
-import { KeyTurns, type TurnsSetup } from "./turn/turns.js";
+import { KeyThread } from "./thread.js";
+import type { Handlers } from "./turn/approvals.js";
+import type { DeferredApprovals } from "./turn/deferred-approvals.js";
+import type { Hooks } from "./turn/hooks.js";
+import type { Questions } from "./turn/questions.js";
+import { TurnStarter } from "./turn/start.js";
+import type { Turn } from "./turn/turn.js";
+import { KeyTurns } from "./turn/turns.js";
 
-/** What each part of a key is given. */
-export interface KeySetup {
-  records: RecordsSetup;
-  inbox: InboxSetup;
-  jobs: JobsSetup;
-  meter: MeterSetup;
-  turns: TurnsSetup;
-  start: StartSetup;
-  thread: ThreadSetup;
-  /** False once the adapter takes no new turns. */
-  isOpen(): boolean;
-}
-
-/** Whoever keeps a key in memory, and gives its thread a place among the loaded ones. */
-export interface Keeper {
-  follow(key: Key, activity: Activity): void;
-  takePlace(key: Key): Promise<void>;
-  leavePlace(key: Key): void;
+/** What all of an adapter's keys share. */
+export interface Shared extends Handlers, Hooks {
+  log: Log;
+  limits: Limits;
+  timeouts: Timeouts;
+  dialect: Dialect;
+  settings: SettingsSource;
+  supervisor: Supervisor;
+  store: RecordStore;
+  sandbox: Sandbox;
+  keys: KeyRegistry;
+  mailbox: Mailbox;
+  feeds: Feeds;
+  approvals: DeferredApprovals;
+  questions: Questions;
+  recovery: Recovery;
+  features: readonly Feature[];
+  /** Whether other processes may be using the store. */
+  sharesStore: boolean;
+  /** Whether the server and its turns go on when this process ends. */
+  outlivesHosts: boolean;
+  /** Whether each inbox entry gets a copy that outlasts its delivery, for a host whose threads can go back in time. */
+  copiesInbox: boolean;
+  /** `draining` takes no new turns, and lets the running ones finish. */
+  state: "open" | "draining" | "closed";
+  /** Aborts once the state is `closed`. */
+  closed: AbortSignal;
+  onTurn: ((turn: Turn) => unknown) | undefined;
+  /** The host's own members for the request that starts a thread or a turn. */
+  extra(what: "thread" | "turn", key: string, context?: unknown): object | undefined;
+  /** Checks input against our limits and the server's, and returns a copy of it as a list. */
+  checkInput(input: Input): Parts;
+  addDiagnostics(error: unknown): unknown;
 }
 
 /** One key's parts, wired together. It is dropped when it is at rest and its thread is unloaded. */
-export class Key implements RunnerHooks, ThreadParts {
+export class Key implements RunnerHooks {
   readonly name: string;
-  readonly runner: KeyRunner;
-  readonly records: KeyRecords;
-  readonly inbox: KeyInbox;
-  readonly thread: KeyThread;
-  readonly jobs: KeyJobs;
-  readonly meter: KeyMeter;
-  readonly turns: KeyTurns;
-  readonly starter: TurnStarter;
-  readonly #setup: KeySetup;
-  readonly #keeper: Keeper;
+  readonly shared: Shared;
+  readonly runner = new KeyRunner(this);
+  readonly ownership = new KeyOwnership(this);
+  readonly records = new KeyRecords(this);
+  readonly contexts = new Contexts();
+  readonly inbox = new KeyInbox(this);
+  readonly thread = new KeyThread(this);
+  readonly jobs = new KeyJobs(this);
+  readonly turns = new KeyTurns(this);
+  readonly starter = new TurnStarter(this);
+  /** How often `interrupt` has been called. A turn from another process that waits in line looks at this. */
+  interrupts = 0;
 
-  constructor(name: string, setup: KeySetup, keeper: Keeper) {
+  constructor(name: string, shared: Shared) {
     this.name = name;
-    this.#setup = setup;
-    this.#keeper = keeper;
-    this.runner = new KeyRunner(this);
-    this.records = new KeyRecords(name, this.runner, setup.records);
-    this.inbox = new KeyInbox(this.runner, this.records, setup.inbox);
-    this.thread = new KeyThread(this, setup.thread);
-    this.jobs = new KeyJobs(this, setup.jobs);
-    this.meter = new KeyMeter(this.records, setup.meter);
-    this.turns = new KeyTurns(this, setup.turns);
-    this.starter = new TurnStarter(this, setup.start);
+    this.shared = shared;
   }
 
   activityChanged(activity: Activity): void {
-    this.#keeper.follow(this, activity);
-  }
-
-  takePlace(): Promise<void> {
-    return this.#keeper.takePlace(this);
-  }
-
-  leavePlace(): void {
-    this.#keeper.leavePlace(this);
+    this.shared.keys.follow(this, activity);
   }
 
   wake(): void {
-    if (this.#setup.isOpen()) this.starter.wake();
-    else this.#wantNoTurn();
+    if (this.shared.state === "open") this.starter.wake();
+    else this.wantNoTurn();
   }
 
   stopWaking(entries: readonly string[], verdict: Verdict): void {
-    const { start, isOpen } = this.#setup;
+    const { log, state } = this.shared;
     if (verdict === "failed")
-      start.log("warn", { key: this.name }, "inbox entries could not start a turn, and wait for the next");
+      log("warn", { key: this.name }, "inbox entries could not start a turn, and wait for the next");
     // A closing adapter interrupts too, and the next one should try again.
-    else if (isOpen() && this.records.owned) this.inbox.stopWaking(entries).catch(ignore);
+    else if (state === "open" && this.ownership.owned) this.inbox.stopWaking(entries).catch(ignore);
   }
 
   retryWrite(): void {
-    if (!this.#setup.jobs.isClosed()) this.records.flush()?.then(() => this.inbox.catchUp(), ignore);
+    if (this.shared.state !== "closed") this.records.flush()?.then(() => this.inbox.catchUp(), ignore);
   }
 
-  /** Runs `work` as the key's owner, with no turn running. It is `Busy` if one is, or is waiting. */
+  /**
+   * Runs `work` as the key's owner, with no turn running. It is `Busy` if one is or is waiting, and if another process
+   * owns the key. With `despiteDamage`, records that cannot be read count as absent.
+   */
   async whileIdle<Result>(work: () => Promise<Result>, despiteDamage = false): Promise<Result> {
-    const { connected } = this.#setup.thread;
-    if (connected && this.records.owning) await this.records.owning.catch(ignore);
-    if (this.runner.state.open.length > 0) throw busy(this.name);
-    return this.runner.maintain(async () => {
-      const mayPickUp = connected && !this.records.owned;
-      await this.records.own(despiteDamage);
-      if (mayPickUp && this.runner.active) throw busy(this.name);
-      while (this.runner.active) await this.runner.turnOver();
-      if (!despiteDamage) await this.#setup.start.mend(this.name);
+    const { runner, ownership } = this;
+    // Taking the key may pick up a turn.
+    if (this.shared.outlivesHosts && ownership.taking) await ownership.taking.catch(ignore);
+    if (runner.state.open.length > 0) throw busy(this.name);
+    return runner.maintain(async () => {
+      const wasOurs = ownership.owned;
+      await ownership.own(despiteDamage);
+      if (!wasOurs && runner.active) throw busy(this.name);
+      while (runner.active) await runner.turnOver();
+      if (!despiteDamage) for (const feature of this.shared.features) await feature.beforeWork?.(this);
       return work();
     });
   }
 
-  /** Takes the key if it is free, which ends what its last owner left open. With `wake`, its inbox may start a turn. */
-  async takeOver(wake: boolean): Promise<void> {
-    // A turn of ours takes the key by itself, and may first have to wait for long.
-    if (!this.records.owned && this.runner.state.open.length > 0) throw busy(this.name);
-    await this.#own();
-    if (this.records.approvals.length > 0) await this.#setup.turns.approvals.carryOut(this);
+  /** As the key's owner, acts on what others have put in the store: decisions and, with `wake`, entries that cannot wait. */
+  async catchUp(wake: boolean): Promise<void> {
+    if (this.records.approvals.length > 0) await this.shared.approvals.carryOut(this);
     if (wake) await this.inbox.refresh();
+  }
+
+  /** Has the key's owner catch up, whether that is another process or has to be this one. */
+  async tellOwner(): Promise<void> {
+    if (await this.ownership.ask({ type: "catchUp" })) return;
+    await this.ownership.own();
+    await this.catchUp(true);
   }
 
   /** Interrupts the running turn, and drops the queued turns, the jobs, the questions and the approvals. No entry starts a turn. */
   async interrupt(): Promise<void> {
-    const { runner, records, inbox } = this;
-    const mayHaveWakes = runner.state.waking.length > 0 || !records.owned;
-    this.#wantNoTurn();
-    runner.dropWaiting(new AdapterError("Interrupted", "the key was interrupted before this turn started"));
-    if (records.owning && this.#setup.thread.connected) await records.owning.catch(ignore);
+    const { runner, records, inbox, ownership, shared } = this;
+    const mayHaveWakes = runner.state.waking.length > 0 || !ownership.owned;
+    this.interrupts++;
+    this.wantNoTurn();
+    runner.dropWaiting(interruptedInLine());
+    if (!ownership.owned && shared.sharesStore && shared.state === "open") {
+      const stopping = runner.requests.map(({ result }) => result.catch(ignore));
+      if (await ownership.ask({ type: "interrupt" })) return void (await Promise.all(stopping));
+    }
+    // Taking the key may pick up a turn, which is then the one to stop.
+    if (shared.outlivesHosts && shared.state === "open") await ownership.own().catch(ignore);
     const { active } = runner;
     active?.running?.stop();
     // The turn first, or it could start more while the rest is being ended.
     const stopped = active?.result
       .catch(ignore)
       .then(() => (runner.state.leftovers ? this.thread.endWork() : undefined));
-    this.#setup.turns.questions.drop(this.name);
+    shared.questions.drop(this.name);
     await Promise.all([stopped ?? this.thread.endWork(), this.jobs.cancel("dropped")]);
     const stopWaking = async (): Promise<void> => {
       if (!(await records.inbox()).some(({ deliver }) => deliver === "wake")) return;
-      await this.#own();
+      await ownership.own();
       await inbox.stopWaking();
     };
-    const warn = (err: unknown): void =>
-      this.#setup.start.log("warn", { key: this.name, err }, "a stopped key may wake");
-    if (this.#setup.isOpen()) await this.#withdrawApprovals().catch(warn);
-    if (mayHaveWakes && this.#setup.isOpen()) await stopWaking().catch(warn);
+    const warn = (err: unknown): void => shared.log("warn", { key: this.name, err }, "a stopped key may wake");
+    if (shared.state === "open") await shared.approvals.withdraw(this).catch(warn);
+    if (mayHaveWakes && shared.state === "open") await stopWaking().catch(warn);
   }
 
   /** Ends the work that has outlived its turn. */
   async endWork(): Promise<void> {
-    this.#setup.turns.questions.drop(this.name);
-    await Promise.all([this.jobs.cancel("dropped"), this.thread.endWork(), this.#withdrawApprovals()]);
+    this.shared.questions.drop(this.name);
+    await Promise.all([this.jobs.cancel("dropped"), this.thread.endWork(), this.shared.approvals.withdraw(this)]);
   }
 
-  #withdrawApprovals(): Promise<void> {
-    return this.#setup.turns.approvals.withdraw(this, () => this.#own());
+  /** Tells the features that the key's conversation has been closed, deleted or replaced. */
+  async erased(): Promise<void> {
+    for (const feature of this.shared.features) await feature.erased?.(this);
   }
 
-  /** Taking the key can pick up a turn, behind which a second try would wait. */
-  async #own(): Promise<void> {
-    const { runner, records } = this;
-    await (records.owning ?? (records.owned || runner.maintain(() => records.own())));
-  }
-
-  #wantNoTurn(): void {
+  /** No entry starts a turn in this process any longer. */
+  wantNoTurn(): void {
     this.runner.dispatch({ type: "wantNoTurn", entries: this.runner.state.waking });
   }
+}
+
+/** The error for a turn that was waiting when its key was interrupted. */
+export function interruptedInLine(): AdapterError {
+  return new AdapterError("Interrupted", "the key was interrupted before this turn started");
 }

@@ -6,23 +6,11 @@
 //               Only the end of a call lets later writes pass, as nothing depends on it.
 
 import { type ClosedDelivery, type Delivery, type OpenDelivery, recordedEntries } from "../conversations/deliveries.js";
-import { defined } from "../defined.js";
-import { AdapterError } from "../errors.js";
-import {
-  copyEntry,
-  entryIn,
-  isStoreTimeout,
-  put,
-  type RecordStore,
-  remove,
-  removeCopy,
-  trim,
-} from "../store/record-store.js";
+import type { AdapterError } from "../errors.js";
+import { copyEntry, entryIn, isStoreTimeout, put, remove, removeCopy, trim } from "../store/record-store.js";
 import {
   type ApprovalRecord,
-  type Checkpoint,
   type ConversationRecord,
-  type Description,
   type InboxEntry,
   type JournalEntry,
   KINDS,
@@ -31,61 +19,33 @@ import {
   type TurnRecord,
 } from "../store/records.js";
 import type { Change } from "../store/store.js";
-import { ignore } from "../waiting.js";
-import type { KeyRunner } from "./runner.js";
-import { clipped } from "./turn/journal.js";
+import { toJson } from "../tools/results.js";
+import type { Key } from "./key.js";
 
 const NONE: readonly never[] = [];
 
-/** The kinds of record that move with a conversation. */
-export const CARRIED = ["inbox", "journal", "receipt", "aside", "description"] as const;
+/** How a write is made. `undo` gives the changes that take back an intent, and `sync` has it survive a power cut. */
+type How = { undo?: () => Change[]; withAllFacts?: boolean; sync?: boolean };
 
-/** One such record. */
-export type Carried = { kind: (typeof CARRIED)[number]; id: string; record: Records[(typeof CARRIED)[number]] };
-
-/** What every key's records are kept with. */
-export interface RecordsSetup {
-  store: RecordStore;
-  limits: Record<"maxJournalEntries" | "maxJournalArgumentBytes" | "maxIdempotencyKeys" | "maxInboxEntries", number>;
-  /** Whether each inbox entry gets a copy that outlasts its delivery, for a host whose threads can go back in time. */
-  copiesInbox: boolean;
-  /** Closes what the key's last owner left open. */
-  recover(records: KeyRecords): Promise<void>;
-  /** Goes on with what it left under way: a rewind or, on a server where that can be, a turn. */
-  goOn(key: string): Promise<void> | undefined;
-}
-
-/** One key's records: the store's, and the owner's picture of them. */
+/** One key's records: the store's, and the owner's picture of them. Each record is replaced, and never changed. */
 export class KeyRecords {
-  readonly key: string;
-  readonly #setup: RecordsSetup;
-  readonly #runner: Pick<KeyRunner, "state" | "dispatch" | "grip" | "letGo">;
-  #owned = false;
-  #owning: Promise<void> | undefined;
-  #conversation: ConversationRecord | undefined;
+  readonly #key: Key;
+  #conversation: Readonly<ConversationRecord> | undefined;
   #deliveries: readonly OpenDelivery[] = NONE;
   #approvals: readonly ApprovalRecord[] = NONE;
   /** The last write, while there is one under way. Writes go one at a time, so that a fact is never overtaken. */
   #writing: Promise<void> | undefined;
   #writes = 0;
 
-  constructor(key: string, runner: KeyRunner, setup: RecordsSetup) {
-    this.key = key;
-    this.#runner = runner;
-    this.#setup = setup;
+  constructor(key: Key) {
+    this.#key = key;
   }
 
-  /** Whether this adapter owns the key in the store. Only then are `conversation`, `deliveries` and `approvals` known. */
-  get owned(): boolean {
-    return this.#owned;
+  get key(): string {
+    return this.#key.name;
   }
 
-  /** The taking of the key, while that is under way. */
-  get owning(): Promise<void> | undefined {
-    return this.#owning;
-  }
-
-  get conversation(): ConversationRecord | undefined {
+  get conversation(): Readonly<ConversationRecord> | undefined {
     return this.#conversation;
   }
 
@@ -97,77 +57,52 @@ export class KeyRecords {
     return this.#approvals;
   }
 
-  /** Makes this adapter the key's owner. With `despiteDamage`, records that cannot be read count as absent. */
-  async own(despiteDamage = false): Promise<void> {
-    if (this.#runner.state.unwritten.length > 0) await this.flush();
-    if (this.#owned) return;
-    this.#owning = this.#take(despiteDamage).finally(() => {
-      this.#owning = undefined;
-    });
-    await this.#owning;
+  /** Reads what the key's owner keeps in memory. `unlessDamaged` says what becomes of a record that cannot be read. */
+  async read(unlessDamaged: (error: AdapterError) => undefined): Promise<void> {
+    const { store } = this.#key.shared;
+    [this.#conversation, this.#deliveries = NONE, this.#approvals = NONE] = await Promise.all([
+      store.get("conversation", this.key).catch(unlessDamaged),
+      store.list("delivery", this.key).catch(unlessDamaged),
+      store.list("approval", this.key).then((found) => (found[0] ? found : NONE), unlessDamaged),
+    ]);
   }
 
-  async #take(despiteDamage: boolean): Promise<void> {
-    const { store, recover, goOn } = this.#setup;
-    const unlessDamaged = (error: AdapterError): undefined => {
-      if (!despiteDamage || error.code !== "damagedRecord") throw error;
-    };
-    try {
-      if (!(await store.claim(this.key))) {
-        throw new AdapterError(
-          "Busy",
-          "another process owns this key. It is freed when that one closes, dies or unloads it",
-        );
-      }
-      [this.#conversation, this.#deliveries = [], this.#approvals = NONE] = await Promise.all([
-        store.get("conversation", this.key).catch(unlessDamaged),
-        store.list("delivery", this.key).catch(unlessDamaged),
-        store.list("approval", this.key).then((found) => (found[0] ? found : NONE), unlessDamaged),
-        recover(this).catch(unlessDamaged),
-      ]);
-      this.#owned = true;
-      await goOn(this.key)?.catch(unlessDamaged);
-    } catch (error) {
-      this.#owned = false;
-      // A claim that timed out may still land.
-      if (Object(error).kind !== "Busy") store.release(this.key).catch(ignore);
-      throw error;
-    }
+  /** Changes the conversation's record. It is stored by `saveConversation`, or with the end of the running turn. */
+  update(members: Partial<ConversationRecord>): void {
+    if (this.#conversation) this.#conversation = { ...this.#conversation, ...members };
   }
 
-  /** Gives the key up. */
-  release(): void {
-    if (this.#owned) this.#setup.store.release(this.key).catch(ignore);
-    this.#owned = false;
+  /** Stores the conversation's record as it now is, and with it any `changes` of a feature's. */
+  saveConversation(changes: Change[] = [], kind: "intent" | "fact" = "fact"): Promise<void> {
+    return this.write(kind, [...this.#asItIs(), ...changes]);
   }
 
   async hasConversation(): Promise<boolean> {
-    return (await this.#setup.store.count("conversation", this.key)) > 0;
+    return (await this.#key.shared.store.count("conversation", this.key)) > 0;
   }
 
   /** The inbox, after all that has happened to it. */
   async inbox(): Promise<InboxEntry[]> {
     await this.flush();
-    return this.#setup.store.list("inbox", this.key);
+    return this.#key.shared.store.list("inbox", this.key);
   }
 
   async inboxSize(): Promise<number> {
     await this.flush();
-    return this.#setup.store.count("inbox", this.key);
+    return this.#key.shared.store.count("inbox", this.key);
   }
 
   /** Tries every fact so far. It rejects if one that later work depends on is still not in the store. */
   flush(): Promise<void> | undefined {
-    if (this.#writes === 0 && this.#runner.state.unwritten.length === 0) return undefined;
-    return this.#write("fact", [], true).catch((error) =>
-      this.#runner.state.blocked ? Promise.reject(error) : undefined,
+    if (this.#writes === 0 && this.#key.runner.state.unwritten.length === 0) return undefined;
+    return this.write("fact", [], { withAllFacts: true }).catch((error) =>
+      this.#key.runner.state.blocked ? Promise.reject(error) : undefined,
     );
   }
 
-  /** Makes `record` the key's conversation, or leaves it none. */
-  async setConversation(record: ConversationRecord | undefined, carried: Carried[] = []): Promise<void> {
+  /** Makes `record` the key's conversation, or leaves it none. Other `rows` may come with it. */
+  async setConversation(record: ConversationRecord | undefined, rows: Change[] = []): Promise<void> {
     const { key } = this;
-    const rows = carried.map(({ kind, id, record }) => put(kind, key, id, record));
     await this.#intend(
       [record ? put("conversation", key, "", record) : trim("conversation", key, 0), trim("delivery", key, 0), ...rows],
       () => [...undone(rows), ...this.#restored()],
@@ -179,18 +114,10 @@ export class KeyRecords {
   /** Stores `record` as the key's conversation if its thread can be loaded, which gives its memo. */
   async tryConversation(record: ConversationRecord, load: () => Promise<string | undefined>): Promise<void> {
     this.#conversation = record;
-    try {
-      const memo = await load();
-      record.memo = memo;
-    } finally {
+    const memo = await load().finally(() => {
       this.#conversation = undefined;
-    }
-    await this.setConversation(record);
-  }
-
-  /** Stores the conversation's record as it now is. */
-  saveConversation(): Promise<void> {
-    return this.#write("fact", this.#asItIs());
+    });
+    await this.setConversation({ ...record, memo });
   }
 
   /** Ends the conversation. Its `threads` are kept on record, so that deleting the key still reaches them. */
@@ -217,50 +144,14 @@ export class KeyRecords {
     this.#conversation = undefined;
     this.#deliveries = NONE;
     this.#approvals = NONE;
-    return this.#write("fact", [...KINDS.map((kind) => trim(kind, this.key, 0)), ...this.#toDelete(threads)], true);
+    return this.write("fact", [...KINDS.map((kind) => trim(kind, this.key, 0)), ...this.#toDelete(threads)], {
+      withAllFacts: true,
+    });
   }
 
   /** Notes threads that the key no longer uses, and that are `gone` from the server or still to be deleted. */
   retireThreads(threads: string[], gone: boolean): Promise<void> {
-    return this.#write("fact", gone ? threads.map((id) => remove("closed", this.key, id)) : this.#toDelete(threads));
-  }
-
-  /** Sets the members that are given. One that is `null` is deleted. */
-  describe(members: Partial<Record<keyof Description, unknown>>): Promise<void> {
-    const changes = Object.entries(defined(members)).map(([name, value]) =>
-      value === null ? remove("description", this.key, name) : put("description", this.key, name, { [name]: value }),
-    );
-    return this.#write("intent", changes);
-  }
-
-  /** Notes a rewind that is about to begin. */
-  beginRewind(rewinding: ConversationRecord["rewinding"]): Promise<void> {
-    if (this.#conversation) this.#conversation.rewinding = rewinding;
-    return this.#write("intent", [...this.#asItIs(), put("rewinding", this.key, "", {})]);
-  }
-
-  /** Notes that it is over, and has `dropped` these turns. */
-  endRewind(dropped: string[]): Promise<void> {
-    const { key } = this;
-    if (this.#conversation) this.#conversation.rewinding = undefined;
-    return this.#write("fact", [
-      ...this.#asItIs(),
-      remove("rewinding", key, ""),
-      ...dropped.map((id) => remove("checkpoint", key, id)),
-    ]);
-  }
-
-  /** Names the conversation's repository or, with nothing, forgets that and its checkpoints. */
-  setRepository(id: string | undefined): Promise<void> {
-    const { key } = this;
-    return this.#write(
-      "intent",
-      id ? [put("repository", key, "", { id })] : [trim("repository", key, 0), trim("checkpoint", key, 0)],
-    );
-  }
-
-  saveCheckpoint(checkpoint: Checkpoint): Promise<void> {
-    return this.#write("fact", [put("checkpoint", this.key, checkpoint.turnId, checkpoint)]);
+    return this.write("fact", gone ? threads.map((id) => remove("closed", this.key, id)) : this.#toDelete(threads));
   }
 
   addEntries(entries: InboxEntry[]): Promise<void> {
@@ -270,7 +161,7 @@ export class KeyRecords {
 
   /** Changes entries in their places, and deletes others. */
   editEntries(changed: InboxEntry[], gone: string[]): Promise<void> {
-    return this.#write("fact", [...this.#entered(changed), ...gone.flatMap((id) => this.#left(id))]);
+    return this.write("fact", [...this.#entered(changed), ...gone.flatMap((id) => this.#left(id))]);
   }
 
   /** Takes an entry out of the way of every turn. */
@@ -278,25 +169,25 @@ export class KeyRecords {
     const { key } = this;
     const kept = [
       put("aside", key, entry.id, { ...entry, refused }),
-      trim("aside", key, this.#setup.limits.maxInboxEntries),
+      trim("aside", key, this.#key.shared.limits.maxInboxEntries),
     ];
-    return this.#write("fact", [...this.#left(entry.id), ...kept]);
+    return this.write("fact", [...this.#left(entry.id), ...kept]);
   }
 
   /** The entries that were set aside. */
   aside(): Promise<Records["aside"][]> {
-    return this.#setup.store.list("aside", this.key);
+    return this.#key.shared.store.list("aside", this.key);
   }
 
   /** The ids of the entries that have been sent, by us or by the key's owner. */
   async sentEntries(): Promise<Set<string>> {
-    const open = this.#owned ? this.#deliveries : await this.#setup.store.list("delivery", this.key);
+    const open = this.#key.ownership.owned ? this.#deliveries : await this.#key.shared.store.list("delivery", this.key);
     return new Set(open.flatMap(({ entries }) => entries));
   }
 
   /** Deletes an entry, whether it waits or was set aside. */
   removeEntry(id: string): Promise<void> {
-    return this.#write("intent", [...this.#left(id), remove("aside", this.key, id)]);
+    return this.write("intent", [...this.#left(id), remove("aside", this.key, id)]);
   }
 
   /** Brings back deliveries that were closed as recorded, with their entries before those that wait. */
@@ -304,13 +195,13 @@ export class KeyRecords {
     const { key } = this;
     this.#deliveries = [...deliveries, ...this.#deliveries];
     const moved = waiting.map(({ id }) => remove("inbox", key, id));
-    return this.#write("fact", [...moved, ...this.#entered([...entries, ...waiting]), ...this.#opened(deliveries)]);
+    return this.write("fact", [...moved, ...this.#entered([...entries, ...waiting]), ...this.#opened(deliveries)]);
   }
 
   /** Gives every entry its copy, also those that other processes added. */
   async copyInbox(): Promise<void> {
     const copies = (await this.inbox()).map((entry) => copyEntry(this.key, entry));
-    await this.#write(
+    await this.write(
       "intent",
       copies.flatMap((copy) => [remove(copy.kind, this.key, copy.id), copy]),
     );
@@ -318,29 +209,25 @@ export class KeyRecords {
 
   /** Puts the entries that have a copy back in the inbox, in their order. */
   async restoreInbox(): Promise<void> {
-    const entries = (await this.#setup.store.rows("snapshot", this.key)).flatMap((row) => entryIn(row) ?? []);
+    const entries = (await this.#key.shared.store.rows("snapshot", this.key)).flatMap((row) => entryIn(row) ?? []);
     const { key } = this;
-    await this.#write(
+    await this.write(
       "intent",
       entries.flatMap((entry) => [remove("inbox", key, entry.id), put("inbox", key, entry.id, entry)]),
     );
   }
 
-  /** Leaves word for the key's owner that its inbox has something new, or takes that word away. */
-  nudgeOwner(wanted: boolean): Promise<void> {
-    return this.#write("intent", [wanted ? put("nudge", this.key, "", {}) : remove("nudge", this.key, "")]);
-  }
-
   /** Stores a request that was deferred. It counts as there at once, so that it can be withdrawn meanwhile. */
-  openApproval(request: ApprovalRecord["request"]): Promise<void> {
-    this.#approvals = [...this.#approvals.filter((other) => other.request.id !== request.id), { request }];
-    return this.#write("fact", [put("approval", this.key, request.id, { request })]);
+  openApproval(approval: ApprovalRecord): Promise<void> {
+    const { id } = approval.request;
+    this.#approvals = [...this.#approvals.filter((other) => other.request.id !== id), approval];
+    return this.write("fact", [put("approval", this.key, id, approval)]);
   }
 
   /** Leaves a decision for the key's owner. */
   addDecision(id: string, decision: Records["decision"]): Promise<void> {
     const added = put("decision", this.key, id, decision);
-    return this.#intend([added, put("nudge", this.key, "", {})], () => undone([added]));
+    return this.#intend([added], () => undone([added]));
   }
 
   /** Deletes requests with their decisions. In their place may come a grant, and word for the model. */
@@ -350,7 +237,7 @@ export class KeyRecords {
       ...this.#approvals.filter(({ request }) => !ids.includes(request.id)),
       ...(grant ? [grant] : []),
     ];
-    return this.#write("fact", [
+    return this.write("fact", [
       ...ids.flatMap((id) => [remove("approval", key, id), remove("decision", key, id)]),
       ...(grant ? [put("approval", key, grant.request.id, grant)] : []),
       ...this.#entered(word ? [word] : []),
@@ -367,11 +254,11 @@ export class KeyRecords {
   /** Closes deliveries, and with them perhaps a turn that was never sent. */
   closeDeliveries(closed: ClosedDelivery[], unsent?: TurnRecord): Promise<void> {
     const dropped = unsent ? [remove("turn", this.key, unsent.id)] : [];
-    return this.#write("fact", [...this.#closed(closed), ...dropped, ...this.#asItIs()]);
+    return this.write("fact", [...this.#closed(closed), ...dropped, ...this.#asItIs()]);
   }
 
   saveTurn(turn: TurnRecord): Promise<void> {
-    return this.#write("fact", [put("turn", this.key, turn.id, turn)]);
+    return this.write("fact", [put("turn", this.key, turn.id, turn)]);
   }
 
   /** Stores a turn's end. With no `turn`, its record stays, and the next owner reports it as cut off. */
@@ -380,36 +267,46 @@ export class KeyRecords {
     remembered: Remembered | undefined,
     closed: ClosedDelivery[],
   ): Promise<void> {
-    return this.#write("fact", [
+    return this.write("fact", [
       ...this.#closed(closed),
       ...(turn ? this.#over(turn, remembered) : []),
       ...this.#asItIs(),
     ]);
   }
 
-  /** Journals a call that is about to start, and with the first such call of a turn, that turn's record. */
+  /**
+   * Journals a call that is about to start, and with the first such call of a turn, that turn's record.
+   * It is the one write that waits for the disk: a call whose start is forgotten could run twice.
+   */
   startCall(call: JournalEntry, turn: TurnRecord | undefined): Promise<void> {
     const marked = turn ? [put("turn", this.key, turn.id, turn)] : [];
     const started = put("launch", this.key, call.id, call);
-    return this.#intend([started, ...marked], () => undone([started]));
+    return this.#intend([started, ...marked], () => undone([started]), true);
   }
 
   /** Journals the end of calls, with what the model is to be told of them. */
   endCalls(calls: JournalEntry[], reports: InboxEntry[] = []): Promise<void> {
-    return this.#write("fact", this.#ended(calls, reports));
+    return this.write("fact", this.#ended(calls, reports));
   }
 
-  /** Ends what a dead owner left open. If this fails, the next owner finds the same. */
+  /** Ends what a dead owner left open. A turn that was given up has had its outcome. If this fails, the next owner finds the same. */
   endCutOff(turns: TurnRecord[], calls: JournalEntry[], reports: InboxEntry[]): Promise<void> {
-    return this.#write("intent", [
-      ...turns.flatMap((turn) => this.#over(turn, { cutOff: turn })),
+    return this.write("intent", [
+      ...turns.flatMap((turn) => this.#over(turn, turn.givenUp ? undefined : { cutOff: turn })),
       ...this.#ended(calls, reports),
     ]);
   }
 
+  /** Writes any of the key's records, in line with all others. Features write theirs with this. */
+  write(kind: "intent" | "fact", changes: Change[], how: How = {}): Promise<void> {
+    const done = this.#writeAfter(this.#writing, kind, changes, how);
+    if (this.#writes > 0) this.#writing = done;
+    return done;
+  }
+
   #ended(calls: JournalEntry[], reports: InboxEntry[]): Change[] {
     const { key } = this;
-    const { maxJournalArgumentBytes, maxJournalEntries } = this.#setup.limits;
+    const { maxJournalArgumentBytes, maxJournalEntries } = this.#key.shared.limits;
     const changes = this.#entered(reports);
     for (const call of calls)
       changes.push(
@@ -435,7 +332,7 @@ export class KeyRecords {
   }
 
   #left(id: string): Change[] {
-    return [remove("inbox", this.key, id), ...(this.#setup.copiesInbox ? [removeCopy(this.key, id)] : [])];
+    return [remove("inbox", this.key, id), ...(this.#key.shared.copiesInbox ? [removeCopy(this.key, id)] : [])];
   }
 
   #toDelete(threads: string[]): Change[] {
@@ -443,19 +340,15 @@ export class KeyRecords {
   }
 
   #entered(entries: InboxEntry[]): Change[] {
-    const copies = this.#setup.copiesInbox ? entries.map((entry) => copyEntry(this.key, entry)) : [];
+    const copies = this.#key.shared.copiesInbox ? entries.map((entry) => copyEntry(this.key, entry)) : [];
     return [...entries.map((entry) => put("inbox", this.key, entry.id, entry)), ...copies];
   }
 
-  #over({ id, idempotencyKey }: TurnRecord, remembered: Remembered | undefined): Change[] {
-    const { key } = this;
-    if (idempotencyKey === undefined || !remembered) return [remove("turn", key, id)];
-    const { maxIdempotencyKeys } = this.#setup.limits;
-    return [
-      remove("turn", key, id),
-      put("receipt", key, idempotencyKey, remembered),
-      trim("receipt", key, maxIdempotencyKeys),
-    ];
+  #over(turn: TurnRecord, ending: Remembered | undefined): Change[] {
+    const kept = ending
+      ? this.#key.shared.features.flatMap((each) => each.stores?.(this.#key, turn, ending) ?? [])
+      : [];
+    return [remove("turn", this.key, turn.id), ...kept];
   }
 
   #closed(closed: ClosedDelivery[]): Change[] {
@@ -463,40 +356,33 @@ export class KeyRecords {
     const entries = recordedEntries(closed);
     const ids = new Set(closed.map(({ delivery }) => delivery.id));
     this.#deliveries = this.#deliveries.filter(({ id }) => !ids.has(id));
-    if (this.#conversation && entries.length > 0) this.#conversation.hasHistory = true;
-    this.#runner.dispatch({ type: "wantNoTurn", entries });
+    if (entries.length > 0) this.update({ hasHistory: true });
+    this.#key.runner.dispatch({ type: "wantNoTurn", entries });
     return [
       ...Array.from(ids, (id) => remove("delivery", this.key, id)),
       ...entries.map((id) => remove("inbox", this.key, id)),
     ];
   }
 
-  #intend(changes: Change[], undo: () => Change[]): Promise<void> {
-    return this.#write("intent", changes, false, undo);
-  }
-
-  #write(kind: "intent" | "fact", changes: Change[], withAllFacts = false, undo?: () => Change[]): Promise<void> {
-    const done = this.#writeAfter(this.#writing, kind, changes, withAllFacts, undo);
-    if (this.#writes > 0) this.#writing = done;
-    return done;
+  #intend(changes: Change[], undo: () => Change[], sync = false): Promise<void> {
+    return this.write("intent", changes, { undo, sync });
   }
 
   async #writeAfter(
     before: Promise<void> | undefined,
     kind: "intent" | "fact",
     changes: Change[],
-    withAllFacts: boolean,
-    undo: (() => Change[]) | undefined,
+    { withAllFacts, undo, sync }: How,
   ): Promise<void> {
-    const runner = this.#runner;
-    runner.grip();
+    const { runner } = this.#key;
+    runner.startHold();
     this.#writes++;
     try {
       // Behind a write that timed out, each would wait as long again.
       if (this.#writes > 1) await before?.catch((error) => isStoreTimeout(error) && Promise.reject(error));
       const earlier = withAllFacts || runner.state.blocked ? runner.state.unwritten : [];
       if (earlier.length + changes.length > 0)
-        await this.#setup.store.write(earlier[0] ? [...earlier, ...changes] : changes);
+        await this.#key.shared.store.write(earlier[0] ? [...earlier, ...changes] : changes, sync);
       if (earlier.length > 0) runner.dispatch({ type: "written" });
     } catch (error) {
       const keep = kind === "fact" ? changes : (isStoreTimeout(error) && undo?.()) || [];
@@ -505,9 +391,16 @@ export class KeyRecords {
       throw error;
     } finally {
       if (--this.#writes === 0) this.#writing = undefined;
-      runner.letGo();
+      runner.endHold();
     }
   }
+}
+
+/** An entry whose arguments take at most about `maxBytes`. */
+function clipped(entry: JournalEntry, maxBytes: number): JournalEntry {
+  const json = toJson(entry.arguments) ?? "";
+  if (3 * json.length <= maxBytes || Buffer.byteLength(json) <= maxBytes) return entry;
+  return { ...entry, arguments: Buffer.from(json.slice(0, maxBytes)).toString("utf8", 0, maxBytes), clipped: true };
 }
 
 /** The changes that delete the rows which these added. */

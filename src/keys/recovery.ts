@@ -4,6 +4,7 @@ import { defined } from "../defined.js";
 import type { Log } from "../log.js";
 import type { RecordStore } from "../store/record-store.js";
 import type { InboxEntry, JournalEntry, Recovered, TurnRecord } from "../store/records.js";
+import type { Key } from "./key.js";
 import type { KeyRecords } from "./records.js";
 
 const LOST =
@@ -14,7 +15,7 @@ export class Recovery {
   readonly #store: RecordStore;
   readonly #outliveHosts: boolean;
   readonly #turns = new Map<string, Recovered["turns"][number]>();
-  readonly #calls = new Map<string, Recovered["launches"][number]>();
+  readonly #calls = new Map<string, Recovered["calls"][number]>();
 
   /** Where turns `outliveHosts`, one is cut off only once the server has said so. */
   constructor(store: RecordStore, outliveHosts: boolean) {
@@ -23,7 +24,7 @@ export class Recovery {
   }
 
   get found(): Recovered {
-    return { turns: [...this.#turns.values()], launches: [...this.#calls.values()] };
+    return { turns: [...this.#turns.values()], calls: [...this.#calls.values()] };
   }
 
   /** Looks at every key that has no owner. It changes nothing, so another crash loses no report. */
@@ -41,7 +42,7 @@ export class Recovery {
   }
 
   /** Ends what a key's last owner left open. The model is told of its lost jobs. */
-  async recover(records: KeyRecords): Promise<void> {
+  async recover({ records }: Key): Promise<void> {
     const [turns, calls] = await this.#look(records.key);
     if (turns.length + calls.length === 0) return;
     const reports = calls.flatMap(({ id, name, callId, background }): InboxEntry[] =>
@@ -60,12 +61,7 @@ export class Recovery {
       records.key,
       turns.filter(({ givenUp }) => !givenUp),
     );
-    // One that was given up has had its outcome.
-    return records.endCutOff(
-      turns.map((turn) => (turn.givenUp ? { ...turn, idempotencyKey: undefined } : turn)),
-      [],
-      [],
-    );
+    return records.endCutOff(turns, [], []);
   }
 
   /** A key has been deleted. */
@@ -85,6 +81,7 @@ export class Recovery {
   }
 
   #note(key: string, turns: TurnRecord[]): void {
-    for (const { id, budget, givenUp, ...turn } of turns) this.#turns.set(id, defined({ key, ...turn }));
+    for (const { id, turnId, idempotencyKey, toolStarted, startedAt } of turns)
+      this.#turns.set(id, defined({ key, turnId, idempotencyKey, toolStarted, startedAt }));
   }
 }

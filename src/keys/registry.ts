@@ -1,20 +1,16 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout as sleep } from "node:timers/promises";
 import PQueue from "p-queue";
 import type { Activity } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
-import { type Keeper, Key, type KeySetup } from "./key.js";
+import { Key, type Shared } from "./key.js";
 import type { TurnRequest } from "./turn/request.js";
 
 const DRAIN_POLL_MS = 10;
 
-type Bounds = {
-  limits: Record<"maxLoadedThreads" | "maxConcurrentTurns", number>;
-  timeouts: Record<"idleMs", number>;
-};
-
 /** The keys that an adapter has in memory. It bounds their threads, by unloading the idle ones, and their turns. */
-export class KeyRegistry implements Keeper {
+export class KeyRegistry {
   readonly #all = new Map<string, Key>();
   readonly #working = new Set<Key>();
   readonly #loaded = new Set<Key>();
@@ -23,16 +19,15 @@ export class KeyRegistry implements Keeper {
   /** Those whose turn waits for a place, each with the unloading of its thread once that has begun. */
   readonly #parked = new Map<Key, Promise<void> | undefined>();
   readonly #places: PQueue | undefined;
-  readonly #bounds: Bounds;
-  readonly #setup: () => KeySetup;
+  readonly #shared: () => Shared;
+  /** The turn whose tool is running here. It is followed only under a limit, as that slows every promise. */
+  readonly #caller = new AsyncLocalStorage<TurnRequest>();
   #sweep: NodeJS.Timeout | undefined;
   #quiet: Deferred<void> | undefined;
 
-  constructor(bounds: Bounds, setup: () => KeySetup) {
-    const concurrency = bounds.limits.maxConcurrentTurns;
+  constructor(concurrency: number, shared: () => Shared) {
     this.#places = Number.isFinite(concurrency) ? new PQueue({ concurrency }) : undefined;
-    this.#bounds = bounds;
-    this.#setup = setup;
+    this.#shared = shared;
   }
 
   peek(name: string): Key | undefined {
@@ -49,10 +44,19 @@ export class KeyRegistry implements Keeper {
     return key.runner.hold(() => work(key));
   }
 
+  /** Runs one of a turn's tools. A turn that the tool starts shares that turn's place, or each would wait for the other. */
+  runTool<Result>(request: TurnRequest, run: () => Result): Result {
+    return this.#places ? this.#caller.run(request, run) : run();
+  }
+
+  /** Whether this is called from a tool of a turn that has a place. */
+  get isInTool(): boolean {
+    return this.#caller.getStore()?.running?.steerable === true;
+  }
+
   /** Waits for a place among the running turns. Meanwhile the key's thread may be unloaded for a turn that has one. */
-  admit(name: string, request: TurnRequest): Promise<void> | undefined {
-    const key = this.#all.get(name);
-    if (!this.#places || !key) return undefined;
+  admit(key: Key, request: TurnRequest): Promise<void> | undefined {
+    if (!this.#places) return undefined;
     const admitted = deferred();
     // Each key has at most one turn in this line, so first come, first served is fair across keys.
     void this.#places.add(() => {
@@ -88,7 +92,7 @@ export class KeyRegistry implements Keeper {
   }
 
   #create(name: string): Key {
-    const key = new Key(name, this.#setup(), this);
+    const key = new Key(name, this.#shared());
     this.#all.set(name, key);
     return key;
   }
@@ -111,17 +115,17 @@ export class KeyRegistry implements Keeper {
     key.inbox.rest();
     if (key.thread.loaded) {
       this.#idle.set(key, performance.now());
-      this.#sweep ??= setTimeout(() => this.#evictIdle(), this.#bounds.timeouts.idleMs).unref();
+      this.#sweep ??= setTimeout(() => this.#evictIdle(), this.#shared().timeouts.idleMs).unref();
       return;
     }
     this.#all.delete(key.name);
     this.#loaded.delete(key);
-    key.records.release();
+    void key.ownership.release();
   }
 
   /** Takes a place among the loaded threads. If there is none, it unloads the longest idle one, or else a parked one. */
   async takePlace(key: Key): Promise<void> {
-    const { maxLoadedThreads } = this.#bounds.limits;
+    const { maxLoadedThreads } = this.#shared().limits;
     if (this.#loaded.size < maxLoadedThreads || this.#loaded.has(key)) return void this.#loaded.add(key);
     const [oldest] = this.#idle.keys();
     const spare =
@@ -145,7 +149,7 @@ export class KeyRegistry implements Keeper {
   #evictIdle(): void {
     this.#sweep = undefined;
     for (const [key, since] of this.#idle) {
-      const remaining = since + this.#bounds.timeouts.idleMs - performance.now();
+      const remaining = since + this.#shared().timeouts.idleMs - performance.now();
       if (remaining > 0) {
         this.#sweep = setTimeout(() => this.#evictIdle(), remaining).unref();
         return;

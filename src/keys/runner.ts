@@ -11,7 +11,7 @@ import {
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Change } from "../store/store.js";
 import { backoff, type Deferred, deferred } from "../waiting.js";
-import type { Conclusion } from "./turn/event-log.js";
+import type { Conclusion } from "./feed/event-log.js";
 import type { TurnRequest } from "./turn/request.js";
 
 /** A turn, or a task that needs the key to itself. `run` starts when it has the key, which it keeps until that ends. */
@@ -29,6 +29,8 @@ export interface RunnerHooks {
 }
 
 const LONGEST_PAUSE_MS = 10_000;
+
+const OWNED_AT_REST = { ...NEW_KEY, ownership: "owned" } as const;
 
 /** Holds one key's state, steps its machine, and carries out the effects. Nothing else changes that state. */
 export class KeyRunner {
@@ -72,7 +74,8 @@ export class KeyRunner {
     if (activity === this.#activity) return;
     this.#activity = activity;
     // Idle keys share one state.
-    if (activity === "atRest" && this.#state.wake.name === "ready") this.#state = NEW_KEY;
+    const { wake, ownership } = this.#state;
+    if (activity === "atRest" && wake.name === "ready" && ownership === "owned") this.#state = OWNED_AT_REST;
     this.#hooks.activityChanged(activity);
   }
 
@@ -85,20 +88,21 @@ export class KeyRunner {
 
   /** Keeps the key in memory, and its thread loaded, while `work` runs. It starts at once. */
   async hold<Result>(work: () => Promise<Result>): Promise<Result> {
-    this.grip();
+    this.startHold();
     try {
       return await work();
     } finally {
-      this.letGo();
+      this.endHold();
     }
   }
 
-  /** The two halves of `hold`. */
-  grip(): void {
+  /** The first half of `hold`. */
+  startHold(): void {
     if (this.#holds++ === 0) this.dispatch({ type: "hold" });
   }
 
-  letGo(): void {
+  /** The second half of `hold`. */
+  endHold(): void {
     if (--this.#holds === 0) this.dispatch({ type: "letGo" });
   }
 
@@ -117,12 +121,13 @@ export class KeyRunner {
     }
   }
 
-  /** Fails the turns that have not reached the server, but for the first `spare` of the key's turns. */
+  /** Fails the turns that have not reached a server, but for the first `spare` of the key's turns. */
   dropWaiting(error: AdapterError, spare = 0): void {
     const { phase } = this.#state;
     const spared = spare > 0 && "work" in phase ? phase.work.request : this.active;
     // The last first, so that none gets the key by another's leaving.
-    for (const request of this.requests.slice(spare).reverse()) if (request !== spared) request.abort(error);
+    for (const request of this.requests.slice(spare).reverse())
+      if (request !== spared && !request.elsewhere) request.abort(error);
   }
 
   #perform(effect: KeyEffect<Work>, conclusion: Conclusion | undefined): void {
@@ -161,5 +166,6 @@ export function busy(key: string): AdapterError {
   return new AdapterError(
     "Busy",
     `the key ${JSON.stringify(key)} has a turn running. Wait for it, interrupt it, or start turns with whenBusy: "queue"`,
+    { code: "turnRunning" },
   );
 }

@@ -2,15 +2,11 @@ import { existsSync } from "node:fs";
 import type { Ending } from "../conversations/signals.js";
 import { offered, type Thread } from "../dialects/dialect.js";
 import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
-import type { Log } from "../log.js";
 import type { ServerSession } from "../servers/session.js";
-import type { Supervisor } from "../servers/supervisor.js";
 import { changedSettings, type Settings } from "../settings/settings.js";
 import type { ConversationRecord } from "../store/records.js";
 import { ignore, within } from "../waiting.js";
-import type { KeyInbox } from "./inbox/inbox.js";
-import type { KeyRecords } from "./records.js";
-import type { KeyRunner } from "./runner.js";
+import type { Key } from "./key.js";
 
 /** A key's thread, while the child has it loaded. */
 export interface Loaded {
@@ -19,34 +15,13 @@ export interface Loaded {
   settings: Settings;
 }
 
-/** The parts of a key that its thread touches. */
-export interface ThreadParts {
-  runner: KeyRunner;
-  records: KeyRecords;
-  inbox: Pick<KeyInbox, "resolve">;
-  /** Takes a place among the loaded threads. */
-  takePlace(): Promise<void>;
-  leavePlace(): void;
-}
-
-/** What every key's thread is loaded with. */
-export interface ThreadSetup {
-  supervisor: Supervisor;
-  connected: boolean;
-  extra(key: string): object | undefined;
-  log: Log;
-  timeouts: Record<"interruptMs", number>;
-}
-
 /** One key's thread: started, resumed, migrated and unloaded. Its caller owns the key, and has it to itself. */
 export class KeyThread {
-  readonly #parts: ThreadParts;
-  readonly #setup: ThreadSetup;
+  readonly #key: Key;
   #loaded: Loaded | undefined;
 
-  constructor(parts: ThreadParts, setup: ThreadSetup) {
-    this.#parts = parts;
-    this.#setup = setup;
+  constructor(key: Key) {
+    this.#key = key;
   }
 
   get loaded(): Loaded | undefined {
@@ -55,7 +30,7 @@ export class KeyThread {
 
   /** Has the thread loaded with these settings, and no delivery left open: as it is, resumed, migrated or started. */
   async load(settings: Settings): Promise<Loaded> {
-    const { records, inbox } = this.#parts;
+    const { records, inbox } = this.#key;
     const migrating = mustMigrate(records.conversation, settings);
     if (records.deliveries.length > 0) await inbox.resolve((await this.#load(settings, false)).thread);
     return this.#load(settings, migrating);
@@ -64,23 +39,23 @@ export class KeyThread {
   /** Has the thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
   async reopen(settings: Settings): Promise<Loaded> {
     // For its refusal of settings that the thread cannot follow.
-    mustMigrate(this.#parts.records.conversation, settings);
+    mustMigrate(this.#key.records.conversation, settings);
     return this.#load(settings, false);
   }
 
   /** If the server is still running an interrupted turn on the thread, loaded or not, waits for that to end. */
   overrun(signal?: AbortSignal): Promise<Ending | undefined> | undefined {
-    const threadId = this.#parts.records.conversation?.threadId;
-    return threadId === undefined ? undefined : this.#setup.supervisor.overruns?.wait(threadId, signal);
+    const threadId = this.#key.records.conversation?.threadId;
+    return threadId === undefined ? undefined : this.#key.shared.supervisor.overruns?.wait(threadId, signal);
   }
 
   /** Unloads the thread, if it is loaded. It stays on disk. */
   async unload(): Promise<void> {
-    const { runner, records } = this.#parts;
-    const { log } = this.#setup;
+    const { runner, records } = this.#key;
+    const { log } = this.#key.shared;
     const loaded = this.#loaded;
     this.#loaded = undefined;
-    this.#parts.leavePlace();
+    this.#key.shared.keys.leavePlace(this.#key);
     // The server may have started a turn since the caller looked. Once detached, it would never be heard to end.
     if (runner.active) {
       runner.active.running?.stop();
@@ -100,7 +75,10 @@ export class KeyThread {
   async endWork(loaded = this.#loaded): Promise<void> {
     if (!loaded?.session.alive) return;
     const { session, thread } = loaded;
-    await within(session.endWork(thread, session.machine.hasCommands(thread.id)), this.#setup.timeouts.interruptMs);
+    await within(
+      session.endWork(thread, session.machine.hasCommands(thread.id)),
+      this.#key.shared.timeouts.interruptMs,
+    );
   }
 
   /** The server has unloaded the thread by itself. The key's next turn resumes it. */
@@ -108,7 +86,7 @@ export class KeyThread {
     const loaded = this.#loaded;
     if (!loaded) return;
     this.#loaded = undefined;
-    void this.#parts.runner.maintain(async () => {
+    void this.#key.runner.maintain(async () => {
       if (this.#loaded?.thread.id !== loaded.thread.id) this.#detach(loaded);
     });
   }
@@ -119,12 +97,12 @@ export class KeyThread {
   }
 
   async #load(settings: Settings, migrating: boolean): Promise<Loaded> {
-    const { records } = this.#parts;
-    const { supervisor } = this.#setup;
+    const { records } = this.#key;
+    const { supervisor } = this.#key.shared;
     const loaded = this.#loaded;
     const { cwd } = settings.thread;
     // A server that we did not start may be on another machine.
-    if (cwd && !this.#setup.connected && !existsSync(cwd)) {
+    if (cwd && !this.#key.shared.outlivesHosts && !existsSync(cwd)) {
       const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
       throw new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
     }
@@ -133,14 +111,14 @@ export class KeyThread {
     // The server keeps a loaded thread's old settings without a word.
     await this.unload();
     const session = await supervisor.session();
-    await this.#parts.takePlace();
+    await this.#key.shared.keys.takePlace(this.#key);
     const record = records.conversation;
     const resumed = record && !migrating ? await this.#resume(session, record, settings) : undefined;
     return resumed ?? this.#start(session, settings, migrating ? record : undefined);
   }
 
   async #resume(session: ServerSession, record: ConversationRecord, settings: Settings): Promise<Loaded | undefined> {
-    const { key } = this.#parts.records;
+    const { key } = this.#key.records;
     // A server that forgets its threads may since have given this id to another key.
     if ((session.machine.ownerOf(record.threadId) ?? key) !== key) {
       return unlessLost(
@@ -176,16 +154,16 @@ export class KeyThread {
 
   /** Starts the key's thread. With a `former` one, it carries on from that. */
   async #start(session: ServerSession, settings: Settings, former: ConversationRecord | undefined): Promise<Loaded> {
-    const { records } = this.#parts;
-    const { supervisor } = this.#setup;
-    const thread = await session.client.startThread(settings.thread, this.#setup.extra(records.key));
-    const record = newRecord(thread, settings.fingerprint);
+    const { records } = this.#key;
+    const { supervisor } = this.#key.shared;
+    const thread = await session.client.startThread(settings.thread, this.#key.shared.extra("thread", records.key));
+    let record = newRecord(thread, settings.fingerprint);
     try {
       if (former) {
         const editing = offered(thread.editing, 'onSettingsChange: "migrate"', supervisor.info.dialect);
         await editing.inherit(former.threadId).catch((error) => unlessLost(former, error));
         const { hasHistory, total, context, formerThreads = [], threadId: id } = former;
-        Object.assign(record, { hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] });
+        record = { ...record, hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] };
       }
       await records.setConversation(record);
     } catch (error) {

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
-import type { Budget } from "../conversations/budget.js";
+import type { Budget } from "../conversations/usage.js";
 import { canonical } from "../defined.js";
 import type { Config, DialectFront, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
 import { needsChild } from "../dialects/dialect.js";

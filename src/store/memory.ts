@@ -6,6 +6,7 @@ import type { Change, Row, Store, StoreSession } from "./store.js";
 export function memoryStore(): Store {
   const kinds = new Map<string, Map<string, Map<string, string>>>();
   const owners = new Map<string, StoreSession>();
+  const listeners = new Map<(topic: string) => void, StoreSession>();
 
   const apply = (change: Change): void => {
     const keys = kinds.get(change.kind) ?? new Map<string, Map<string, string>>();
@@ -50,8 +51,13 @@ export function memoryStore(): Store {
           // Copied first, so that a change that cannot be read fails before any is applied.
           changes.map((change) => ({ ...change })).forEach(apply);
         },
+        async notify(topic) {
+          for (const listener of listeners.keys()) listener(topic);
+        },
+        listen: async (listener) => void listeners.set(listener, session),
         async close() {
           closed = true;
+          for (const [listener, its] of listeners) if (its === session) listeners.delete(listener);
           for (const [key, owner] of owners) if (owner === session) owners.delete(key);
         },
       };

@@ -5,6 +5,7 @@ import type { Log } from "../log.js";
 import { ignore } from "../waiting.js";
 import { seal, unseal } from "./envelope.js";
 import { LateWrites } from "./late-writes.js";
+import { Notices } from "./notices.js";
 import { firstKeys } from "./paging.js";
 import type { InboxEntry, KINDS, Records } from "./records.js";
 import type { Change, KeyRange, Row, Store, StoreSession } from "./store.js";
@@ -35,7 +36,9 @@ const SHAPES: Record<Kind, z.ZodType> = {
   rewinding: anyObject,
   repository: withId,
   checkpoint: z.object({ turnId: z.string(), cwd: z.string(), before: z.string() }),
-  nudge: anyObject,
+  mail: z.object({ from: z.string() }),
+  feed: anyObject,
+  page: z.object({ log: z.string(), runs: z.array(anyObject) }),
   launch: call,
   journal: call,
   receipt: z.union([
@@ -47,6 +50,7 @@ const SHAPES: Record<Kind, z.ZodType> = {
 
 /** A store session in terms of our records. Whatever goes wrong comes out as a `Store` error. */
 export class RecordStore {
+  readonly notices: Notices;
   readonly #session: StoreSession;
   readonly #log: Log;
 
@@ -54,6 +58,7 @@ export class RecordStore {
   readonly #late = new LateWrites((changes) => this.write(changes));
 
   private constructor(session: StoreSession, log: Log, ms: number | undefined) {
+    this.notices = new Notices(session);
     this.#session = session;
     this.#log = log;
     this.#ms = ms;
@@ -106,14 +111,12 @@ export class RecordStore {
     const session = this.#session;
     const isPlain = [range.prefix, range.after].every((text) => text.isWellFormed() && !text.includes("\0"));
     return attempt("read", this.#ms, async () =>
-      session.keys && isPlain
-        ? session.keys(kind, range)
-        : firstKeys(new Set((await session.list(kind)).map(({ key }) => key)), range),
+      isPlain ? session.keys(kind, range) : firstKeys(new Set((await session.list(kind)).map(({ key }) => key)), range),
     );
   }
 
   /** Rows as they are stored. */
-  rows(kind: (typeof KINDS)[number], key?: string): Promise<Row[]> {
+  rows(kind: Kind | (typeof KINDS)[number], key?: string): Promise<Row[]> {
     return attempt("read", this.#ms, () => this.#session.list(kind, key));
   }
 
@@ -121,9 +124,10 @@ export class RecordStore {
     return attempt("read", this.#ms, () => this.#session.count(kind, key));
   }
 
-  write(changes: readonly Change[]): Promise<void> {
+  /** With `sync`, the changes must also survive a power cut. */
+  write(changes: readonly Change[], sync = false): Promise<void> {
     const write = (): Promise<void> => {
-      const landing = this.#session.write(changes);
+      const landing = sync ? this.#session.write(changes, { sync }) : this.#session.write(changes);
       this.#late.note(changes, landing);
       return landing;
     };
@@ -131,6 +135,7 @@ export class RecordStore {
   }
 
   close(): Promise<void> {
+    this.notices.close();
     return attempt("closed", this.#ms, () => this.#session.close());
   }
 }
@@ -141,12 +146,12 @@ export function put<K extends Kind>(kind: K, key: string, id: string, record: Re
 }
 
 /** The change that deletes a record. */
-export function remove(kind: (typeof KINDS)[number], key: string, id: string): Change {
+export function remove(kind: Kind | (typeof KINDS)[number], key: string, id: string): Change {
   return { op: "delete", kind, key, id };
 }
 
 /** The change that keeps only the newest records of a kind. */
-export function trim(kind: (typeof KINDS)[number], key: string, keep: number): Change {
+export function trim(kind: Kind | (typeof KINDS)[number], key: string, keep: number): Change {
   return { op: "trim", kind, key, keep };
 }
 

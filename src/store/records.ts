@@ -1,10 +1,10 @@
-import type { Budget } from "../conversations/budget.js";
 import type { Delivery } from "../conversations/deliveries.js";
-import type { Artifact, Summary } from "../conversations/events.js";
+import type { Artifact, MessageLabel, Progress, Summary, TurnResult } from "../conversations/events.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { ApprovalRequest, Verdict } from "../conversations/requests.js";
-import type { Usage } from "../conversations/usage.js";
+import type { Budget, Usage } from "../conversations/usage.js";
 import type { ErrorKind } from "../errors.js";
+import type { StoredError } from "./stored-error.js";
 
 /** How full a conversation's context is. */
 export interface ContextGauge {
@@ -37,8 +37,11 @@ export interface ConversationRecord {
 /** When an inbox entry is delivered: with the next turn, into the running one, or by starting one. */
 export type Deliver = "next" | "now" | "wake";
 
+/** A turn's `context` in the store: its JSON, or else the `name` under which one process has it in memory. */
+export type StoredContext = { json: unknown; name?: undefined } | { name: string };
+
 /** Something that waits to enter a thread's history. */
-export type InboxEntry = { id: string; deliver: Deliver } & (
+export type InboxEntry = { id: string; deliver: Deliver; context?: StoredContext } & (
   | { input: Parts; result?: undefined }
   | { result: LateResult }
 );
@@ -49,8 +52,12 @@ export interface TurnRecord {
   /** The server's name for the turn, once it has given one. */
   turnId?: string;
   idempotencyKey?: string;
-  /** The turn's own, for a host that picks it up. */
+  /** A hash of the input that goes with the idempotency key. */
+  inputHash?: string;
+  /** These three are the turn's own, for a host that picks it up. */
   budget?: Budget;
+  context?: StoredContext;
+  outputSchema?: { readonly [keyword: string]: unknown };
   /** Set on one that has settled here while its server was out of reach, and that may still be running there. */
   givenUp?: true;
   toolStarted: boolean;
@@ -77,15 +84,17 @@ export interface JournalEntry {
 
 /** The work that was running when its host died or closed. None of it is run again. */
 export interface Recovered {
-  turns: ({ key: string } & Omit<TurnRecord, "id" | "budget" | "givenUp">)[];
+  turns: ({ key: string } & Pick<TurnRecord, "turnId" | "idempotencyKey" | "toolStarted" | "startedAt">)[];
   /** Calls that may or may not have had their effect. */
-  launches: ({ key: string } & Omit<JournalEntry, "id" | "status">)[];
+  calls: ({ key: string } & Omit<JournalEntry, "id" | "status">)[];
 }
 
 /** A request that was deferred. One that is `granted` was accepted after its turn was gone, and allows its action once. */
 export interface ApprovalRecord {
   request: ApprovalRequest;
   granted?: Verdict["decision"];
+  /** Of the turn that asked. A turn that goes on in its place has the same. */
+  context?: StoredContext;
 }
 
 /** The states of a key's folder around one turn. One whose host died has no `after`. */
@@ -104,11 +113,43 @@ export interface Description {
 }
 
 /** What a repeat of an idempotency key gets. */
-export type Remembered =
+export type Remembered = { inputHash?: string } & (
   | { outcome: { status: "completed" | "interrupted"; summary: Summary } }
   | { failure: { kind: ErrorKind; message: string; code?: string } }
   /** The host died under the turn, and only the server can say how far it got. */
-  | { cutOff: TurnRecord };
+  | { cutOff: TurnRecord }
+);
+
+/** A request to a key's owner from another process. The sender deletes it. */
+export interface Letter {
+  /** The sender's address. */
+  from: string;
+  request?: unknown;
+  /** The address of the process that has begun to act on it. Nobody acts on it again. */
+  takenBy?: string;
+  reply?: { value?: unknown; error?: StoredError };
+}
+
+/** Consecutive events of one span of a turn's log: `event`, and then the deltas that followed it. */
+export interface Run {
+  span: number;
+  offset: number;
+  event: Progress;
+  more: string[];
+  message?: MessageLabel;
+  withdrawn?: string;
+}
+
+/** Some of a turn's events, for watchers in other processes. */
+export interface Page {
+  /** Names the turn's log. A turn that another host picks up gets a new one. */
+  log: string;
+  turnId: string;
+  /** The oldest span that the log still has. */
+  first: number;
+  runs: Run[];
+  end?: { result?: TurnResult<unknown>; error?: StoredError; withdrawn?: string };
+}
 
 /** What is stored under each kind. Changing one of these shapes changes the format's version. */
 export interface Records {
@@ -136,12 +177,17 @@ export interface Records {
   approval: ApprovalRecord;
   /** The answer to the `approval` with this id, from any process, until the key's owner has acted on it. */
   decision: Verdict & { wake: boolean };
-  /** Word for the key's owner that another process has added a decision, or an entry that wants a turn. */
-  nudge: Record<string, never>;
+  mail: Letter;
+  /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
+  feed: { first?: number; next?: number };
+  page: Page;
 }
 
-/** Every kind of record that is kept on a key. The first four are written by the Temporal workers. */
-export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome")[] = [
+/**
+ * The kinds of record that go when a key is erased. The first four are written by the Temporal workers, and `nudge` is
+ * only ever deleted. The mailbox and the feed clear away their own.
+ */
+export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome" | "nudge")[] = [
   "snapshot",
   "piece",
   "events",

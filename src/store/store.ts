@@ -38,11 +38,21 @@ export interface StoreSession {
   get(kind: string, key: string, id: string): Promise<string | undefined>;
   /** The rows of one kind, for one key or all keys. A key's rows come oldest first. */
   list(kind: string, key?: string): Promise<Row[]>;
-  /** The keys in a range that have rows of a kind, in order. Without it, a page of conversations reads them all. */
-  keys?(kind: string, range: KeyRange): Promise<string[]>;
+  /** The keys in a range that have rows of a kind, in order. */
+  keys(kind: string, range: KeyRange): Promise<string[]>;
   count(kind: string, key: string): Promise<number>;
-  /** Applies all of the changes or none. They are durable when it resolves. */
-  write(changes: readonly Change[]): Promise<void>;
+  /**
+   * Applies all of the changes or none. When it resolves they survive the death of the process and, with `sync`, a
+   * power cut too.
+   */
+  write(changes: readonly Change[], options?: { sync: boolean }): Promise<void>;
+  /** Tells every session that listens, in any process, about a topic: up to 64 letters, digits and dashes. */
+  notify?(topic: string): Promise<void>;
+  /**
+   * Hears each `notify` until the session closes. With no topic, the listener is told that it may have missed some.
+   * A store that cannot push leaves out both methods, and is polled twice a second.
+   */
+  listen?(listener: (topic?: string) => void): Promise<void>;
   /** Releases every key of this session, which then refuses to write or claim. Harmless twice. */
   close(): Promise<void>;
 }

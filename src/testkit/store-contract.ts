@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import type { Change, Store, StoreSession } from "../store/store.js";
+import { deferred, within } from "../waiting.js";
 
 /** One test of a store. `run` rejects if the store breaks the contract. */
 export interface StoreCase {
@@ -87,15 +88,31 @@ const CASES: Record<string, (session: StoreSession, open: () => Promise<StoreSes
       assert.equal(await (index % 2 ? other : session).claim(text), false);
     }
   },
-  async "keys, if it is there, gives a range in the order of code points"(session) {
-    if (!session.keys) return;
+  async "keys gives a range in the order of code points"(session) {
     const keys = ["a", "a%", "a_", "ab", "a\u00e9", "a\ud800", "a\uffff", "a😀", "b"];
     await session.write([...keys.toReversed(), "A"].flatMap((key) => [put("1", "", key), put("2", "", key)]));
     await session.write([{ ...put("1", "", "aa"), kind: "other" }]);
-    const range = (prefix: string, after: string, limit: number) => session.keys?.("kind", { prefix, after, limit });
+    const range = (prefix: string, after: string, limit: number) => session.keys("kind", { prefix, after, limit });
     assert.deepEqual(await range("a", "", 100), keys.slice(0, -1));
     assert.deepEqual(await range("", "a_", 4), keys.slice(3, 7));
     assert.deepEqual(await range("a_", "", 100), ["a_"]);
+  },
+  async "a write that must be synced is applied like any other"(session, open) {
+    await session.write([put("a", "1"), put("b", "2")], { sync: true });
+    assert.deepEqual(await ids(await open()), ["a", "b"]);
+  },
+  async "notify, if it is there, reaches every session that listens, after the writes before it"(session, open) {
+    assert.equal(typeof session.listen, typeof session.notify, "a store has both listen and notify, or neither");
+    if (!session.notify) return;
+    const readers = [session, await open()];
+    const heard = readers.map(() => deferred<string[]>());
+    for (const [index, reader] of readers.entries())
+      await reader.listen?.((topic) => topic === "a-topic" && heard[index]?.resolve(ids(reader).catch(() => [])));
+    await session.write([put("a")]);
+    await session.notify("a-topic");
+    const seen = Promise.all(heard.map(({ promise }) => promise));
+    assert.ok(await within(seen, 30_000), "a listener did not hear the notice");
+    assert.deepEqual(await seen, [["a"], ["a"]]);
   },
   async "a large value comes back whole"(session) {
     const value = "0123456789é".repeat(400_000);

@@ -1,12 +1,12 @@
-// The one path of every call, direct or nested: validate → rule → permit → journal → execute → journal → answer.
+// The path of every call of a host tool, direct or nested: validate → pass the gate → execute → answer.
 
-import type { Ruling } from "../conversations/actions.js";
+import type { Call } from "../conversations/actions.js";
 import type { Artifact, Item, Progress, ToolCall } from "../conversations/events.js";
 import type { ToolAnswer } from "../conversations/input.js";
-import type { Proposal } from "../conversations/requests.js";
+import type { Proposal, Verdict } from "../conversations/requests.js";
 import { messageOf } from "../errors.js";
 import { unlessAborted } from "../waiting.js";
-import { ASYNC_TOOL_ACKNOWLEDGEMENT, CallFailure, type CallResult, failure, splitImages, toText } from "./results.js";
+import { ASYNC_TOOL_ACKNOWLEDGEMENT, CallFailure, type CallResult, failure, outputOf, toText } from "./results.js";
 import type { Checked } from "./schema.js";
 import type { Stop } from "./stop.js";
 import type { ToolContext } from "./tool.js";
@@ -22,30 +22,46 @@ export interface Invocation {
   parent?: { callId: string; onOutput(text: string): void };
 }
 
-/** A call that has been journalled as started. */
-export interface JournalledCall {
+/** How to screen one action. */
+export interface Screening {
+  /** The call with the arguments that the host has given it instead. It throws if they do not fit. */
+  revise(args: unknown): Call | Promise<Call>;
+  /** What must be approved before the call runs, if anything. */
+  proposal(call: Call): Proposal | undefined;
+}
+
+/** An action that has been journalled as started. */
+export interface Begun {
   /** Resolves once that is durable. It rejects if the journal cannot be written, and then the turn has failed. */
   written: Promise<void>;
-  /** Journals the call's end, and rejects likewise. */
+  /** Journals the action's end and tells the host. It rejects likewise. */
   finish(result: CallResult, artifacts: Artifact[]): Promise<void>;
-  /** Runs the call as a job that outlives the turn, and journals its end when it comes. */
-  detach(run: (stop: Stop) => Promise<CallResult>, artifacts: Artifact[], wake: boolean): void;
+  /** Runs the call as a job that outlives the turn, and finishes it when its end comes. */
+  detach(
+    run: (stop: Stop) => Promise<CallResult>,
+    job: { artifacts: Artifact[]; wake: boolean; fromCell: boolean },
+  ): void;
+}
+
+/** What every action passes before it runs: the host's hook, any approval, and the journal. */
+export interface Gate {
+  /** Whether a call that needs no approval must be screened all the same. */
+  readonly seesEveryCall: boolean;
+  screen(call: Call, signal: AbortSignal, how: Screening): Promise<{ call: Call } | { declined: string | undefined }>;
+  approve(proposal: Proposal, signal: AbortSignal): Promise<Verdict>;
+  begin(call: Call, more: { turnId?: string; parentId?: string; background?: boolean }): Begun;
 }
 
 /** What a call needs from its turn. */
 export interface Scope {
   key: string;
   context: unknown;
+  gate: Gate;
   emit(event: Progress): void;
-  /** Wraps the running of a call, when the host has a tracer. */
-  trace: ((invocation: Invocation, work: () => Promise<CallResult>) => Promise<CallResult>) | undefined;
-  permit(proposal: Proposal, signal: AbortSignal): Promise<{ decision: string; reason?: string }>;
+  /** Wraps the running of a call. */
+  around(invocation: Invocation, work: () => Promise<CallResult>): Promise<CallResult>;
   /** Counts the call against the turn's budget, which may stop the turn. */
   count(): void;
-  /** The host's hooks, where it has them. */
-  before: ((call: ToolCall, signal: AbortSignal) => Promise<Ruling | undefined>) | undefined;
-  after: ((call: ToolCall, end: { output: string; success: boolean }) => Promise<void>) | undefined;
-  journal(invocation: Invocation, background: boolean): JournalledCall;
   /** Shows the host a `toolCall`, in its place among the events but not before `written`, and awaits the answer. */
   handOver(invocation: Invocation, written: Promise<void>): Promise<ToolAnswer | undefined>;
 }
@@ -56,41 +72,39 @@ const ABORTED = failure("aborted", "the call was stopped");
 export async function dispatch(tool: ReadyTool, given: Invocation, scope: Scope): Promise<CallResult> {
   const { definition, validate } = tool;
   const { stop, parent } = given;
+  const { gate } = scope;
   let invocation = given;
   let args = given.call.arguments;
   scope.count();
-  if (validate || definition.needsApproval || scope.before) {
-    try {
-      const checked = validate?.(args);
-      if (checked) args = valid(checked instanceof Promise ? await checked : checked);
-      const ruling = scope.before && !stop.aborted ? await scope.before(given.call, stop.signal) : undefined;
-      if (ruling && "decline" in ruling)
-        return stop.aborted ? ABORTED : failureOf(denial(given.call, ruling.decline), stop);
-      if (ruling) {
-        invocation = { ...given, call: { ...given.call, arguments: ruling.arguments } };
-        args = validate ? valid(await validate(ruling.arguments)) : ruling.arguments;
-      }
-      if (definition.needsApproval) await permit(invocation.call, undefined, stop.signal, scope);
-    } catch (error) {
-      return failureOf(error, stop);
+  try {
+    const checked = validate?.(args);
+    if (checked) args = valid(checked instanceof Promise ? await checked : checked);
+    if (definition.needsApproval || gate.seesEveryCall) {
+      const screened = await gate.screen(toCall(given.call), stop.signal, {
+        async revise(changed) {
+          invocation = { ...given, call: { ...given.call, arguments: changed } };
+          args = validate ? valid(await validate(changed)) : changed;
+          return toCall(invocation.call);
+        },
+        proposal: () => (definition.needsApproval ? proposalOf(invocation.call) : undefined),
+      });
+      if ("declined" in screened && !stop.aborted) throw denial(given.call, screened.declined);
     }
+  } catch (error) {
+    return failureOf(error, stop);
   }
   if (stop.aborted) return ABORTED;
 
   const { call } = invocation;
-  const entry = scope.journal(invocation, definition.background === true);
+  const entry = gate.begin(toCall(call), { parentId: parent?.callId, background: definition.background });
   if (!definition.execute) {
-    const result = await traced(scope, invocation, async () => {
+    const result = await scope.around(invocation, async () => {
       const answer = await scope.handOver(invocation, entry.written);
-      return !answer
-        ? ABORTED
-        : answer.success
-          ? { ok: true, value: answer.output }
-          : failure("tool_error", answer.output);
+      if (!answer) return ABORTED;
+      return answer.success ? { ok: true, value: answer.output } : failure("tool_error", answer.output);
     });
     await entry.written;
     await entry.finish(result, []);
-    if (scope.after) await scope.after(call, { output: endOf(result).output, success: result.ok });
     return result;
   }
 
@@ -101,29 +115,23 @@ export async function dispatch(tool: ReadyTool, given: Invocation, scope: Scope)
     return parent ? { ...item, parentId: parent.callId } : item;
   };
   const run = async (own: Stop): Promise<CallResult> => {
-    const result = await traced(scope, invocation, () =>
+    const result = await scope.around(invocation, () =>
       execute(tool, args, { call, stop: own, parent }, artifacts, scope),
     );
-    const { status, output } = endOf(result);
-    const item = itemOf(status);
-    item.output = output;
+    const item = itemOf(result.ok ? "completed" : result.code === "denied" ? "declined" : "failed");
+    item.output = outputOf(result);
     if (artifacts.length > 0) item.artifacts = artifacts;
     scope.emit({ type: "item", item });
-    if (scope.after) await scope.after(call, { output, success: result.ok });
     return result;
   };
   scope.emit({ type: "item", item: itemOf("running") });
   if (definition.background && !stop.aborted) {
-    entry.detach(run, artifacts, definition.wake === true);
+    entry.detach(run, { artifacts, wake: definition.wake === true, fromCell: !!(parent || given.inCell) });
     return { ok: true, value: ASYNC_TOOL_ACKNOWLEDGEMENT };
   }
   const result = await run(stop);
   await entry.finish(result, artifacts);
   return result;
-}
-
-function traced({ trace }: Scope, invocation: Invocation, work: () => Promise<CallResult>): Promise<CallResult> {
-  return trace ? trace(invocation, work) : work();
 }
 
 async function execute(
@@ -182,17 +190,19 @@ async function execute(
   }
 }
 
-async function permit(call: ToolCall, reason: string | undefined, signal: AbortSignal, scope: Scope): Promise<true> {
-  const proposal: Proposal = {
-    type: "tool",
-    ...call,
-    ...(reason && { reason }),
-    decisions: ["accept", "decline", "cancel"],
-  };
-  const answer = await scope.permit(proposal, signal);
+async function permit(call: ToolCall, reason: string | undefined, signal: AbortSignal, { gate }: Scope): Promise<true> {
+  const answer = await gate.approve(proposalOf(call, reason), signal);
   signal.throwIfAborted();
   if (answer.decision !== "accept") throw denial(call, answer.reason);
   return true;
+}
+
+function proposalOf(call: ToolCall, reason?: string): Proposal {
+  return { type: "tool", ...call, ...(reason && { reason }), decisions: ["accept", "decline", "cancel"] };
+}
+
+function toCall({ callId, name, arguments: args }: ToolCall): Call {
+  return { id: callId, type: "tool", name, arguments: args };
 }
 
 function denial({ name }: ToolCall, reason: string | undefined): CallFailure {
@@ -207,13 +217,4 @@ function valid(checked: Checked): unknown {
 function failureOf(error: unknown, stop: Stop): CallResult {
   if (error instanceof CallFailure) return failure(error.code, error.message);
   return stop.aborted ? ABORTED : failure("tool_error", messageOf(error));
-}
-
-function endOf(result: CallResult): { status: Item["status"]; output: string } {
-  if (!result.ok) return { status: result.code === "denied" ? "declined" : "failed", output: result.message };
-  try {
-    return { status: "completed", output: splitImages(result.value).output };
-  } catch {
-    return { status: "completed", output: "" };
-  }
 }

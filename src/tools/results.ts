@@ -74,6 +74,15 @@ export function splitImages(value: unknown): { output: string; images: ImagePart
   return { output: rest.map(toText).join("\n"), images: parts.filter(isImage) };
 }
 
+/** What came of a call, as text. A value that cannot be read gives none. */
+export function outputOf(result: CallResult): string {
+  try {
+    return result.ok ? splitImages(result.value).output : result.message;
+  } catch {
+    return "";
+  }
+}
+
 /** Text as it is, and anything else as JSON. */
 export function toText(value: unknown): string {
   return typeof value === "string" ? value : (toJson(value) ?? "");

@@ -179,7 +179,7 @@ test("a turn and a launch that were cut off are reported until the host has seen
   const turn = await adapter.startTurn("alpha", "call");
   await started.opened;
   const bystander = await open(options);
-  expect(bystander.recovered()).toEqual({ turns: [], launches: [] });
+  expect(bystander.recovered()).toEqual({ turns: [], calls: [] });
   await expect(bystander.run("alpha", "mine")).rejects.toMatchObject({
     kind: "Busy",
     message: expect.stringContaining("another process"),
@@ -190,11 +190,11 @@ test("a turn and a launch that were cut off are reported until the host has seen
   const after = await open(options);
   expect(after.recovered()).toMatchObject({
     turns: [{ key: "alpha", turnId: turn.id, toolStarted: true }],
-    launches: [{ key: "alpha", turnId: turn.id, name: "lookup", callId: "c1", arguments: { id: "7" } }],
+    calls: [{ key: "alpha", turnId: turn.id, name: "lookup", callId: "c1", arguments: { id: "7" } }],
   });
   await after.close({ drainMs: 10_000 });
   const later = await open(options);
-  expect(later.recovered()).toEqual({ turns: [], launches: [] });
+  expect(later.recovered()).toEqual({ turns: [], calls: [] });
   await later.run("alpha", "go on");
   expect(runs).toBe(1);
 });
@@ -211,7 +211,7 @@ test("a job that was cut off is reported to the model as lost, once", async () =
   await before.close();
 
   const after = await open(options);
-  expect(after.recovered()).toMatchObject({ turns: [], launches: [{ callId: "c1", background: true }] });
+  expect(after.recovered()).toMatchObject({ turns: [], calls: [{ callId: "c1", background: true }] });
   await after.run("alpha", "two");
   await after.run("alpha", "three");
   expect([copiesOf("the job was lost", model.requests.at(-1)), runs]).toEqual([1, 1]);

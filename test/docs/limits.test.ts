@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { LIMITS, TIMEOUTS } from "../../src/adapter/limits.js";
+import { LIMITS, TIMEOUTS } from "../../src/settings/limits.js";
 import { root } from "./pages.js";
 
 test.each([

@@ -36,7 +36,7 @@ describe.each(POSTGRES ? [inSqlite, inPostgres] : [inSqlite])("%o", (formatOne) 
     const { adapter, fake, start } = await onFake({ store: await formatOne(), tools: [ship] });
     expect(adapter.recovered()).toMatchObject({
       turns: [{ key: "cut-off", idempotencyKey: "order-2", toolStarted: true }],
-      launches: [{ key: "cut-off", name: "ship", arguments: { order: 2 } }],
+      calls: [{ key: "cut-off", name: "ship", arguments: { order: 2 } }],
     });
     expect((await adapter.conversations()).map(({ key }) => key).sort()).toEqual(["cut-off", "finished"]);
     expect(await adapter.usage("finished")).toMatchObject({ contextWindow: 1000, total: { inputTokens: 10 } });

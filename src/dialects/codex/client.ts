@@ -75,6 +75,8 @@ const CAPABILITIES = {
   followUp: false,
   compaction: true,
   fork: true,
+  rewind: true,
+  review: true,
   history: true,
   models: true,
   account: true,

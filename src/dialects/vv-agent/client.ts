@@ -90,7 +90,7 @@ export class VvClient implements Client, MessageReader {
       userAgent,
       capabilities: {
         ...{ steer: true, followUp: true, history: this.#lifecycle, models },
-        ...{ hostTools: false, compaction: false, fork: false, account: false },
+        ...{ hostTools: false, compaction: false, fork: false, rewind: false, review: false, account: false },
       },
     });
   }

@@ -9,7 +9,7 @@ import type { FileChange } from "../../conversations/requests.js";
 import { AdapterError } from "../../errors.js";
 import type { KeyRecords } from "../../keys/records.js";
 import type { Supervisor } from "../../servers/supervisor.js";
-import type { RecordStore } from "../../store/record-store.js";
+import { put, type RecordStore, trim } from "../../store/record-store.js";
 import type { Checkpoint } from "../../store/records.js";
 
 /** A folder's state before a turn that has no id yet. */
@@ -31,7 +31,8 @@ export class Checkpoints {
 
   /** Takes the state of a folder that a turn is about to work in. */
   async before(records: KeyRecords, cwd: string): Promise<Before> {
-    if (!(await this.#store.get("repository", records.key))) await records.setRepository(randomUUID());
+    if (!(await this.#store.get("repository", records.key)))
+      await records.write("intent", [put("repository", records.key, "", { id: randomUUID() })]);
     return { cwd, before: await this.#take(records.key, cwd) };
   }
 
@@ -39,7 +40,7 @@ export class Checkpoints {
   async begin(records: KeyRecords, turnId: string, cwd: string, before: Before | undefined): Promise<Checkpoint> {
     const known = before ?? (await this.#store.get("checkpoint", records.key, turnId));
     const checkpoint = { ...(known ?? (await this.before(records, cwd))), turnId };
-    await records.saveCheckpoint(checkpoint);
+    await save(records, checkpoint);
     return checkpoint;
   }
 
@@ -47,7 +48,7 @@ export class Checkpoints {
   async end(records: KeyRecords, checkpoint: Checkpoint): Promise<FileChange[]> {
     const { cwd, before } = checkpoint;
     const after = await this.#take(records.key, cwd, true);
-    await records.saveCheckpoint({ ...checkpoint, after });
+    await save(records, { ...checkpoint, after });
     return (await workspace()).changesOf(await this.#repository(records.key, cwd), cwd, [{ before, after }]);
   }
 
@@ -91,7 +92,7 @@ export class Checkpoints {
     const [found] = await this.#store.scan("repository", records.key);
     if (!found) return;
     await rm(await this.#folderOf(found.record.id), { recursive: true, force: true });
-    await records.setRepository(undefined);
+    await records.write("intent", [trim("repository", records.key, 0), trim("checkpoint", records.key, 0)]);
   }
 
   async #take(key: string, cwd: string, endsTurn = false): Promise<string> {
@@ -117,6 +118,10 @@ export class Checkpoints {
     if (home && existsSync(home)) return home;
     throw new AdapterError("Unsupported", "`checkpoints` needs a server whose CODEX_HOME is on this machine");
   }
+}
+
+function save(records: KeyRecords, checkpoint: Checkpoint): Promise<void> {
+  return records.write("fact", [put("checkpoint", records.key, checkpoint.turnId, checkpoint)]);
 }
 
 function digest(text: string): string {

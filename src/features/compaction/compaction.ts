@@ -1,75 +1,94 @@
 import type { Progress } from "../../conversations/events.js";
-import type { Parts } from "../../conversations/input.js";
+import { offered } from "../../dialects/dialect.js";
 import { AdapterError, asAdapterError, messageOf } from "../../errors.js";
-import type { KeyRecords } from "../../keys/records.js";
-import type { KeyRunner } from "../../keys/runner.js";
+import type { Feature } from "../../keys/feature.js";
+import type { Key } from "../../keys/key.js";
 import type { Loaded } from "../../keys/thread.js";
+import { orInterrupted, TurnRequest } from "../../keys/turn/request.js";
 import type { TurnOptions } from "../../keys/turn/turn.js";
-import type { KeyTurns } from "../../keys/turn/turns.js";
-import type { Log } from "../../log.js";
 import { estimateTokens } from "../usage/meter.js";
 
-type KeyParts = { runner: KeyRunner; records: KeyRecords; turns: KeyTurns };
 type Occasion = Pick<TurnOptions, "signal" | "context">;
 
 /** When a key is compacted before a turn. */
-export interface CompactionSetup {
-  compaction: { contextWindow?: number; threshold: number } | undefined;
-  log: Log;
+export interface Threshold {
+  contextWindow?: number;
+  threshold: number;
 }
 
-/**
- * Compacts if a turn with this input would take the context past the threshold, and gives the events that tell the
- * turn so. A failure is no reason to refuse the turn: the context may still have room.
- */
-export async function compactBefore(
-  parts: KeyParts,
-  { compaction, log }: CompactionSetup,
+/** Compacts a key before a turn that would take its context past the threshold. */
+export function compacting(threshold: Threshold): Feature {
+  return {
+    turn(key, request) {
+      let isAssessed = request.review !== undefined;
+      return {
+        async before(loaded, prelude) {
+          if (isAssessed) return;
+          prelude.push(...(await compactBefore(key, threshold, loaded, request)));
+          isAssessed = true;
+        },
+      };
+    },
+  };
+}
+
+/** Compacts a key now, and resolves when that has finished. */
+export function compactNow(key: Key, occasion: Occasion): Promise<void> {
+  const { name, records, thread, shared } = key;
+  const { dialect, capabilities } = shared.supervisor.info;
+  offered(capabilities.compaction || undefined, "compaction", dialect);
+  return key.whileIdle(async () => {
+    const overrun = thread.overrun(occasion.signal);
+    if (overrun) await orInterrupted(overrun, occasion.signal);
+    if (records.conversation?.hasHistory) await compact(key, await thread.load(await shared.settings(name)), occasion);
+  });
+}
+
+/** Gives the events that tell the turn of a compaction. A failure is no reason to refuse the turn: the context may still have room. */
+async function compactBefore(
+  key: Key,
+  { contextWindow, threshold }: Threshold,
   loaded: Loaded,
-  input: Parts,
-  occasion: Occasion,
+  request: TurnRequest,
 ): Promise<Progress[]> {
-  const { key, conversation } = parts.records;
-  if (!compaction || !conversation) return [];
+  const { name, records, runner, shared } = key;
+  const { conversation } = records;
+  if (!conversation) return [];
   const { correction, compacted, window: reported } = conversation.context;
-  const waiting = (await parts.records.inbox()).flatMap((entry) => (entry.result ? entry.result.output : entry.input));
-  const incoming = [...waiting, ...input].reduce(
-    (sum, part) => sum + (typeof part === "string" ? estimateTokens(part) : 0),
-    0,
-  );
-  const estimate = conversation.context.estimate + incoming;
-  const window = compaction.contextWindow ?? reported;
-  const limit = window && Math.floor(window * compaction.threshold);
+  const waiting = (await records.inbox()).flatMap((entry) => (entry.result ? entry.result.output : entry.input));
+  const estimate = conversation.context.estimate + estimateTokens([...waiting, ...request.input]);
+  const window = contextWindow ?? reported;
+  const limit = window && Math.floor(window * threshold);
   const compacts = limit !== undefined && estimate + correction >= limit && conversation.hasHistory && !compacted;
-  log("info", { key, estimate, correction, limit, compacts }, "context assessment");
-  if (!compacts || parts.runner.active) return [];
+  shared.log("info", { key: name, estimate, correction, limit, compacts }, "context assessment");
+  if (!compacts || runner.active) return [];
   try {
-    await compact(parts, loaded, occasion);
+    await compact(key, loaded, { signal: request.signal, context: request.context });
     return (["running", "completed"] as const).map((status) => ({ type: "compaction", status }));
   } catch (err) {
-    log("warn", { key, err }, "compaction failed; the turn goes ahead");
+    shared.log("warn", { key: name, err }, "compaction failed; the turn goes ahead");
     return [{ type: "warning", code: "compactionFailed", message: `the compaction failed: ${messageOf(err)}` }];
   }
 }
 
 /** Has the server compact a thread, which it does in a turn of its own, and resolves when that has finished. */
-export async function compact({ runner, turns }: KeyParts, loaded: Loaded, occasion: Occasion): Promise<void> {
+async function compact(key: Key, loaded: Loaded, options: Occasion): Promise<void> {
+  const { runner, turns } = key;
   while (runner.active) await runner.turnOver();
-  const work = turns.create(occasion);
-  const { request } = work;
+  const work = new TurnRequest(key, { input: [], options });
   runner.dispatch({ type: "expect", work });
-  request.watch();
+  work.watch();
   try {
     await turns.awaitServer(work, loaded, async () => {
-      request.signal.throwIfAborted();
+      work.signal.throwIfAborted();
       await loaded.thread.compact?.();
       return true;
     });
-    request.running?.stream.discard();
+    work.running?.stream.discard();
     await runner.turnOver();
   } catch (error) {
     runner.conclude(work, { error: asAdapterError(error, "Protocol", "the compaction could not start") });
   }
-  if ((await request.result).status === "interrupted")
+  if ((await work.result).status === "interrupted")
     throw new AdapterError("Interrupted", "the compaction was interrupted");
 }

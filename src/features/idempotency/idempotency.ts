@@ -1,48 +1,116 @@
 // A repeat of an idempotency key gets what came of the first turn, and runs nothing.
 
-import { setTimeout as sleep } from "node:timers/promises";
-import { type AdapterError, unlessMissing } from "../../errors.js";
-import type { KeyRecords } from "../../keys/records.js";
-import type { KeyRunner } from "../../keys/runner.js";
-import { type KeyThread, type Loaded, ownThreads } from "../../keys/thread.js";
-import type { SettingsSource } from "../../settings/settings.js";
-import type { RecordStore } from "../../store/record-store.js";
+import { createHash } from "node:crypto";
+import { canonical } from "../../defined.js";
+import { AdapterError, unlessMissing } from "../../errors.js";
+import type { Feature } from "../../keys/feature.js";
+import type { Conclusion } from "../../keys/feed/event-log.js";
+import type { Key } from "../../keys/key.js";
+import { busy } from "../../keys/runner.js";
+import { type Loaded, ownThreads } from "../../keys/thread.js";
+import { conclude } from "../../keys/turn/outcome.js";
+import { type Asked, orInterrupted, type TurnRequest } from "../../keys/turn/request.js";
+import { put, trim } from "../../store/record-store.js";
 import type { Remembered, TurnRecord } from "../../store/records.js";
+import { type AnswerFormat, answerFormat } from "../../tools/answer-format.js";
 import { unlessAborted } from "../../waiting.js";
 
-const POLL_MS = 100;
+/** Idempotency keys. A repeat from another process comes here too, as its turn goes to the key's owner. */
+export const idempotency: Feature = {
+  answer(key, asked) {
+    const { idempotencyKey, whenBusy } = asked.options;
+    if (!idempotencyKey) return undefined;
+    const { requests } = key.runner;
+    const first = requests.find(({ record }) => record.idempotencyKey === idempotencyKey);
+    // A repeat of a turn that has ended needs no place on its key.
+    return first || (requests[0] && whenBusy !== "queue") ? repeat(key, asked, idempotencyKey, first) : undefined;
+  },
 
-/**
- * Takes the key, and gives what came of the first turn with this idempotency key. It gives nothing if there was
- * none, or if that did nothing that must not be repeated. While another process is running it, this waits.
- */
-export async function recall(
-  { runner, records, thread }: { runner: KeyRunner; records: KeyRecords; thread: KeyThread },
-  { store, settings }: { store: RecordStore; settings: SettingsSource },
+  turn(key, request) {
+    const { idempotencyKey } = request.options;
+    if (idempotencyKey) request.note({ idempotencyKey, inputHash: hashOf(request) });
+    if (!request.record.idempotencyKey) return undefined;
+    return {
+      instead: async (format) => {
+        const remembered = await recall(key, request);
+        return remembered && concludeRepeat(remembered, format);
+      },
+      // By its id the server can say, after a crash, how far the turn got.
+      named: (turn) => void key.records.saveTurn(request.record).catch((error) => turn.stop(error)),
+    };
+  },
+
+  stores({ name, shared }, { idempotencyKey, inputHash }, ending) {
+    if (idempotencyKey === undefined) return [];
+    return [
+      put("receipt", name, idempotencyKey, { ...ending, inputHash }),
+      trim("receipt", name, shared.limits.maxIdempotencyKeys),
+    ];
+  },
+};
+
+/** What a repeat gets while the key is busy, be that with the `first` turn or with another. */
+async function repeat(
+  { name, shared }: Key,
+  asked: Asked,
   idempotencyKey: string,
-  signal: AbortSignal,
-): Promise<Remembered | undefined> {
-  const { key } = records;
-  for (;;) {
-    const refusal = await records.own().catch((error: AdapterError) => error);
-    if (refusal && refusal.kind !== "Busy") throw refusal;
-    // Taking the key may have picked up the first turn.
-    if (runner.active?.record.idempotencyKey === idempotencyKey) await unlessAborted(runner.turnOver(), signal);
-    // In this order, because a turn's record goes as its result is remembered.
-    const running = refusal ? await store.list("turn", key) : [];
-    const remembered = await store.get("receipt", key, idempotencyKey);
-    if (remembered && !("cutOff" in remembered)) return remembered;
-    if (!refusal) {
-      const { conversation } = records;
-      if (!remembered) return undefined;
-      const { cutOff } = remembered;
-      const named = cutOff.turnId !== undefined && conversation;
-      const found = named && (await lookUp(await thread.reopen(await settings(key)), ownThreads(conversation), cutOff));
-      return found || (cutOff.toolStarted ? remembered : undefined);
-    }
-    if (!running.some((turn) => turn.idempotencyKey === idempotencyKey)) throw refusal;
-    await unlessAborted(sleep(POLL_MS), signal);
+  first: TurnRequest | undefined,
+): Promise<Conclusion> {
+  const { outputSchema, signal } = asked.options;
+  refuseOtherInput(first?.record.inputHash, asked);
+  const format = outputSchema && (await answerFormat(outputSchema));
+  const result = first && (await orInterrupted(first.result, signal));
+  // The answer as the model gave it is in the store, and is checked against this turn's own schema.
+  const remembered = await shared.store.get("receipt", name, idempotencyKey);
+  if (remembered && !("cutOff" in remembered)) {
+    refuseOtherInput(remembered.inputHash, asked);
+    return concludeRepeat(remembered, format);
   }
+  if (!result) throw busy(name);
+  return { result };
+}
+
+/** What came of the first turn with this idempotency key. Nothing if there was none, or if it did nothing that must not be repeated. */
+async function recall(
+  { name, runner, records, thread, shared }: Key,
+  request: TurnRequest,
+): Promise<Remembered | undefined> {
+  const { idempotencyKey = "" } = request.record;
+  // Taking the key may have picked up the first turn.
+  const running = runner.active?.record;
+  if (running?.idempotencyKey === idempotencyKey) {
+    refuseOtherInput(running.inputHash, request);
+    await unlessAborted(runner.turnOver(), request.signal);
+  }
+  const remembered = await shared.store.get("receipt", name, idempotencyKey);
+  refuseOtherInput(remembered?.inputHash, request);
+  if (!remembered || !("cutOff" in remembered)) return remembered;
+  const { cutOff } = remembered;
+  const named = cutOff.turnId !== undefined && records.conversation;
+  const found = named && (await lookUp(await thread.reopen(await shared.settings(name)), ownThreads(named), cutOff));
+  return found || (cutOff.toolStarted ? remembered : undefined);
+}
+
+/** What a remembered turn means to the caller of a repeat. */
+async function concludeRepeat(remembered: Remembered, format: AnswerFormat | undefined): Promise<Conclusion> {
+  if ("outcome" in remembered) return conclude(remembered.outcome, format);
+  const cutOff = { kind: "Interrupted", message: "its host stopped", code: "cutOff" } as const;
+  const { kind, message, code } = "failure" in remembered ? remembered.failure : cutOff;
+  const account = `the first turn with this idempotency key was cut off after a tool had started, so it is not run again (${message}). Check what the tool did, and go on under a new idempotency key`;
+  return { error: new AdapterError(kind, account, { code, retryable: false }) };
+}
+
+/** A turn that an earlier release stored has no hash, so any input matches it. */
+function refuseOtherInput(inputHash: string | undefined, asked: Asked): void {
+  if (inputHash === undefined || inputHash === hashOf(asked)) return;
+  const message = `the idempotency key ${JSON.stringify(asked.options.idempotencyKey)} was first used with other input. Repeat that input, or use a new idempotency key`;
+  throw new AdapterError("InvalidArgument", message, { code: "idempotencyMismatch" });
+}
+
+function hashOf({ input, review }: Asked): string {
+  return createHash("sha256")
+    .update(canonical([input, review]))
+    .digest("base64url");
 }
 
 /** The server may have finished a turn that was cut off, or begun a command, without our hearing of it. */

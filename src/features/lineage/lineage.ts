@@ -1,35 +1,19 @@
 // Conversations as wholes: copied, taken over, closed, erased.
 
-import { type Client, offered, unsupported } from "../../dialects/dialect.js";
+import { defined } from "../../defined.js";
+import { type Client, offered } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
-import type { Feeds } from "../../keys/feed/feeds.js";
 import type { Key } from "../../keys/key.js";
 import { newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
-import type { Supervisor } from "../../servers/supervisor.js";
-import type { SettingsSource } from "../../settings/settings.js";
-import type { RecordStore } from "../../store/record-store.js";
-import type { ConversationRecord } from "../../store/records.js";
+import { put, remove } from "../../store/record-store.js";
+import type { ConversationRecord, Description } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
-import type { Checkpoints } from "../checkpoints/checkpoints.js";
-
-/** What it takes to work on whole conversations. */
-export interface Library {
-  store: RecordStore;
-  supervisor: Supervisor;
-  settings: SettingsSource;
-  checkpoints: Checkpoints;
-  feeds: Feeds;
-}
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
-export function fork(
-  { store, supervisor, settings }: Library,
-  source: Key,
-  target: Key,
-  beforeTurnId?: string,
-): Promise<void> {
+export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
+  const { store, supervisor, settings } = source.shared;
   const { dialect, capabilities } = supervisor.info;
-  if (!capabilities.fork) throw unsupported("forks", dialect);
+  offered(capabilities.fork || undefined, "forks", dialect);
   return target.whileIdle(async () => {
     refuseExisting(target);
     // Checked before the second key is taken, so that two opposite forks cannot wait for each other.
@@ -58,16 +42,16 @@ export function fork(
   });
 }
 
-/** Makes a thread that was made elsewhere the conversation of `key`. `inMemory` gives the adapter's keys. */
-export function attach(library: Library, key: Key, threadId: string, inMemory: () => Key[]): Promise<void> {
-  const { records, thread } = key;
+/** Makes a thread that was made elsewhere the conversation of `key`. */
+export function attach(key: Key, threadId: string): Promise<void> {
+  const { records, thread, shared } = key;
   return key.whileIdle(async () => {
     refuseExisting(key);
-    const settings = await library.settings(key.name);
-    const { client } = await library.supervisor.session();
+    const settings = await shared.settings(key.name);
+    const { client } = await shared.supervisor.session();
     const differing = (await client.archive?.mismatches(threadId, settings.thread)) ?? [];
-    const stored = await library.store.scan("conversation");
-    const held = inMemory().map(({ name, records }) => ({ key: name, record: records.conversation }));
+    const stored = await shared.store.scan("conversation");
+    const held = shared.keys.all().map(({ name, records }) => ({ key: name, record: records.conversation }));
     // Two keys on one thread would get each other's events, and deleting one would erase the other.
     const holder = [...stored, ...held].find(({ record }) => record && ownThreads(record).includes(threadId));
     if (holder) {
@@ -86,27 +70,28 @@ export function attach(library: Library, key: Key, threadId: string, inMemory: (
 }
 
 /** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
-export function close({ supervisor, checkpoints }: Library, key: Key): Promise<void> {
-  const { records, inbox, thread } = key;
+export function close(key: Key): Promise<void> {
+  const { records, inbox, thread, shared } = key;
   return key.whileIdle(async () => {
     await key.endWork();
     await inbox.inOrder(async () => {
       const results = (await records.inbox()).filter(({ result }) => result);
       const record = records.conversation;
-      // A server that cannot fork keeps no thread that could be deleted later.
+      // The threads of a server that forgets them could not be deleted later.
       await records.endConversation(
-        record && supervisor.info.capabilities.fork ? ownThreads(record).reverse() : [],
+        record && !shared.dialect.forgetsThreads ? ownThreads(record).reverse() : [],
         results,
       );
     });
     await thread.unload();
-    await checkpoints.erase(records);
+    await key.erased();
   });
 }
 
 /** Erases every thread that a key has had and all that the store has on it, or else nothing. */
-export function erase({ store, supervisor, checkpoints, feeds }: Library, key: Key): Promise<void> {
+export function erase(key: Key): Promise<void> {
   const { name, records, inbox, thread } = key;
+  const { store, supervisor, feeds, mailbox, recovery } = key.shared;
   return key.whileIdle(async () => {
     const closed = (await store.scan("closed", name)).map(({ id }) => id).reverse();
     const others = closed[0] ? (await store.scan("conversation")).filter((other) => other.key !== name) : [];
@@ -124,13 +109,25 @@ export function erase({ store, supervisor, checkpoints, feeds }: Library, key: K
       await archive.deleteThread(first);
     }
     await key.endWork();
-    await checkpoints.erase(records);
-    feeds.forget(name);
+    await key.erased();
+    await Promise.all([feeds.forget(name), mailbox.sweep(name)]);
+    recovery.forget(name);
     // From here on the key is gone. If the child dies, deleting it again finishes the work.
     await inbox.inOrder(() => records.erase(rest.toReversed()));
     for (const id of rest) await archive?.deleteThread(id);
     await records.retireThreads(rest, true);
   }, true);
+}
+
+/** Sets the members that are given. One that is `null` is deleted. */
+export function describe(
+  { name: key, records }: Key,
+  members: Partial<Record<keyof Description, unknown>>,
+): Promise<void> {
+  const changes = Object.entries(defined(members)).map(([name, value]) =>
+    value === null ? remove("description", key, name) : put("description", key, name, { [name]: value }),
+  );
+  return records.write("intent", changes);
 }
 
 /** The ids of a turn and of those after it. It throws if the conversation cannot go back to that turn. */

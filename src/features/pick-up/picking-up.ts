@@ -1,26 +1,73 @@
 // On a server that outlives its hosts, a key's new owner goes on with the turn that the last one left running.
 
 import type { AdapterError } from "../../errors.js";
-import type { Key } from "../../keys/key.js";
-import type { Recovery } from "../../keys/recovery.js";
-import type { Log } from "../../log.js";
+import type { Feature } from "../../keys/feature.js";
+import type { Key, Shared } from "../../keys/key.js";
+import { takeOver } from "../../keys/resuming.js";
+import { TurnRequest } from "../../keys/turn/request.js";
 import { catchUp } from "../../servers/reconnecting.js";
 import type { Settings } from "../../settings/settings.js";
 import type { TurnRecord } from "../../store/records.js";
-import type { Library } from "../lineage/lineage.js";
+import { answerFormat } from "../../tools/answer-format.js";
+import { toJsonSchema } from "../../tools/schema.js";
+
+const TOPIC = "turns";
+/** How often the host of another's running turn is checked for being alive. */
+const CHECK_MS = 500;
+
+/** Stores what another host needs to go on with a turn, and goes on with those that others have left. */
+export const pickingUp: Feature = {
+  owned: pickUp,
+  turn: ({ records, shared }, request) => ({
+    async before() {
+      const { budget, outputSchema } = request.options;
+      const schema = outputSchema && toJsonSchema(outputSchema, "outputSchema");
+      request.note({ budget, context: request.storeContext(), outputSchema: schema });
+    },
+    named: (turn) =>
+      void records.saveTurn(request.record).then(
+        () => shared.store.notices.send(TOPIC),
+        (error) => turn.stop(error),
+      ),
+    // This host may have given the turn up, and left its record.
+    settled: ({ error }) => void (error && shared.store.notices.send(TOPIC)),
+  }),
+};
+
+/** Takes the keys whose turns have lost their host, now and whenever one does, until the adapter closes. */
+export async function followTurns(shared: Shared): Promise<void> {
+  const { store, keys } = shared;
+  let timer: NodeJS.Timeout | undefined;
+  const look = async (): Promise<void> => {
+    if (shared.state !== "open") return;
+    const names = new Set((await store.rows("turn")).map(({ key }) => key));
+    const others = [...names].filter((key) => !keys.peek(key)?.ownership.owned);
+    for (const key of others) void takeOver(shared, key);
+    if (others.length > 0) lookSoon();
+  };
+  const lookSoon = (): void => {
+    timer ??= setTimeout(() => {
+      timer = undefined;
+      look().catch(lookSoon);
+    }, CHECK_MS).unref();
+  };
+  store.notices.on(TOPIC, lookSoon);
+  await look();
+}
 
 /** Picks up the turn of a key that has just been taken. If it rejects, the turn is left for another try. */
-export async function pickUp(library: Library, recovery: Recovery, log: Log, key: Key): Promise<void> {
-  const left = await library.store.list("turn", key.name);
+async function pickUp(key: Key): Promise<void> {
+  const { store, log, recovery } = key.shared;
+  const left = await store.list("turn", key.name);
   const last = left.at(-1);
   if (!last) return;
   // A thread that is at work keeps the settings that it has. So any will do, and the key's next turn loads it afresh.
-  const settings: Settings = { ...(await library.settings(key.name)), hash: "", onChange: "migrate" };
+  const settings: Settings = { ...(await key.shared.settings(key.name)), hash: "", onChange: "migrate" };
   const permanent = (err: AdapterError): undefined => {
     if (err.retryable || ["Store", "Unavailable", "Interrupted"].includes(err.kind)) throw err;
     log("error", { key: key.name, err }, "a turn that another host left could not be picked up");
   };
-  const found = !last.givenUp && (await goOnWith(library, key, settings, last).catch(permanent));
+  const found = !last.givenUp && (await goOnWith(key, settings, last).catch(permanent));
   if (!found && key.records.conversation) {
     // Loading a thread stops a turn that nobody has.
     await key.thread.unload();
@@ -30,14 +77,14 @@ export async function pickUp(library: Library, recovery: Recovery, log: Log, key
   if (over.length > 0) await recovery.cutOff(key.records, over);
 }
 
-async function goOnWith(
-  { store, supervisor }: Library,
-  key: Key,
-  settings: Settings,
-  record: TurnRecord,
-): Promise<boolean> {
+async function goOnWith(key: Key, settings: Settings, record: TurnRecord): Promise<boolean> {
+  const { store, supervisor } = key.shared;
   const threadId = key.records.conversation?.threadId;
-  const [session, calls] = await Promise.all([supervisor.session(), store.list("journal", key.name)]);
+  const [session, calls, format] = await Promise.all([
+    supervisor.session(),
+    store.list("journal", key.name),
+    record.outputSchema && answerFormat(record.outputSchema),
+  ]);
   const { seams } = session;
   if (!threadId || !seams) return false;
   seams.hold(threadId);
@@ -49,7 +96,8 @@ async function goOnWith(
     });
     if (typeof found !== "object") return false;
     const begun = calls.filter(({ turnId }) => turnId === found.turnId).map(({ callId }) => callId);
-    key.turns.inherit(loaded, found.turnId, record, new Set(begun));
+    const request = new TurnRequest(key, { input: [], options: { budget: record.budget } }, record);
+    key.turns.inherit(request, loaded, found.turnId, format, new Set(begun));
     catchUp(session, seams, loaded.thread, found);
     return true;
   } finally {

@@ -3,12 +3,11 @@ import * as z from "zod";
 import { offered, unsupported } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
 import type { Key } from "../../keys/key.js";
-import { CARRIED, type Carried } from "../../keys/records.js";
 import { allThreads, ownThreads, unlessLost } from "../../keys/thread.js";
-import { decode, isRecord } from "../../store/record-store.js";
-import type { ConversationRecord } from "../../store/records.js";
+import { decode, isRecord, put } from "../../store/record-store.js";
+import type { ConversationRecord, Records } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
-import { type Library, noConversation, refuseExisting } from "../lineage/lineage.js";
+import { noConversation, refuseExisting } from "../lineage/lineage.js";
 
 /** A conversation as plain JSON, to back up or to move. It holds all that was said, and no setting or credential. */
 export interface Snapshot {
@@ -20,6 +19,9 @@ export interface Snapshot {
 
 const VERSION = 1;
 
+/** The kinds of record that move with a conversation. */
+const CARRIED = ["inbox", "journal", "receipt", "aside", "description"] as const;
+
 const envelope = z.object({ version: z.int().positive(), sha256: z.string(), data: z.string() });
 const contents = z.object({
   dialect: z.string(),
@@ -28,13 +30,14 @@ const contents = z.object({
   threads: z.array(z.string()),
   records: z.array(
     z
-      .object({ kind: z.enum(CARRIED), id: z.string(), record: z.custom<Carried["record"]>() })
+      .object({ kind: z.enum(CARRIED), id: z.string(), record: z.custom<Records[(typeof CARRIED)[number]]>() })
       .refine(({ kind, record }) => isRecord(kind, record)),
   ),
 });
 
 /** A key's conversation, with its inbox, journal and idempotency keys. */
-export function exportConversation({ store, supervisor, settings }: Library, key: Key): Promise<Snapshot> {
+export function exportConversation(key: Key): Promise<Snapshot> {
+  const { store, supervisor, settings } = key.shared;
   const { name, records } = key;
   return key.whileIdle(async () => {
     // Or an entry might be both in the history and in the inbox.
@@ -60,9 +63,9 @@ export function exportConversation({ store, supervisor, settings }: Library, key
 }
 
 /** Gives a key the conversation in a snapshot. With `replace`, only its history, in place of any that it has. */
-export function importConversation(library: Library, key: Key, snapshot: Snapshot, replace: boolean): Promise<void> {
+export function importConversation(key: Key, snapshot: Snapshot, replace: boolean): Promise<void> {
   const { dialect, conversation: given, threads, records } = unpack(snapshot);
-  const { supervisor, settings } = library;
+  const { supervisor, settings } = key.shared;
   return key.whileIdle(async () => {
     const own = (await settings(key.name)).thread;
     const { client } = await supervisor.session();
@@ -72,7 +75,7 @@ export function importConversation(library: Library, key: Key, snapshot: Snapsho
     }
     if (!replace) refuseExisting(key);
     const replaced = key.records.conversation;
-    const ids = await archive.importThreads(threads, await reservedIds(library, key, given));
+    const ids = await archive.importThreads(threads, await reservedIds(key, given));
     const formerThreads = ids.slice(0, -1).map((id) => ({ id, own: true }));
     const threadId = ids.at(-1);
     try {
@@ -84,14 +87,14 @@ export function importConversation(library: Library, key: Key, snapshot: Snapsho
       }
       await key.records.setConversation(
         threadId ? { ...given, threadId, formerThreads } : undefined,
-        replace ? [] : records,
+        replace ? [] : records.map(({ kind, id, record }) => put(kind, key.name, id, record)),
       );
     } catch (error) {
       for (const id of ids) await archive.deleteThread(id).catch(ignore);
       throw error;
     }
     await key.thread.unload();
-    if (replaced) await library.checkpoints.erase(key.records);
+    if (replaced) await key.erased();
     for (const id of replaced ? ownThreads(replaced) : [])
       if (!ids.includes(id))
         await archive.deleteThread(id).catch(() => key.records.retireThreads([id], false).catch(ignore));
@@ -99,14 +102,10 @@ export function importConversation(library: Library, key: Key, snapshot: Snapsho
 }
 
 /** The threads of other keys, which this home may not know: a store can be shared by several homes. */
-async function reservedIds(
-  { store }: Library,
-  { name, records }: Key,
-  given: ConversationRecord,
-): Promise<Set<string>> {
+async function reservedIds({ name, records, shared }: Key, given: ConversationRecord): Promise<Set<string>> {
   // A key that moves with its own thread takes nobody's, and is spared the scan.
   if (records.conversation?.threadId === given.threadId) return new Set();
-  const stored = await store.scan("conversation");
+  const stored = await shared.store.scan("conversation");
   return new Set(stored.flatMap((other) => (other.key === name ? [] : ownThreads(other.record))));
 }
 

@@ -1,11 +1,14 @@
 // A conversation's context is our estimate plus a correction: the server's last count, less the estimate then.
 
-import type { Metered } from "../../conversations/effects.js";
+import type { Metered, Outcome } from "../../conversations/effects.js";
 import type { Progress } from "../../conversations/events.js";
+import type { Parts } from "../../conversations/input.js";
 import { addUsage, type Usage } from "../../conversations/usage.js";
-import type { KeyRecords } from "../../keys/records.js";
+import type { Feature } from "../../keys/feature.js";
+import type { Key } from "../../keys/key.js";
 import type { RunningTurn } from "../../keys/turn/running-turn.js";
-import { callHost, type Log } from "../../log.js";
+import { callHost } from "../../log.js";
+import type { ContextGauge } from "../../store/records.js";
 
 /** What one model call spent. */
 export interface UsageReport<Context = unknown> {
@@ -19,80 +22,105 @@ export interface UsageReport<Context = unknown> {
   context: Context | undefined;
 }
 
-/** Who hears of usage. */
-export interface MeterSetup {
-  log: Log;
-  onUsage: ((report: UsageReport) => unknown) | undefined;
-}
+type OnUsage = ((report: UsageReport) => unknown) | undefined;
 
 const CHARACTERS_PER_TOKEN = 4;
 
-/** About how many tokens a text is. */
-export function estimateTokens(text: string): number {
+/** About how many tokens the text in some input is. */
+export function estimateTokens(parts: Parts): number {
+  return parts.reduce((sum, part) => sum + (typeof part === "string" ? tokensIn(part) : 0), 0);
+}
+
+function tokensIn(text: string): number {
   return Math.ceil(text.length / CHARACTERS_PER_TOKEN);
 }
 
-/** Keeps one key's context size and totals. */
-export class KeyMeter {
-  readonly #records: KeyRecords;
-  readonly #setup: MeterSetup;
+/** Keeps each key's context size and totals, and tells the host of each model call. */
+export function metering(onUsage: OnUsage): Feature {
+  return {
+    metered: (key, metered) => new Meter(key, onUsage).report(metered, undefined),
+    turn(key, request) {
+      const meter = new Meter(key, onUsage);
+      return {
+        event: (event) => meter.observe(event),
+        entered: (parts) => meter.count(estimateTokens(parts)),
+        metered: (metered) => meter.report(metered, request.running),
+        after: (turn, outcome) => void meter.end(turn.id, outcome),
+      };
+    },
+  };
+}
+
+class Meter {
+  readonly #key: Key;
+  readonly #onUsage: OnUsage;
+  /** The tokens of the deltas that the conversation's record has yet to count. */
+  #streamed = 0;
   /** The compaction in progress, with the context's new size once the server has given it. */
   #compaction: { size: number } | undefined;
 
-  constructor(records: KeyRecords, setup: MeterSetup) {
-    this.#records = records;
-    this.#setup = setup;
+  constructor(key: Key, onUsage: OnUsage) {
+    this.#key = key;
+    this.#onUsage = onUsage;
   }
 
-  /** Counts text that has entered the context. */
-  count(text: string): void {
-    const context = this.#records.conversation?.context;
-    if (!context) return;
-    context.estimate += estimateTokens(text);
-    if (context.compacted) context.compacted = undefined;
+  /** Counts tokens that have entered the context. */
+  count(tokens: number): void {
+    const added = this.#streamed + tokens;
+    this.#streamed = 0;
+    if (added > 0) this.#change(({ estimate }) => ({ estimate: estimate + added, compacted: undefined }));
   }
 
   /** Follows a turn's events for what they do to the context. */
   observe(event: Progress): void {
-    if (event.type === "text") this.count(event.delta);
-    else if (event.type === "item" && event.item.type === "command") this.count(event.item.output ?? "");
+    if (event.type === "text") this.#streamed += tokensIn(event.delta);
+    else if (event.type === "item" && event.item.type === "command") this.count(tokensIn(event.item.output ?? ""));
     else if (event.type === "compaction" && event.status === "running") this.#compaction = { size: 0 };
-    else if (event.type === "compaction" && this.#records.conversation) {
+    else if (event.type === "compaction") {
       const estimate = this.#compaction?.size ?? 0;
       this.#compaction = undefined;
-      Object.assign(this.#records.conversation.context, { estimate, correction: 0, compacted: true });
-      this.#setup.log("info", { key: this.#records.key, estimate, correction: 0 }, "compaction");
+      this.#streamed = 0;
+      this.#change(() => ({ estimate, correction: 0, compacted: true }));
+      this.#key.shared.log("info", { key: this.#key.name, estimate, correction: 0 }, "compaction");
     }
   }
 
   /** Adds one of the server's usage reports to the totals, and tells the host. */
-  report(metered: Metered, turn: RunningTurn | undefined, threadModel: string | undefined): void {
-    const { key, conversation } = this.#records;
-    const { log, onUsage } = this.#setup;
+  report(metered: Metered, turn: RunningTurn | undefined): void {
+    const { name: key, records, thread, shared } = this.#key;
     const { threadId, spent, subAgent, contextTokens = 0, contextWindow } = metered;
-    if (!conversation) return;
+    if (!records.conversation) return;
+    this.count(0);
     if (!subAgent) {
-      const { context } = conversation;
-      context.window = contextWindow ?? context.window;
+      const corrects = !this.#compaction && contextTokens > 0 && (spent || !turn);
       if (this.#compaction) this.#compaction.size = spent ? 0 : contextTokens;
-      else if (contextTokens > 0 && (spent || !turn)) context.correction = contextTokens - context.estimate;
+      this.#change(({ window, estimate, correction }) => ({
+        window: contextWindow ?? window,
+        correction: corrects ? contextTokens - estimate : correction,
+      }));
     }
     if (!spent) return;
-    conversation.total = addUsage(conversation.total, spent);
+    records.update({ total: addUsage(records.conversation.total, spent) });
     const turnId = (subAgent && turn?.id) || (metered.turnId ?? turn?.id);
-    const model = subAgent?.model ?? turn?.model ?? threadModel;
+    const model = subAgent?.model ?? turn?.model ?? thread.loaded?.thread.model;
     const source = subAgent ? "subAgent" : this.#compaction ? "compaction" : "turn";
-    log("info", { key, turnId, model, source, ...spent, contextTokens }, "model call");
+    shared.log("info", { key, turnId, model, source, ...spent, contextTokens }, "model call");
     const report: UsageReport = { key, threadId, turnId, model, source, usage: { ...spent }, context: turn?.context };
-    if (onUsage) void callHost(log, "onUsage", () => onUsage(report));
-    turn?.countModelCall(spent, subAgent !== undefined);
-    if (!turn) void callHost(log, "storing usage", () => this.#records.saveConversation());
+    if (this.#onUsage) void callHost(shared.log, "onUsage", () => this.#onUsage?.(report));
+    if (!turn) void callHost(shared.log, "storing usage", () => records.saveConversation());
   }
 
-  /** A turn has ended, and with it any compaction that it left unfinished. */
-  endTurn(turnId: string, reported: boolean): void {
+  /** The turn has ended, and with it any compaction that it left unfinished. */
+  end(turnId: string, outcome: Outcome): void {
+    this.count(0);
     this.#compaction = undefined;
-    if (!reported)
-      this.#setup.log("info", { key: this.#records.key, turnId, source: "turn", contextTokens: 0 }, "model call");
+    if (outcome.status === "completed" && !outcome.summary.usage)
+      this.#key.shared.log("info", { key: this.#key.name, turnId, source: "turn", contextTokens: 0 }, "model call");
+  }
+
+  #change(members: (gauge: ContextGauge) => Partial<ContextGauge>): void {
+    const { records } = this.#key;
+    const gauge = records.conversation?.context;
+    if (gauge) records.update({ context: { ...gauge, ...members(gauge) } });
   }
 }

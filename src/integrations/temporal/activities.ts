@@ -1,6 +1,5 @@
 import type { Context } from "@temporalio/activity";
 import { internals } from "../../adapter/adapter.js";
-import { asElicitation } from "../../conversations/requests.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
 import type { Adapter, AdapterOptions, ApprovalRequest, Decision, Store } from "../../index.js";
 import { deferred, ignore } from "../../waiting.js";
@@ -50,12 +49,6 @@ export class WorkerActivities {
         // The adapter's own default, which the handler below would change.
         approvalPolicy: options.approvalPolicy ?? (options.onApproval || options.onUserInput ? undefined : "never"),
         onApproval: async (request, context) => {
-          const inquiry = asElicitation(request);
-          if (inquiry && options.onUserInput && !options.onApproval) {
-            const { id, key, turnId } = request;
-            const given = await options.onUserInput({ id, key, turnId, ...inquiry }, context);
-            return given && typeof given === "object" && !Array.isArray(given) ? "accept" : "decline";
-          }
           const fallback = activities.#running.has(request.key) ? "defer" : "decline";
           const answer = options.onApproval ? await options.onApproval(request, context) : fallback;
           if (answer === "defer") await activities.#announce(request);

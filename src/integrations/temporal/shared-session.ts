@@ -20,7 +20,10 @@ export class SharedSession {
       list: (kind, key) => inner.list(kind, key),
       count: (kind, key) => inner.count(kind, key),
       close: () => inner.close(),
-      write: (changes) => inner.write(changes),
+      keys: (kind, range) => inner.keys(kind, range),
+      write: (changes, options) => inner.write(changes, options),
+      notify: inner.notify?.bind(inner),
+      listen: inner.listen?.bind(inner),
       claim: async (key) => {
         this.#claimed.add(key);
         const owned = await inner.claim(key);

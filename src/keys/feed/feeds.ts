@@ -1,242 +1,138 @@
-// Watchers read the logs of a key's turns, each from a place of its own. They hold nothing but that place, so one that
-// is slow or forgotten costs nothing, and finds a gap.
+// The one way to hear a key: for a watcher in the process that owns it and in any other alike.
 
-import { randomBytes } from "node:crypto";
-import type { TurnEvent } from "../../conversations/events.js";
-import { defined } from "../../defined.js";
-import type { AdapterError } from "../../errors.js";
-import { type Deferred, deferred } from "../../waiting.js";
-import { type EventLog, eventAt, type Place, type Span } from "../turn/event-log.js";
+import { setTimeout as sleep } from "node:timers/promises";
+import { ignore } from "../../waiting.js";
+import type { Key, Shared } from "../key.js";
+import type { EventLog } from "./event-log.js";
+import { Feed, KEEP_MS } from "./feed.js";
+import { dropPages, HEAD, StoredFeed } from "./stored-feed.js";
+import { startOf, type WatchEntry, type WatchOptions, watch } from "./watcher.js";
 
-/** What a watcher is given. All watchers and the turn's own reader share `event`, so don't change it. */
-export interface WatchEntry {
-  /** Opaque. Pass it as `after` to go on from here. */
-  id: string;
-  /** Empty for a gap that no turn follows yet. */
-  turnId: string;
-  /** `gap` says that events are missing here: `history` has what became of them. */
-  event: TurnEvent<unknown> | { type: "failed"; error: AdapterError } | { type: "gap" };
-  /** For `text`, the message that it is part of, by its id in `history`. */
-  messageId?: string;
-  /** For `text`, where the model says. */
-  phase?: "commentary" | "final";
-  /** Before this entry, the message with this id was cut off and is no part of the conversation. Take its text back. */
-  withdrawn?: string;
-}
+/** `stored` is there if other processes may share the store. */
+type Kept = { feed: Feed; stored: StoredFeed | undefined; expiry: NodeJS.Timeout };
 
-/** Where to start watching, and when to stop. */
-export interface WatchOptions {
-  /** The `id` of the last entry that was seen. */
-  after?: string;
-  signal?: AbortSignal;
-}
+const JOIN_AGAIN_MS = 1000;
 
-/** A turn that can be watched. */
-export interface Watchable {
-  id: string;
-  log: EventLog;
-}
-
-/** A key's turns since it was first watched, less the oldest. */
-interface Feed {
-  /** Tells its ids from those of any other feed, in any process. */
-  name: string;
-  turns: (Watchable & { addedAt: number })[];
-  /** The number of the first of `turns`. */
-  first: number;
-  waiting: (() => void)[];
-  expiry: NodeJS.Timeout;
-  expired: boolean;
-  /** Since the timer last fired. This costs less than setting the timer for each entry. */
-  wasRead: boolean;
-}
-
-/** `stem` is the id of a place in the span `stemOf`, but for its offset. */
-type Cursor = Place & { feed: string; turn: number; stem?: string; stemOf?: Span };
-type Step = IteratorResult<WatchEntry, undefined>;
-
-const FINISHED: Step = { done: true, value: undefined };
-
-/** How long, at least, a key's events are kept for a watcher that has gone, or has stopped reading. */
-const KEEP_MS = 300_000;
-
-/** The feeds of the keys that are watched. */
+/** The feeds of the keys that are watched, here or elsewhere. */
 export class Feeds {
-  readonly #feeds = new Map<string, Feed>();
-  readonly #maxBytes: number;
-  readonly #running: (key: string) => Watchable | undefined;
-  #closed = false;
+  readonly #shared: () => Shared;
+  readonly #kept = new Map<string, Kept>();
+  /** The keys of ours whose pages in the store were written for watchers that have gone. */
+  readonly #withOldPages = new Set<string>();
 
-  constructor(maxBytes: number, running: (key: string) => Watchable | undefined) {
-    this.#maxBytes = maxBytes;
-    this.#running = running;
+  constructor(shared: () => Shared) {
+    this.#shared = shared;
   }
 
-  /** A turn has begun. */
-  add(key: string, turn: Watchable): void {
-    const feed = this.#feeds.get(key);
-    if (!feed) return;
-    let bytes = 0;
-    const spare = feed.turns.findLastIndex(({ log, addedAt }, index) => {
-      bytes += log.weight;
-      // The latest may have only just ended.
-      return index < feed.turns.length - 1 && (bytes > this.#maxBytes || performance.now() - addedAt > KEEP_MS);
-    });
-    feed.first += feed.turns.splice(0, spare + 1).length;
-    feed.turns.push({ ...turn, addedAt: performance.now() });
-    turn.log.onChange = () => wake(feed);
-    wake(feed);
+  watch(key: string, options: WatchOptions): AsyncIterableIterator<WatchEntry> {
+    return watch(() => this.keep(key).feed, options);
   }
 
-  /** Starts listening at once, and not at the first read. */
-  watch(key: string, { after, signal }: WatchOptions): AsyncIterableIterator<WatchEntry> {
-    let feed = this.#feedOf(key);
-    const cursor = after === undefined ? now(feed) : parse(after);
-    const readers: Deferred<Step>[] = [];
-    let left = false;
-    // Not a generator, which would take longer over each delta than the turn itself does.
-    const step = (): Step | undefined => {
-      if (left) return FINISHED;
-      if (feed.expired && !this.#closed) feed = this.#feedOf(key);
-      const value = read(feed, cursor);
-      if (value) {
-        feed.wasRead = true;
-        return { done: false, value };
-      }
-      if (!this.#closed) return undefined;
-      signal?.removeEventListener("abort", leave);
-      return FINISHED;
-    };
-    const serve = (): void => {
-      while (readers.length > 0) {
-        const found = step();
-        if (!found) return void feed.waiting.push(serve);
-        readers.shift()?.resolve(found);
-      }
-    };
-    const leave = (): void => {
-      left = true;
-      signal?.removeEventListener("abort", leave);
-      if (readers.length > 0) feed.waiting = feed.waiting.filter((other) => other !== serve);
-      feed.expiry.refresh();
-      serve();
-    };
-    if (signal?.aborted) leave();
-    else signal?.addEventListener("abort", leave);
-    const iterator: AsyncIterableIterator<WatchEntry> = {
-      next() {
-        const found = readers.length === 0 && step();
-        if (found) return Promise.resolve(found);
-        const reader = deferred<Step>();
-        if (readers.push(reader) === 1) feed.waiting.push(serve);
-        feed.expiry.refresh();
-        return reader.promise;
-      },
-      async return() {
-        leave();
-        return FINISHED;
-      },
-      [Symbol.asyncIterator]: () => iterator,
-    };
-    return iterator;
+  /** Watches from the start of one turn's log. */
+  async *watchLog(key: string, log: string, signal: AbortSignal): AsyncIterableIterator<WatchEntry> {
+    const { feed, stored } = this.keep(key);
+    // The notice of its first page may still be on its way.
+    if (feed.origin !== undefined) await stored?.read();
+    yield* this.watch(key, { after: startOf(log), signal });
+  }
+
+  /** Names the log of a turn that a key's feed has. */
+  logOf(key: string, turnId: string): string | undefined {
+    return this.#kept.get(key)?.feed.turns.findLast(({ id }) => id === turnId)?.name;
+  }
+
+  /** A turn has begun in this process. */
+  add(key: string, turnId: string, log: EventLog): void {
+    const { feed, stored } = this.#kept.get(key) ?? {};
+    const hadPages = this.#withOldPages.delete(key);
+    if (stored?.isWriting || (stored && hadPages)) stored.dropIfUnwatched().catch(ignore);
+    else if (hadPages) this.#shared().store.write(dropPages(key)).catch(ignore);
+    feed?.add(turnId, log);
+  }
+
+  /** This process has claimed a key. If others watch it, its events go to the store from now on. */
+  async owned(key: Key): Promise<void> {
+    const { store, mailbox, sharesStore } = this.#shared();
+    const rows = sharesStore ? await store.rows("feed", key.name) : [];
+    if (rows.some(({ id }) => id !== HEAD && id !== mailbox.address))
+      await this.keep(key.name).stored?.startWriting(key);
+    else if (rows.some(({ id }) => id === HEAD)) {
+      this.#withOldPages.add(key.name);
+      await this.#kept.get(key.name)?.stored?.read(true);
+    }
+  }
+
+  disowned(key: string): void {
+    this.#withOldPages.delete(key);
+    this.#kept.get(key)?.stored?.stopWriting();
+  }
+
+  /** Puts a key's feed in the store, if it has one or `anyway`. It gives the name of the last log that has ended. */
+  async share(name: string, anyway = false): Promise<string | undefined> {
+    const key = this.#shared().keys.peek(name);
+    const kept = anyway ? this.keep(name) : this.#kept.get(name);
+    const lastEnded = kept?.feed.turns.findLast(({ log }) => log.conclusion)?.name;
+    if (key?.ownership.owned) await kept?.stored?.startWriting(key);
+    return lastEnded ?? kept?.feed.turns.findLast(({ isOwn }) => !isOwn)?.name;
   }
 
   /** Forgets what a key has said. Its watchers find a gap. */
-  forget(key: string): void {
-    const feed = this.#feeds.get(key);
-    if (!feed) return;
-    Object.assign(feed, { name: newName(), turns: [], first: 0 });
-    wake(feed);
+  async forget(key: string): Promise<void> {
+    const { feed, stored } = this.#kept.get(key) ?? {};
+    feed?.forget();
+    this.#withOldPages.delete(key);
+    if (stored) await stored.forget();
+    else if (this.#shared().sharesStore) await this.#shared().store.write(dropPages(key));
   }
 
-  /** Watchers get what is left, and end. */
-  close(): void {
-    this.#closed = true;
-    for (const feed of this.#feeds.values()) wake(feed);
+  /** Watchers get what is left, and end. What they were reading is stored, so that they can go on in another process. */
+  async close(): Promise<void> {
+    const closing = Array.from(this.#kept, async ([key, { feed, stored, expiry }]) => {
+      clearTimeout(expiry);
+      feed.state = "closed";
+      feed.wake();
+      await this.share(key).catch(ignore);
+      await stored?.leave();
+    });
+    await Promise.all(closing);
   }
 
-  #feedOf(key: string): Feed {
-    const known = this.#feeds.get(key);
+  /** Keeps a key's events from now on, for as long as somebody reads them and a while after. */
+  keep(key: string): Kept {
+    const known = this.#kept.get(key);
     if (known) return known;
-    const expire = (): void => {
-      const isInUse = feed.wasRead || feed.waiting.length > 0;
-      feed.wasRead = false;
-      if (isInUse) return void feed.expiry.refresh();
-      if (!feed.expired) this.#feeds.delete(key);
-      // A watcher that has stopped reading still holds the feed, and must not hold its events.
-      Object.assign(feed, { expired: true, turns: [] });
-    };
-    const feed: Feed = {
-      name: newName(),
-      turns: [],
-      first: 0,
-      waiting: [],
-      expired: false,
-      wasRead: false,
-      expiry: setTimeout(expire, KEEP_MS).unref(),
-    };
-    this.#feeds.set(key, feed);
-    const running = this.#running(key);
-    if (running) this.add(key, running);
-    return feed;
+    const shared = this.#shared();
+    const feed = new Feed(shared.limits.maxWatchBytes);
+    const isClosed = shared.state === "closed";
+    const stored = shared.sharesStore && !isClosed ? new StoredFeed(key, feed, shared) : undefined;
+    const kept: Kept = { feed, stored, expiry: setTimeout(() => this.#expire(key, kept), KEEP_MS).unref() };
+    this.#kept.set(key, kept);
+    if (isClosed) feed.state = "closed";
+    const running = shared.keys.peek(key)?.runner.active?.running;
+    if (running?.id) feed.add(running.id, running.stream.log);
+    if (stored) void this.#join(key, feed, stored);
+    else feed.origin = feed.before;
+    return kept;
   }
-}
 
-/** A feed's entry at a cursor, which moves past it. That is a gap if the feed no longer has it. */
-function read(feed: Feed, cursor: Cursor): WatchEntry | undefined {
-  const turn = feed.turns[cursor.turn - feed.first];
-  const known = turn ? cursor.span >= turn.log.first : cursor.turn === feed.first + feed.turns.length;
-  if (cursor.feed === feed.name && known) return turn && next(turn, cursor);
-  Object.assign(cursor, now(feed));
-  const running = feed.turns[cursor.turn - feed.first];
-  cursor.span = running?.log.first ?? 0;
-  return { id: idOf(cursor), turnId: running?.id ?? "", event: { type: "gap" } };
-}
-
-/** The same within one turn. */
-function next({ id: turnId, log }: Watchable, cursor: Cursor): WatchEntry | undefined {
-  const span = log.seek(cursor);
-  if (span) {
-    const offset = cursor.offset++;
-    if (cursor.stemOf !== span) {
-      cursor.stemOf = span;
-      cursor.stem = idOf({ ...cursor, offset: 0 }).slice(0, -1);
+  async #join(key: string, feed: Feed, stored: StoredFeed): Promise<void> {
+    while (feed.state === "live" && feed.origin === undefined) {
+      await stored.join().catch((err) => {
+        this.#shared().log("debug", { key, err }, "a key's feed could not be read from the store yet");
+        return sleep(JOIN_AGAIN_MS, undefined, { ref: false });
+      });
     }
-    const id = `${cursor.stem}${cursor.offset}`;
-    const event = eventAt(span, offset);
-    const entry: WatchEntry = span.message ? { id, turnId, event, messageId: span.message.id } : { id, turnId, event };
-    if (span.message?.phase) entry.phase = span.message.phase;
-    if (span.withdrawn && offset === 0) entry.withdrawn = span.withdrawn;
-    return entry;
+    feed.wake();
   }
-  const { conclusion, withdrawn } = log;
-  if (!conclusion) return undefined;
-  Object.assign(cursor, { turn: cursor.turn + 1, span: 0, offset: 0, stemOf: undefined });
-  const event: WatchEntry["event"] = conclusion.error
-    ? { type: "failed", error: conclusion.error }
-    : { type: "done", result: conclusion.result };
-  return defined({ id: idOf(cursor), turnId, event, withdrawn });
-}
 
-/** The start of the running turn, or else of the next. */
-function now({ name, first, turns }: Feed): Cursor {
-  const isRunning = turns.length > 0 && !turns.at(-1)?.log.conclusion;
-  return { feed: name, turn: first + turns.length - Number(isRunning), span: 0, offset: 0 };
-}
-
-function newName(): string {
-  return randomBytes(6).toString("hex");
-}
-
-function idOf({ feed, turn, span, offset }: Cursor): string {
-  return `${feed}.${turn}.${span}.${offset}`;
-}
-
-function parse(id: string): Cursor {
-  const [, feed = "", turn, span, offset] = /^(\w+)\.(\d+)\.(\d+)\.(\d+)$/.exec(id) ?? [];
-  return { feed, turn: Number(turn), span: Number(span), offset: Number(offset) };
-}
-
-function wake(feed: Feed): void {
-  if (feed.waiting.length > 0) for (const resume of feed.waiting.splice(0)) resume();
+  #expire(key: string, { feed, stored, expiry }: Kept): void {
+    const isInUse = feed.wasRead || feed.waiting.length > 0 || stored?.isWriting;
+    feed.wasRead = false;
+    if (isInUse) return void expiry.refresh();
+    this.#kept.delete(key);
+    // A watcher that has stopped reading still holds the feed, and must not hold its events.
+    feed.state = "expired";
+    feed.forget();
+    void stored?.leave();
+  }
 }

@@ -14,26 +14,17 @@ import {
 } from "../../conversations/input.js";
 import type { Thread, TurnSettings } from "../../dialects/dialect.js";
 import { AdapterError, messageOf, unlessMissing } from "../../errors.js";
-import type { Log } from "../../log.js";
-import type { InboxEntry, TurnRecord } from "../../store/records.js";
-import { ignore } from "../../waiting.js";
-import type { KeyRecords } from "../records.js";
-import type { KeyRunner } from "../runner.js";
+import type { InboxEntry } from "../../store/records.js";
+import { ignore, within } from "../../waiting.js";
+import { isSameContext } from "../contexts.js";
+import type { Key } from "../key.js";
+import { tellOwner } from "../resuming.js";
 import { turnEnded } from "../turn/handle.js";
+import type { TurnRequest } from "../turn/request.js";
 import type { RunningTurn } from "../turn/running-turn.js";
 
 /** What the server adds to each part of a message when it repeats it. */
 const PART_BYTES = 48;
-
-/** What every inbox is made with. */
-export interface InboxSetup {
-  log: Log;
-  limits: Record<"maxInboxEntries" | "maxInputBytes" | "maxLineBytes", number>;
-  /** The most text that the server takes in one message. */
-  maxMessageLength: number | undefined;
-  /** Throws for input that the server is known to refuse. */
-  checkEntry(input: Parts): void;
-}
 
 /** An entry that the host added. */
 export type Message = InboxEntry & { input: Parts; result?: undefined };
@@ -52,26 +43,22 @@ export interface Opening {
 
 /** One key's inbox. */
 export class KeyInbox {
-  readonly #runner: KeyRunner;
-  readonly #records: KeyRecords;
-  readonly #setup: InboxSetup;
+  readonly #key: Key;
   #line: PQueue | undefined;
   /** Whether the store may have entries for the running turn that it has not been sent. */
   #behind = false;
   /** What was sent since the turn began. It is needed again if the server says that it could not save it. */
   #sent: { delivery: OpenDelivery; entries: InboxEntry[] }[] | undefined;
 
-  constructor(runner: KeyRunner, records: KeyRecords, setup: InboxSetup) {
-    this.#runner = runner;
-    this.#records = records;
-    this.#setup = setup;
+  constructor(key: Key) {
+    this.#key = key;
   }
 
   /** Runs `work` after all earlier work on the inbox. It must not wait for the key's queue. */
   inOrder<Result>(work: () => Promise<Result>): Promise<Result> {
     this.#line ??= new PQueue({ concurrency: 1 });
     const line = this.#line;
-    return this.#runner.hold(() => line.add(work));
+    return this.#key.runner.hold(() => line.add(work));
   }
 
   /** Lets go of what only a key in use needs. */
@@ -81,23 +68,23 @@ export class KeyInbox {
   }
 
   size(): Promise<number> {
-    return this.inOrder(() => this.#records.inboxSize());
+    return this.inOrder(() => this.#key.records.inboxSize());
   }
 
   /** The entries that wait, and then those that were set aside. */
   list(): Promise<(InboxEntry & { refused?: string })[]> {
-    return this.inOrder(async () => [...(await this.#records.inbox()), ...(await this.#records.aside())]);
+    return this.inOrder(async () => [...(await this.#key.records.inbox()), ...(await this.#key.records.aside())]);
   }
 
   /** Deletes an entry. False if it is gone, or has been sent. */
   remove(id: string): Promise<boolean> {
-    const records = this.#records;
+    const records = this.#key.records;
     return this.inOrder(async () => {
       // In this order, as a delivery can close at any time and none can open.
       if ((await records.sentEntries()).has(id)) return false;
       if (![...(await records.inbox()), ...(await records.aside())].some((entry) => entry.id === id)) return false;
       await records.removeEntry(id);
-      this.#runner.dispatch({ type: "wantNoTurn", entries: [id] });
+      this.#key.runner.dispatch({ type: "wantNoTurn", entries: [id] });
       return true;
     });
   }
@@ -105,16 +92,16 @@ export class KeyInbox {
   /** Takes an entry that the server refuses out of every turn's way, and gives the warning that says so. */
   setAside(entry: InboxEntry, refusal: unknown): Progress {
     const message = `the inbox entry ${entry.id} was set aside, as the server refuses it: ${messageOf(refusal)}. It stays in inbox.list() until you remove it`;
-    this.#setup.log("warn", { key: this.#records.key, id: entry.id, code: "entrySetAside" }, message);
-    this.#runner.dispatch({ type: "wantNoTurn", entries: [entry.id] });
+    this.#key.shared.log("warn", { key: this.#key.records.key, id: entry.id, code: "entrySetAside" }, message);
+    this.#key.runner.dispatch({ type: "wantNoTurn", entries: [entry.id] });
     // If this fails, it is written later.
-    this.#records.setAside(entry, messageOf(refusal)).catch(ignore);
+    this.#key.records.setAside(entry, messageOf(refusal)).catch(ignore);
     return { type: "warning", code: "entrySetAside", message };
   }
 
   /** Ends a turn's deliveries by `persist`. If its thread was `unsavedIn` the server, they stay open with their entries. */
   endTurn(unsavedIn: Thread | undefined, persist: () => Promise<void>): Promise<void> {
-    const records = this.#records;
+    const records = this.#key.records;
     return this.inOrder(async () => {
       const sent = this.#sent ?? [];
       this.#sent = undefined;
@@ -137,29 +124,42 @@ export class KeyInbox {
   }
 
   /** Stores the host's entries, and sends on those that cannot wait. */
-  add(entries: InboxEntry[]): Promise<void> {
-    return this.inOrder(async () => {
+  async add(entries: InboxEntry[]): Promise<void> {
+    const { name, ownership, shared } = this.#key;
+    const isOurs = await this.inOrder(async () => {
       await this.#store(entries);
+      const isUrgent = entries.some(({ deliver }) => deliver !== "next");
+      if (isUrgent && shared.sharesStore && !(await ownership.claim().catch(() => false))) return false;
       await this.#passOn(entries);
+      return true;
     });
+    // The entries are stored, so an owner that is slow to answer does not hold up the caller.
+    if (!isOurs) await within(tellOwner(shared, name), shared.timeouts.graceMs);
   }
 
-  /** Stores a job's result by `write`, and sends it on. If the store fails, it is sent once that has recovered. */
-  report(entry: InboxEntry, write: () => Promise<void>): Promise<void> {
+  /** Stores an entry of our own by `write`, and sends it on. If the store fails, it is sent once that has recovered. */
+  report(make: () => InboxEntry, write: (entry: InboxEntry) => Promise<void>): Promise<void> {
     return this.inOrder(async () => {
+      const entry = make();
       try {
-        await write();
+        await write(entry);
       } finally {
         await this.#passOn([entry]);
       }
     });
   }
 
+  /** Lets go of the contexts that no entry or approval has any longer. */
+  forgetContexts(): Promise<void> {
+    const { records, contexts } = this.#key;
+    return this.inOrder(async () => contexts.keepOnly([...(await records.inbox()), ...records.approvals]));
+  }
+
   /** Looks in the store for entries that cannot wait, as another process may have added some. */
   refresh(): Promise<void> {
     return this.inOrder(async () => {
       this.#behind = true;
-      await this.#passOn(await this.#records.inbox());
+      await this.#passOn(await this.#key.records.inbox());
     });
   }
 
@@ -170,7 +170,7 @@ export class KeyInbox {
 
   /** Keeps entries from starting a turn, in this adapter and in later ones: those with these ids, or else all. */
   stopWaking(ids?: readonly string[]): Promise<void> {
-    const records = this.#records;
+    const records = this.#key.records;
     const sent = (): Set<string> => new Set(records.deliveries.flatMap(({ entries }) => entries));
     return this.inOrder(async () => {
       const before = sent();
@@ -192,33 +192,35 @@ export class KeyInbox {
     if (input.length === 0) throw new AdapterError("InvalidArgument", "a steer cannot be empty");
     return this.inOrder(async () => {
       if (!turn.steerable) throw turnEnded();
-      const entry: InboxEntry = { id: randomUUID(), deliver: "now", input };
+      const entry: InboxEntry = { id: randomUUID(), deliver: "now", input, context: turn.request.storeContext() };
       await this.#store([entry]);
       try {
         if (!(await this.#sendInto(turn, entry))) throw turnEnded();
       } catch (error) {
-        await this.#records.editEntries([], [entry.id]);
+        await this.#key.records.editEntries([], [entry.id]);
         throw error;
       }
     });
   }
 
   /** Takes what waits for a new turn, whose record is stored with it. It gives nothing if there is nothing to say. */
-  drain(thread: Thread, own: Parts, turn: TurnRecord, woken: boolean): Promise<Opening | undefined> {
-    const records = this.#records;
+  drain(thread: Thread, request: TurnRequest, woken: boolean): Promise<Opening | undefined> {
+    const records = this.#key.records;
+    const own = request.input;
     return this.inOrder(async () => {
       const warnings: Progress[] = [];
       const sent = await records.sentEntries();
-      const entries = (await this.#waiting()).filter((entry) => {
+      const unsent = (await this.#waiting()).filter((entry) => {
         try {
-          if (!entry.result) this.#setup.checkEntry(entry.input);
+          if (!entry.result) this.#key.shared.dialect.checkEntry?.(entry.input);
           return !sent.has(entry.id);
         } catch (refusal) {
           return !warnings.push(this.setAside(entry, refusal));
         }
       });
+      const entries = await this.#sortOut(unsent, request);
       this.#behind = false;
-      if (woken ? this.#runner.state.waking.length === 0 : entries.length + own.length === 0) return undefined;
+      if (woken ? this.#key.runner.state.waking.length === 0 : entries.length + own.length === 0) return undefined;
       const ended = entries.filter((entry) => entry.result !== undefined);
       const carried = ended.filter(({ result }) => thread.results?.carries(result));
       const injected = ended.filter(({ result }) => !thread.results?.carries(result));
@@ -237,7 +239,7 @@ export class KeyInbox {
       );
       const [said, late] = [messages, carried].map((some) => some[0] && this.#newDelivery(thread, some));
       const deliveries = [late, said].filter((delivery) => delivery !== undefined);
-      await records.openDeliveries(deliveries, turn);
+      await records.openDeliveries(deliveries, request.record);
       return {
         input: joinInputs([...messages.map(({ input }) => input), own]),
         receipt: said?.id,
@@ -250,7 +252,7 @@ export class KeyInbox {
 
   /** Has a turn that was refused under `receipt` go with these messages in place of those. It gives their receipt. */
   exchange(turn: RunningTurn, receipt: string | undefined, messages: Message[]): Promise<string | undefined> {
-    const records = this.#records;
+    const records = this.#key.records;
     return this.inOrder(async () => {
       await records.closeDeliveries(closeByReceipt(records.deliveries, [receipt], false));
       if (messages.length === 0) return undefined;
@@ -260,25 +262,29 @@ export class KeyInbox {
     });
   }
 
-  /** Whether an entry that asked for a turn is still there. */
-  wantsTurn(): Promise<boolean> {
-    return this.inOrder(() => this.#waiting().then(() => this.#runner.state.waking.length > 0));
+  /** The first entry that asked for a turn and is still there. */
+  firstWaking(): Promise<InboxEntry | undefined> {
+    return this.inOrder(async () => {
+      const entries = await this.#waiting();
+      const waking = new Set(this.#key.runner.state.waking);
+      return entries.find(({ id }) => waking.has(id));
+    });
   }
 
   /** The server has recorded some input: the entries that were sent under this receipt leave the inbox. */
   async confirm(receipt: string | undefined): Promise<void> {
-    const { conversation, deliveries } = this.#records;
+    const { conversation, deliveries } = this.#key.records;
     const closed = closeByReceipt(deliveries, [receipt], true);
     if (!conversation || (closed.length === 0 && conversation.hasHistory)) return;
-    conversation.hasHistory = true;
-    await this.#records.closeDeliveries(closed);
+    this.#key.records.update({ hasHistory: true });
+    await this.#key.records.closeDeliveries(closed);
   }
 
   /** Asks an idle thread about the deliveries that a crash or an interrupt left open. What it lacks is sent again. */
   resolve(thread: Thread): Promise<void> {
-    const records = this.#records;
+    const records = this.#key.records;
     return this.inOrder(async () => {
-      if (!records.conversation || this.#runner.active?.running?.steerable) return;
+      if (!records.conversation || this.#key.runner.active?.running?.steerable) return;
       const inbox = await records.inbox();
       const asked = records.deliveries;
       const unconfirmed = asked.map(({ id, entries, sentAt }) => {
@@ -295,16 +301,36 @@ export class KeyInbox {
 
   /** The inbox. An entry that another process has sent, or that went with its conversation, wants no turn. */
   async #waiting(): Promise<InboxEntry[]> {
-    const entries = await this.#records.inbox();
-    const { waking } = this.#runner.state;
+    const entries = await this.#key.records.inbox();
+    const { waking } = this.#key.runner.state;
     const wakes = new Set(waking[0] && entries.filter(({ deliver }) => deliver === "wake").map(({ id }) => id));
-    if (waking[0]) this.#runner.dispatch({ type: "wantNoTurn", entries: waking.filter((id) => !wakes.has(id)) });
+    if (waking[0]) this.#key.runner.dispatch({ type: "wantNoTurn", entries: waking.filter((id) => !wakes.has(id)) });
     return entries;
+  }
+
+  /**
+   * The entries that may go into a turn: those with its context, and those that ask nothing on anyone's behalf. Of the
+   * others, each that cannot wait gets a turn of its own.
+   */
+  async #sortOut(entries: InboxEntry[], request: TurnRequest): Promise<InboxEntry[]> {
+    if (entries.every(isNobodys)) return entries;
+    const context = request.storeContext();
+    const mayGo = (entry: InboxEntry): boolean => isNobodys(entry) || isSameContext(entry.context, context);
+    const urgent = entries.filter((entry) => entry.deliver === "now" && !mayGo(entry));
+    if (urgent.length > 0) {
+      await this.#key.records.editEntries(
+        urgent.map((entry) => ({ ...entry, deliver: "wake" })),
+        [],
+      );
+      this.#key.runner.dispatch({ type: "wantTurn", entries: urgent.map(({ id }) => id) });
+    }
+    return entries.filter(mayGo);
   }
 
   /** As many entries as fit in one message with the turn's own input. The rest wait for the next turn. */
   #fitting<Entry extends { input: Parts }>(messages: Entry[], own: Parts): Entry[] {
-    const { maxMessageLength = Number.POSITIVE_INFINITY, limits } = this.#setup;
+    const { dialect, limits } = this.#key.shared;
+    const { maxMessageLength = Number.POSITIVE_INFINITY } = dialect;
     if (messages.length === 0) return messages;
     let characters = maxMessageLength - lengthOf(own) + (own.length > 0 ? 0 : 1);
     let bytes = Math.min(limits.maxInputBytes, limits.maxLineBytes - LINE_MARGIN) - wireBytes(own);
@@ -318,32 +344,33 @@ export class KeyInbox {
   }
 
   async #store(entries: InboxEntry[]): Promise<void> {
-    const { maxInboxEntries } = this.#setup.limits;
-    if ((await this.#records.inboxSize()) + entries.length > maxInboxEntries) {
+    const { maxInboxEntries } = this.#key.shared.limits;
+    if ((await this.#key.records.inboxSize()) + entries.length > maxInboxEntries) {
       const message = `the inbox holds at most ${maxInboxEntries} entries (limits.maxInboxEntries). Run a turn to drain it`;
       throw new AdapterError("LimitExceeded", message);
     }
-    await this.#records.addEntries(entries);
+    await this.#key.records.addEntries(entries);
   }
 
   /** Sends stored entries that cannot wait into the running turn, or has them start one. It never rejects. */
   async #passOn(added: InboxEntry[]): Promise<void> {
-    const records = this.#records;
+    const records = this.#key.records;
     const wakes = added.filter(({ deliver }) => deliver === "wake").map(({ id }) => id);
-    if (wakes.length > 0) this.#runner.dispatch({ type: "wantTurn", entries: wakes });
+    if (wakes.length > 0) this.#key.runner.dispatch({ type: "wantTurn", entries: wakes });
     if (!this.#behind && added.every(({ deliver }) => deliver === "next")) return;
-    const turn = this.#runner.active?.running;
+    const turn = this.#key.runner.active?.running;
     const wasBehind = this.#behind;
     this.#behind = true;
-    if (!turn?.steerable || this.#runner.state.blocked) return;
+    if (!turn?.steerable || this.#key.runner.state.blocked) return;
     try {
       const sent = new Set(wasBehind ? records.deliveries.flatMap(({ entries }) => entries) : []);
-      for (const entry of wasBehind ? await records.inbox() : added) {
-        if (entry.deliver !== "next" && !sent.has(entry.id) && !(await this.#sendInto(turn, entry))) return;
-      }
+      const urgent = (wasBehind ? await records.inbox() : added).filter(
+        ({ id, deliver }) => deliver !== "next" && !sent.has(id),
+      );
+      for (const entry of await this.#sortOut(urgent, turn.request)) if (!(await this.#sendInto(turn, entry))) return;
       this.#behind = false;
     } catch (err) {
-      this.#setup.log("warn", { key: records.key, err }, "inbox entries wait for the next turn");
+      this.#key.shared.log("warn", { key: records.key, err }, "inbox entries wait for the next turn");
     }
   }
 
@@ -351,7 +378,7 @@ export class KeyInbox {
     const { thread } = turn;
     const delivery = this.#newDelivery(thread, [entry]);
     if (entry.result) await turn.checkLength(entry.result);
-    await this.#records.openDeliveries([delivery]);
+    await this.#key.records.openDeliveries([delivery]);
     let refused = true;
     try {
       if (!turn.steerable) return false;
@@ -362,14 +389,14 @@ export class KeyInbox {
       delivery.turn = turnId ?? turn;
       if (turnId !== undefined && turnId !== turn.id) turn.yieldTo(turnId);
       refused = false;
-      turn.count(entry.result ? entry.result.output : entry.input.filter((part) => typeof part === "string").join(""));
+      turn.count(entry.result ? [entry.result.output] : entry.input);
       return true;
     } catch (error) {
       // Without the server's answer, it may have the input all the same.
       refused = error instanceof AdapterError && (error.kind === "Server" || error.code === "inputRefused");
       throw error;
     } finally {
-      if (refused) await this.#records.closeDeliveries([{ delivery, recorded: false }]).catch(ignore);
+      if (refused) await this.#key.records.closeDeliveries([{ delivery, recorded: false }]).catch(ignore);
     }
   }
 
@@ -384,4 +411,9 @@ export class KeyInbox {
     this.#sent.push({ delivery, entries });
     return delivery;
   }
+}
+
+/** Whether an entry only informs: a job's result that wakes nobody, or a note for whichever turn comes next. */
+function isNobodys({ result, deliver, context }: InboxEntry): boolean {
+  return result ? deliver !== "wake" : deliver === "next" && !context;
 }

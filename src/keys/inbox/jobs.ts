@@ -1,13 +1,11 @@
+import type { Artifact } from "../../conversations/events.js";
 import { AdapterError } from "../../errors.js";
-import type { Log } from "../../log.js";
-import type { InboxEntry, JournalEntry } from "../../store/records.js";
-import { CallFailure, type CallResult, failure, type OutputLimits, toAnswer, toJson } from "../../tools/results.js";
+import type { InboxEntry, JournalEntry, StoredContext } from "../../store/records.js";
+import { CallFailure, type CallResult, failure, toAnswer, toJson } from "../../tools/results.js";
 import { Stop } from "../../tools/stop.js";
 import { deferred, within } from "../../waiting.js";
-import type { KeyRecords } from "../records.js";
-import type { KeyRunner } from "../runner.js";
-import { type Detached, ended, isCutOff } from "../turn/journal.js";
-import type { KeyInbox } from "./inbox.js";
+import type { Key } from "../key.js";
+import { ended, isCutOff } from "../turn/actions.js";
 
 /** A background call that is still running. */
 export interface Job {
@@ -23,23 +21,23 @@ type Reason = "cancelled" | "dropped" | "closing";
 
 const NONE: readonly never[] = [];
 
-/** What every key's jobs run with. */
-export interface JobsSetup {
-  log: Log;
-  limits: OutputLimits & Record<"maxJobs", number>;
-  timeouts: Record<"toolStopMs", number>;
-  isClosed(): boolean;
+/** A call that goes on as a job. */
+export interface Detached {
+  run(stop: Stop): Promise<CallResult>;
+  artifacts: Artifact[];
+  wake: boolean;
+  fromCell: boolean;
+  /** Of its turn, for the turn that its result may wake. */
+  context(): StoredContext | undefined;
 }
 
 /** One key's background calls. Each holds the key until its result is in the inbox. */
 export class KeyJobs {
-  readonly #parts: { runner: KeyRunner; records: KeyRecords; inbox: KeyInbox };
-  readonly #setup: JobsSetup;
+  readonly #key: Key;
   #running: readonly { job: Job; cancel(reason: Reason): Promise<void> }[] = NONE;
 
-  constructor(parts: { runner: KeyRunner; records: KeyRecords; inbox: KeyInbox }, setup: JobsSetup) {
-    this.#parts = parts;
-    this.#setup = setup;
+  constructor(key: Key) {
+    this.#key = key;
   }
 
   list(): Job[] {
@@ -51,9 +49,9 @@ export class KeyJobs {
     await Promise.all(this.#running.flatMap(({ job, cancel }) => ((id ?? job.id) === job.id ? cancel(reason) : [])));
   }
 
-  start(entry: JournalEntry, { run, artifacts, wake, fromCell }: Detached): void {
-    const { runner, records, inbox } = this.#parts;
-    const { limits, timeouts, isClosed, log } = this.#setup;
+  start(entry: JournalEntry, { run, artifacts, wake, fromCell, context }: Detached): void {
+    const { runner, records, inbox, shared } = this.#key;
+    const { limits, timeouts, log } = shared;
     const { key } = records;
     const { id, callId, name, startedAt } = entry;
     const stop = new Stop();
@@ -68,21 +66,21 @@ export class KeyJobs {
     }
     const work = async (): Promise<void> => {
       const ran = await Promise.race([run(stop), abandoned.promise]);
-      if (isClosed() && isCutOff(ran)) return;
+      if (shared.state === "closed" && isCutOff(ran)) return;
       const result = stopped === "cancelled" && !ran.ok ? failure("aborted", "the job was cancelled") : ran;
       const answer = await toAnswer(result, limits);
       // The model never saw the id of a call that a cell made, but it knows the arguments.
       if (fromCell) answer.output += `\n[a cell made this call as ${name}(${toJson(entry.arguments)?.slice(0, 500)})]`;
       const calls = [ended(entry, result, artifacts)];
-      const report: InboxEntry = {
-        id,
-        deliver: wake && !stopped ? "wake" : "now",
-        result: { name, callId, ...answer },
-      };
+      const late = { name, callId, ...answer };
+      const toEntry = (): InboxEntry =>
+        wake && !stopped
+          ? { id, deliver: "wake", context: context(), result: late }
+          : { id, deliver: "now", result: late };
       forget();
       await (stopped === "dropped"
         ? records.endCalls(calls)
-        : inbox.report(report, () => records.endCalls(calls, [report])));
+        : inbox.report(toEntry, (report) => records.endCalls(calls, [report])));
     };
     const done = runner
       .hold(work)

@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import type { Progress } from "../../conversations/events.js";
 import {
   type ApprovalRequest,
   type Inquiry,
@@ -9,10 +8,10 @@ import {
   type Verdict,
   verdictOf,
 } from "../../conversations/requests.js";
-import { type AdapterError, asAdapterError } from "../../errors.js";
+import { asAdapterError } from "../../errors.js";
 import type { Log } from "../../log.js";
-import type { ApprovalRecord } from "../../store/records.js";
 import { unlessAborted } from "../../waiting.js";
+import type { RunningTurn } from "./running-turn.js";
 
 /** What a handler gets beside the request. */
 export interface RequestContext<Context = unknown> {
@@ -29,77 +28,55 @@ export interface Handlers {
   log: Log;
 }
 
-/** Where a turn's requests wait once they are deferred. */
-export interface Desk {
-  /** A stored request for the same action, which no turn waits on. */
-  earlier(proposal: Proposal): ApprovalRecord | undefined;
-  useGrant(id: string): Promise<void>;
-  /** Has `handler` answer or defer, and waits for the verdict. It gives none for a request that outlives the turn. */
-  ask(
-    request: ApprovalRequest,
-    handler: () => Promise<Verdict | "defer">,
-    signal: AbortSignal,
-  ): Promise<Verdict | undefined>;
-}
-
-/** The turn on whose behalf the host is asked. */
-export interface Asker {
-  key: string;
-  id: string;
-  context: unknown;
-  rules: Handlers;
-  emit(event: Progress): void;
-  desk(): Desk;
-  stop(error?: AdapterError): void;
-}
-
 const DECLINED: Verdict = { decision: "decline" };
 
 /** Asks `onApproval`. Whatever goes wrong, the answer is to decline. */
-export async function decide(asker: Asker, proposal: Proposal, signal: AbortSignal): Promise<Verdict> {
-  const { key, context, rules } = asker;
+export async function decide(turn: RunningTurn, proposal: Proposal, signal: AbortSignal): Promise<Verdict> {
+  const { key, context, shared } = turn;
   if (signal.aborted) return DECLINED;
-  const desk = asker.desk();
-  const earlier = desk.earlier(proposal);
+  const { approvals } = shared;
+  const earlier = approvals.earlier(turn, proposal);
   const offered = [...proposal.decisions];
   const unstored = (error: unknown): Verdict => {
-    asker.stop(asAdapterError(error, "Store", "a request for approval could not be stored"));
+    turn.stop(asAdapterError(error, "Store", "a request for approval could not be stored"));
     return DECLINED;
   };
   if (earlier?.granted)
-    return desk.useGrant(earlier.request.id).then(() => verdictOf(earlier.granted, offered) ?? DECLINED, unstored);
-  if (!rules.onApproval && !earlier && proposal.type !== "tool") return DECLINED;
+    return turn.parts.records
+      .closeApprovals([earlier.request.id])
+      .then(() => verdictOf(earlier.granted, offered) ?? DECLINED, unstored);
+  if (!shared.onApproval && !earlier && proposal.type !== "tool") return DECLINED;
 
-  const request = { id: earlier?.request.id ?? randomUUID(), key, turnId: asker.id, ...proposal };
+  const request = { id: earlier?.request.id ?? randomUUID(), key, turnId: turn.id, ...proposal };
   const handler = async (): Promise<Verdict | "defer"> => {
     // An adapter with no handler leaves open what another has deferred.
-    if (!rules.onApproval) return earlier ? "defer" : DECLINED;
-    const answer = await consult(asker, "onApproval", signal, () => rules.onApproval?.(request, { signal, context }));
+    if (!shared.onApproval) return earlier ? "defer" : DECLINED;
+    const answer = await consult(turn, "onApproval", signal, () => shared.onApproval?.(request, { signal, context }));
     const verdict = answer === "defer" ? answer : verdictOf(answer, offered);
-    if (!verdict) rules.log("warn", { key, offered }, "onApproval gave no decision that was on offer; declined");
+    if (!verdict) shared.log("warn", { key, offered }, "onApproval gave no decision that was on offer; declined");
     return verdict ?? DECLINED;
   };
-  asker.emit({ type: "approval", request });
-  const verdict = await desk.ask(request, handler, signal).catch(unstored);
+  turn.emit({ type: "approval", request });
+  const verdict = await approvals.ask(turn, request, handler, signal).catch(unstored);
   if (!verdict) return DECLINED;
   // The server ends the turn on a `cancel` that it offered. Any other is ours to carry out.
   const oursToStop = verdict.decision === "cancel" && !offered.includes("cancel");
   const decision = oursToStop ? "decline" : verdict.decision;
-  asker.emit({ type: "decision", requestId: request.id, decision });
-  if (oursToStop) asker.stop();
+  turn.emit({ type: "decision", requestId: request.id, decision });
+  if (oursToStop) turn.stop();
   return { decision, reason: verdict.reason };
 }
 
 /** Asks `onUserInput`. Whatever goes wrong, the answer is to decline. */
 export async function inquire(
-  asker: Asker,
+  turn: RunningTurn,
   inquiry: Inquiry & { id?: string },
   signal: AbortSignal,
 ): Promise<UserInputAnswer> {
-  const { key, context, rules } = asker;
-  const request = { id: randomUUID(), key, turnId: asker.id, ...inquiry };
-  const answer = await consult(asker, "onUserInput", signal, async () => {
-    return JSON.parse(JSON.stringify((await rules.onUserInput?.(request, { signal, context })) ?? null));
+  const { key, context, shared } = turn;
+  const request = { id: randomUUID(), key, turnId: turn.id, ...inquiry };
+  const answer = await consult(turn, "onUserInput", signal, async () => {
+    return JSON.parse(JSON.stringify((await shared.onUserInput?.(request, { signal, context })) ?? null));
   });
   return typeof answer === "object" && answer !== null && !Array.isArray(answer)
     ? (answer as UserInputAnswer)
@@ -107,7 +84,7 @@ export async function inquire(
 }
 
 async function consult(
-  { key, rules }: Asker,
+  { key, shared }: RunningTurn,
   name: string,
   signal: AbortSignal,
   handler: () => unknown,
@@ -115,7 +92,7 @@ async function consult(
   try {
     return await unlessAborted(handler(), signal);
   } catch (err) {
-    if (!signal.aborted) rules.log("error", { key, err }, `${name} failed; declined`);
+    if (!signal.aborted) shared.log("error", { key, err }, `${name} failed; declined`);
     return "decline";
   }
 }

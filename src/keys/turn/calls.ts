@@ -1,49 +1,17 @@
-import type { Call } from "../../conversations/actions.js";
 import type { ToolCall } from "../../conversations/events.js";
 import type { ToolAnswer } from "../../conversations/input.js";
-import { asElicitation, type Decision, type Proposal } from "../../conversations/requests.js";
+import type { Decision, Proposal } from "../../conversations/requests.js";
 import type { Ask } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import { execFor } from "../../tools/code-mode/exec.js";
-import type { Sandbox } from "../../tools/code-mode/sandbox.js";
 import { dispatch, type Invocation, type Scope } from "../../tools/dispatch.js";
-import { type CallResult, failure, type OutputLimits, toAnswer, toJson, tooLarge } from "../../tools/results.js";
+import { type CallResult, failure, toAnswer, toJson, tooLarge } from "../../tools/results.js";
 import { Stop } from "../../tools/stop.js";
-import type { ReadyTool, Toolbox } from "../../tools/toolbox.js";
+import type { ReadyTool } from "../../tools/toolbox.js";
 import { type Deferred, deferred, ignore, within } from "../../waiting.js";
-import { type Asker, decide, type Handlers, inquire } from "./approvals.js";
-import type { Span } from "./event-log.js";
-import type { EventStream } from "./event-stream.js";
-import { type Hooks, report, rule } from "./hooks.js";
-
-/** What holds for the calls of every turn. */
-export interface CallRules extends Handlers, Hooks {
-  sandbox: Sandbox;
-  limits: OutputLimits;
-  timeouts: Record<"toolStopMs", number>;
-}
-
-/** What a turn's calls need from it. */
-export interface Caller extends Asker {
-  rules: CallRules;
-  toolbox: Toolbox;
-  stream: EventStream;
-  journal: Scope["journal"];
-  trace: Scope["trace"];
-  /** Sends the answer to a request, unless it comes too late. */
-  answer(ask: Ask, result: unknown): Promise<void>;
-  /** The calls that an earlier host began in this turn, by id. */
-  begun: ReadonlySet<string> | undefined;
-  /** Whether the key may not leave its sandbox, whoever approves. */
-  isolated: boolean;
-  /** Counts a call against the turn's budget. */
-  countCall(): void;
-  /** Adds a message from the user to the turn. It never rejects. */
-  tell(text: string): Promise<void>;
-  /** Counts text that enters the model's context. */
-  count(text: string): void;
-  checkLength(result: { name: string; callId: string; output: string }): Promise<void>;
-}
+import type { Span } from "../feed/event-log.js";
+import { decide, inquire } from "./approvals.js";
+import type { RunningTurn } from "./running-turn.js";
 
 interface HandedOver {
   span: Span | undefined;
@@ -60,36 +28,38 @@ const MAY_HAVE_RUN = {
     "the host was restarted during this call, so it may have run, and its result is lost. It was not run again. Check before you repeat it",
 };
 
+const NO_CONTEXT = {
+  success: false,
+  output:
+    "the host was restarted, and no longer knows on whose behalf this turn acts (its `context` was not JSON). The call was not run. Tell the user to ask again",
+};
+
 const EXCLUSIVE =
   "this call was refused because exec is running, and exec is exclusive. Make it again after exec has ended, or inside the cell";
 
 /** One turn's open requests: tool calls on their way through dispatch, approvals, and questions. */
 export class Calls {
-  readonly #turn: Caller;
+  readonly #turn: RunningTurn;
   readonly #scope: Scope;
   readonly #open = new Map<Ask, { stop: Stop; done: Promise<void> }>();
   readonly #handedOver = new Map<string, HandedOver>();
 
   #inCell = false;
 
-  constructor(turn: Caller) {
-    const { key, context, rules } = turn;
+  constructor(turn: RunningTurn) {
+    const { key, context, request, shared } = turn;
+    const wrappers = request.hooks.flatMap(({ around }) => around ?? []);
     this.#turn = turn;
     this.#scope = {
-      key: turn.key,
-      context: turn.context,
-      trace: turn.trace,
+      ...{ key, context, gate: turn.actions },
       emit: (event) => turn.emit(event),
-      journal: (invocation, background) => turn.journal(invocation, background),
+      around: (invocation, work) =>
+        shared.keys.runTool(
+          request,
+          wrappers.reduce<typeof work>((inner, around) => () => around(invocation, inner), work),
+        ),
       handOver: (invocation, written) => this.#handOver(invocation, written),
-      count: () => turn.countCall(),
-      before: rules.beforeTool && ((call, signal) => rule(rules, toCall(call), { key, context, signal })),
-      after: rules.afterTool && ((call, end) => report(rules, toCall(call), { key, context }, end)),
-      permit: async (proposal, signal) => {
-        const answer = await decide(turn, proposal, signal);
-        if (answer.decision === "cancel") turn.stop();
-        return answer;
-      },
+      count: () => turn.countWork(false),
     };
   }
 
@@ -123,7 +93,7 @@ export class Calls {
         "respond takes { success: boolean, output: string }. The call is still open",
       );
     }
-    const fault = tooLarge(result.output, [], this.#turn.rules.limits);
+    const fault = tooLarge(result.output, [], this.#turn.shared.limits);
     if (fault) throw new AdapterError("LimitExceeded", `${fault}. The call is still open`);
     this.#handedOver.delete(callId);
     // The calls in line behind one that was answered too late have been refused as well, and must not start.
@@ -152,7 +122,7 @@ export class Calls {
   /** Waits, within the bound, for the tools that are still running. */
   async drain(): Promise<void> {
     if (this.#open.size === 0) return;
-    const { log, timeouts } = this.#turn.rules;
+    const { log, timeouts } = this.#turn.shared;
     const { key } = this.#turn;
     const stopped = await within(Promise.all(Array.from(this.#open.values(), ({ done }) => done)), timeouts.toolStopMs);
     if (!stopped)
@@ -164,23 +134,20 @@ export class Calls {
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
     const { call, inCell } = ask;
     if (this.#turn.begun?.has(call.callId)) return ask.encode(MAY_HAVE_RUN);
+    if (this.#turn.request.hasLostContext) return ask.encode(NO_CONTEXT);
     const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
-    const answer = await toAnswer(result, this.#turn.rules.limits);
+    const answer = await toAnswer(result, this.#turn.shared.limits);
     // The model sees only what the cell makes of it.
     if (inCell)
       return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);
-    this.#turn.count(answer.output);
+    this.#turn.count([answer.output]);
     await this.#turn.checkLength({ name: call.name, callId: call.callId, output: answer.output });
     return ask.encode(answer);
   }
 
   async #approve(proposal: Proposal, signal: AbortSignal): Promise<Decision> {
-    const { isolated, rules } = this.#turn;
-    const elicitation = asElicitation(proposal);
     // Accepting an MCP server's tool takes nothing out of the sandbox.
-    if (isolated && !elicitation) return "decline";
-    if (elicitation && rules.onUserInput && !rules.onApproval && !this.#turn.desk().earlier(proposal))
-      return (await inquire(this.#turn, elicitation, signal)) === "decline" ? "decline" : "accept";
+    if (this.#turn.settings.thread.isolation && proposal.type !== "tool") return "decline";
     const { decision, reason } = await decide(this.#turn, proposal, signal);
     // The server's answer has no room for a reason, so that goes before it, as a message.
     if (reason && !signal.aborted) await this.#turn.tell(`I declined your request for approval: ${reason}`);
@@ -196,7 +163,7 @@ export class Calls {
   }
 
   async #run(invocation: Invocation): Promise<CallResult> {
-    const { rules, stream } = this.#turn;
+    const { shared, stream } = this.#turn;
     const tool = this.#toolFor(invocation.call);
     if (this.#inCell) return failure("tool_error", EXCLUSIVE);
     if (!tool) return failure("unknown_tool", `unknown tool ${JSON.stringify(invocation.call.name)}`);
@@ -206,7 +173,7 @@ export class Calls {
     }
     this.#inCell = true;
     try {
-      return await dispatch(execFor(tool, this.#scope, rules.sandbox), invocation, this.#scope);
+      return await dispatch(execFor(tool, this.#scope, shared.sandbox), invocation, this.#scope);
     } finally {
       this.#inCell = false;
     }
@@ -240,8 +207,4 @@ export class Calls {
     );
     return handed.answer.promise;
   }
-}
-
-function toCall({ callId, name, arguments: args }: ToolCall): Call {
-  return { id: callId, type: "tool", name, arguments: args };
 }

@@ -2,24 +2,26 @@
 // Only the key's owner acts on it: it answers the request if its turn still waits, and otherwise tells the model.
 
 import { setImmediate, setTimeout as sleep } from "node:timers/promises";
-import { type ApprovalRequest, actionOf, type Verdict, verdictOf } from "../../conversations/requests.js";
+import {
+  type ApprovalRequest,
+  actionOf,
+  type Proposal,
+  type Verdict,
+  verdictOf,
+} from "../../conversations/requests.js";
 import { AdapterError } from "../../errors.js";
-import type { ServerSession } from "../../servers/session.js";
 import type { RecordStore } from "../../store/record-store.js";
-import type { InboxEntry } from "../../store/records.js";
+import type { ApprovalRecord, InboxEntry } from "../../store/records.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
-import type { KeyInbox } from "../inbox/inbox.js";
-import type { KeyRecords } from "../records.js";
-import type { KeyRunner } from "../runner.js";
-import type { Desk } from "./approvals.js";
+import { isSameContext } from "../contexts.js";
+import type { Key } from "../key.js";
+import type { RunningTurn } from "./running-turn.js";
 
-type KeyParts = { runner: KeyRunner; records: KeyRecords; inbox: KeyInbox };
-
-const LOCK_POLL_MS = 20;
+const [LOCK_POLL_MS, LOCK_TRIES] = [20, 500];
 const MAX_ACTION_LENGTH = 20_000;
 
 /** The deferred requests of all keys. */
-export class Approvals {
+export class DeferredApprovals {
   readonly #store: RecordStore;
   /** The requests that a turn of this adapter waits on. */
   readonly #waiting = new Map<string, Deferred<Verdict>>();
@@ -32,17 +34,15 @@ export class Approvals {
     this.#store = store;
   }
 
-  /** What a turn needs to defer its requests. */
-  deskFor(key: KeyParts, session: ServerSession): Desk {
-    const { records } = key;
-    return {
-      earlier: (proposal) => {
-        const action = records.approvals[0] && actionOf(proposal);
-        return records.approvals.find(({ request }) => !this.#waiting.has(request.id) && actionOf(request) === action);
-      },
-      useGrant: (id) => records.closeApprovals([id]),
-      ask: (request, handler, signal) => this.#ask(key, request, handler, signal, session),
-    };
+  /** A stored request for the same action on the same behalf, which no turn waits on. */
+  earlier({ parts, request }: RunningTurn, proposal: Proposal): ApprovalRecord | undefined {
+    const action = parts.records.approvals[0] && actionOf(proposal);
+    return parts.records.approvals.find(
+      (open) =>
+        !this.#waiting.has(open.request.id) &&
+        actionOf(open.request) === action &&
+        isSameContext(open.context, request.storeContext()),
+    );
   }
 
   /** The requests that have no decision, a key's oldest first. */
@@ -72,7 +72,14 @@ export class Approvals {
       );
     const lock = `approval ${id}`;
     const attempt = async (): Promise<string | undefined> => {
-      while (!(await store.claim(lock))) await sleep(LOCK_POLL_MS);
+      for (let tries = 0; !(await store.claim(lock)); tries++) {
+        if (tries === LOCK_TRIES)
+          throw new AdapterError(
+            "Timeout",
+            "another process is deciding this request, and has not finished. Try again",
+          );
+        await sleep(LOCK_POLL_MS);
+      }
       try {
         // In this order, because the owner deletes both at once.
         if (await store.get("decision", key, id)) return undefined;
@@ -90,7 +97,7 @@ export class Approvals {
   }
 
   /** Acts on the decisions for a key that this adapter owns. */
-  async carryOut({ runner, records, inbox }: KeyParts): Promise<void> {
+  async carryOut({ runner, records, inbox }: Key): Promise<void> {
     for (const { id, record } of await this.#store.scan("decision", records.key)) {
       const { wake, ...verdict } = record;
       const open = records.approvals.find(({ request }) => request.id === id);
@@ -103,16 +110,19 @@ export class Approvals {
       else if (!turn?.steerable || turn.id !== open.request.turnId) {
         const grant = verdict.decision.startsWith("accept") ? { ...open, granted: verdict.decision } : undefined;
         const deliver = wake && verdict.decision !== "cancel" ? "wake" : "now";
-        const word: InboxEntry = { id, deliver, input: [wordFor(open.request, verdict)] };
+        const word: InboxEntry = { id, deliver, context: open.context, input: [wordFor(open.request, verdict)] };
         const written = records.closeApprovals([id], grant, word);
         written.catch(ignore);
-        await inbox.report(word, () => written);
+        await inbox.report(
+          () => word,
+          () => written,
+        );
       }
     }
   }
 
   /** A turn is over. Its requests that nothing waits on go with it, and so does a grant that the model has been told of and not used. */
-  async endTurn({ records }: KeyParts, turnId: string): Promise<void> {
+  async endTurn({ records }: Key, turnId: string): Promise<void> {
     const untold = new Set((await records.inbox()).map(({ id }) => id));
     const over = records.approvals.filter(({ request, granted }) =>
       granted ? !untold.has(request.id) : request.turnId === turnId && !this.#waiting.has(request.id),
@@ -120,22 +130,23 @@ export class Approvals {
     if (over.length > 0) await records.closeApprovals(over.map(({ request }) => request.id));
   }
 
-  /** Withdraws all of a key's requests and grants, unless another process owns it. `own` takes the key. */
-  async withdraw({ records, inbox }: KeyParts, own: () => Promise<void>): Promise<void> {
-    if (!records.owned && (await this.#store.count("approval", records.key)) > 0) await own();
-    const ids = records.owned ? records.approvals.map(({ request }) => request.id) : [];
+  /** Withdraws all of a key's requests and grants, unless another process owns it. */
+  async withdraw({ records, inbox, ownership }: Key): Promise<void> {
+    if (!ownership.owned && (await this.#store.count("approval", records.key)) > 0) await ownership.own();
+    const ids = ownership.owned ? records.approvals.map(({ request }) => request.id) : [];
     if (ids.length > 0) await records.closeApprovals(ids);
     for (const id of ids) await inbox.remove(id);
   }
 
-  async #ask(
-    key: KeyParts,
+  /** Has `handler` answer or defer, and waits for the verdict. It gives none for a request that outlives the turn. */
+  async ask(
+    turn: RunningTurn,
     request: ApprovalRequest,
     handler: () => Promise<Verdict | "defer">,
     signal: AbortSignal,
-    session: ServerSession,
   ): Promise<Verdict | undefined> {
-    const { records } = key;
+    const { records } = turn.parts;
+    const { session } = turn;
     const { id } = request;
     const isStored = (): boolean => records.approvals.some((open) => open.request.id === id);
     const decided = deferred<Verdict>();
@@ -146,7 +157,7 @@ export class Approvals {
       const earlier = askedBefore ? await this.#store.get("decision", records.key, id) : undefined;
       const answer = earlier ?? (await Promise.race([handler(), decided.promise]));
       if (answer === "defer" && !signal.aborted) {
-        const storing = records.openApproval(request);
+        const storing = records.openApproval({ request, context: turn.request.storeContext() });
         this.#arriving.set(id, storing.catch(ignore));
         await storing.finally(() => this.#arriving.delete(id));
       }

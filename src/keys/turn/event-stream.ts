@@ -1,7 +1,7 @@
 import type { MessageLabel, Progress, TurnEvent } from "../../conversations/events.js";
 import { AdapterError } from "../../errors.js";
 import { type Deferred, deferred } from "../../waiting.js";
-import { type Conclusion, EventLog, eventAt, isMore, type Place, type Span } from "./event-log.js";
+import { type Conclusion, EventLog, eventAt, isMore, type Place, type Span, sizeOf } from "../feed/event-log.js";
 
 /** How far a consumer may fall behind, and how much is kept for watchers. */
 export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText" | "maxWatchBytes", number>;
@@ -149,12 +149,4 @@ export class EventStream {
       ),
     );
   }
-}
-
-function sizeOf(event: Progress): number {
-  if (event.type === "text") return event.delta.length;
-  if (event.type === "item" && event.item.type === "fileChange")
-    return event.item.changes.reduce((sum, { diff }) => sum + diff.length, 0);
-  if (event.type === "item") return ("output" in event.item && event.item.output?.length) || 0;
-  return event.type === "diff" ? event.diff.length : "delta" in event ? event.delta.length : 0;
 }

@@ -2,8 +2,9 @@ import type { TurnEvent, TurnResult } from "../../conversations/events.js";
 import type { Input } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
-import type { Conclusion } from "./event-log.js";
-import { EventStream, type Origin, type StreamLimits } from "./event-stream.js";
+import type { Conclusion } from "../feed/event-log.js";
+import type { Shared } from "../key.js";
+import { EventStream, type Origin } from "./event-stream.js";
 import type { RunningTurn } from "./running-turn.js";
 import type { Turn } from "./turn.js";
 
@@ -18,6 +19,12 @@ export interface Controls {
   steer(input: Input): Promise<void>;
   addDiagnostics(error: unknown): unknown;
 }
+
+/** The calls of a turn that has none for its host to answer. */
+export const NO_CALLS: Driven["calls"] = {
+  respond: () => Promise.reject(new AdapterError("InvalidToolResult", "this turn has no calls to answer")),
+  leaveUnattended: ignore,
+};
 
 const streams = new WeakMap<object, EventStream>();
 
@@ -72,20 +79,14 @@ export function toHandle(turn: Driven, { result, steer, addDiagnostics }: Contro
 }
 
 /** A turn that is over, made of another's result. It throws that turn's error. */
-export function replay(
-  key: string,
-  conclusion: Conclusion,
-  limits: StreamLimits,
-  addDiagnostics: Controls["addDiagnostics"],
-): Turn<unknown> {
+export function replay(key: string, conclusion: Conclusion, { limits, addDiagnostics }: Shared): Turn<unknown> {
   if (conclusion.error) throw conclusion.error;
   const { result } = conclusion;
   const stream = new EventStream(limits, ignore);
   if (result.text) stream.push({ type: "text", delta: result.text });
   stream.conclude(conclusion);
-  const respond = () => Promise.reject(new AdapterError("InvalidToolResult", "a repeated turn has no calls to answer"));
   return toHandle(
-    { key, id: result.turnId, stream, stop: ignore, calls: { respond, leaveUnattended: ignore } },
+    { key, id: result.turnId, stream, stop: ignore, calls: NO_CALLS },
     { result: Promise.resolve(result), steer: () => Promise.reject(turnEnded()), addDiagnostics },
   );
 }

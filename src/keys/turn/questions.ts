@@ -3,23 +3,20 @@
 
 import { randomUUID } from "node:crypto";
 import type { Inquiry } from "../../conversations/requests.js";
-import { type Asker, inquire } from "./approvals.js";
+import type { Key } from "../key.js";
+import { inquire } from "./approvals.js";
+import type { RunningTurn } from "./running-turn.js";
 
 /** The questions that the host has yet to answer, on all keys. */
 export class Questions {
   readonly #open = new Map<AbortController, string>();
-  readonly #deliver: (key: string, answer: string) => Promise<void>;
-
-  constructor(deliver: (key: string, answer: string) => Promise<void>) {
-    this.#deliver = deliver;
-  }
 
   /** Shows the host a question, and passes on the answer of `onUserInput`. */
-  async relay(turn: Asker, inquiry: Inquiry & { type: "questions" }): Promise<void> {
-    const { key, rules } = turn;
+  async relay(turn: RunningTurn, inquiry: Inquiry & { type: "questions" }): Promise<void> {
+    const { key, shared } = turn;
     const request = { id: randomUUID(), key, turnId: turn.id, ...inquiry };
     turn.emit({ type: "question", request });
-    if (!rules.onUserInput) return;
+    if (!shared.onUserInput) return;
     const wanted = new AbortController();
     this.#open.set(wanted, key);
     const answer = await inquire(turn, request, wanted.signal);
@@ -29,9 +26,15 @@ export class Questions {
       answer[id] == null ? [] : `You asked: ${question}\nMy answer: ${[answer[id]].flat().join(", ")}`,
     );
     if (said.length === 0) return;
-    await this.#deliver(key, said.join("\n\n")).catch((err) =>
-      rules.log("error", { key, err }, "the answer to a question could not be stored"),
-    );
+    const add = ({ inbox, contexts }: Key): Promise<void> => {
+      // Without `onTurn`, nobody would see the turn that an answer woke.
+      const deliver = shared.onTurn ? "wake" : "now";
+      const input = shared.checkInput(said.join("\n\n"));
+      return inbox.add([{ id: randomUUID(), deliver, input, context: contexts.store(turn.context) }]);
+    };
+    await shared.keys
+      .use(key, async (parts) => add(parts))
+      .catch((err) => shared.log("error", { key, err }, "the answer to a question could not be stored"));
   }
 
   /** The questions of one key, or else of all, no longer want an answer. */

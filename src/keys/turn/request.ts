@@ -1,52 +1,66 @@
 import { randomUUID } from "node:crypto";
 import type { TurnResult } from "../../conversations/events.js";
+import type { Parts, ReviewTarget } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
-import type { TurnRecord } from "../../store/records.js";
-import type { Scope } from "../../tools/dispatch.js";
+import type { StoredContext, TurnRecord } from "../../store/records.js";
 import { deferred, unlessAborted } from "../../waiting.js";
-import type { Conclusion } from "./event-log.js";
+import type { TurnHooks } from "../feature.js";
+import type { Conclusion } from "../feed/event-log.js";
+import type { Key } from "../key.js";
+import type { Work } from "../runner.js";
 import type { RunningTurn } from "./running-turn.js";
 import type { Turn, TurnOptions } from "./turn.js";
 
-/** One turn's span. */
-export interface TurnTrace {
-  /** Runs a call in a span of its own, which is the active one for the tool's code. */
-  call: NonNullable<Scope["trace"]>;
-  /** The turn has its thread. */
-  begin(threadId: string, model: string | undefined): void;
-  end(conclusion: Conclusion): void;
-}
-
-/** What a request reports to. */
-export interface RequestSetup {
-  trace: TurnTrace | undefined;
-  /** Tells the key that the turn has failed before the server named it. */
-  giveUp(error: AdapterError): void;
-  addDiagnostics(error: unknown): unknown;
+/** What a turn is to do. */
+export interface Asked {
+  input: Parts;
+  options: TurnOptions;
+  review?: ReviewTarget;
 }
 
 /** A turn that has been accepted, as its caller waits for it: in line, being prepared, or running. */
-export class TurnRequest {
+export class TurnRequest implements Asked, Work {
+  readonly input: Parts;
   readonly options: TurnOptions;
-  readonly record: TurnRecord;
-  readonly trace: TurnTrace | undefined;
-  readonly #setup: RequestSetup;
+  readonly review: ReviewTarget | undefined;
+  /** The features that take part in it. */
+  readonly hooks: TurnHooks[];
+  readonly request: TurnRequest = this;
+  /** What it does once it has the key. A turn that the server starts has nothing to do. */
+  run: Work["run"];
+  /** Hears when the server starts a turn that was expected. */
+  adopted: (() => void) | undefined;
+  readonly #key: Key;
   readonly #controller = new AbortController();
   readonly #started = deferred<Turn<unknown>>();
   readonly #result = deferred<TurnResult<unknown>>();
-  #sent: { running: RunningTurn; handle: Turn<unknown> } | undefined;
+  #record: Readonly<TurnRecord>;
+  #actor: { context: unknown; lost?: StoredContext };
+  #sent: { running?: RunningTurn; handle: Turn<unknown>; stop(error: AdapterError): void } | undefined;
 
-  constructor(options: TurnOptions, setup: RequestSetup, inherited?: TurnRecord) {
+  /** `inherited` is the record of a turn that another host began. */
+  constructor(key: Key, { input, options, review }: Asked, inherited?: TurnRecord) {
+    this.input = input;
     this.options = options;
-    this.record = inherited ?? {
-      id: randomUUID(),
-      idempotencyKey: options.idempotencyKey,
-      budget: options.budget,
-      toolStarted: false,
-      startedAt: Date.now(),
-    };
-    this.trace = setup.trace;
-    this.#setup = setup;
+    this.review = review;
+    this.#key = key;
+    this.#record = inherited ?? { id: randomUUID(), toolStarted: false, startedAt: Date.now() };
+    this.#actor = inherited ? key.contexts.restore(inherited.context) : { context: options.context };
+    this.hooks = key.shared.features.flatMap((feature) => feature.turn?.(key, this) ?? []);
+  }
+
+  /** What the store has on the turn while it runs. */
+  get record(): Readonly<TurnRecord> {
+    return this.#record;
+  }
+
+  get context(): unknown {
+    return this.#actor.context;
+  }
+
+  /** Whether the turn had a `context` that only another process could have given back. */
+  get hasLostContext(): boolean {
+    return this.#actor.lost !== undefined;
   }
 
   /** Resolves with the turn once the server has named it. */
@@ -67,9 +81,29 @@ export class TurnRequest {
     return this.#sent?.running;
   }
 
+  /** Whether another process runs it. */
+  get elsewhere(): boolean {
+    return this.#sent !== undefined && !this.#sent.running;
+  }
+
   /** What the host holds, once the server has named the turn. */
   get handle(): Turn<unknown> | undefined {
-    return this.#sent?.running.id ? this.#sent.handle : undefined;
+    return this.#sent?.handle.id ? this.#sent.handle : undefined;
+  }
+
+  /** Changes the turn's record. The change is stored with the record's next write. */
+  note(members: Partial<TurnRecord>): void {
+    this.#record = { ...this.#record, ...members };
+  }
+
+  /** Gives a turn that no caller asked for the context of the entry that did. */
+  actFor(context: StoredContext | undefined): void {
+    this.#actor = this.#key.contexts.restore(context);
+  }
+
+  /** The turn's context, for a record that may outlive it. */
+  storeContext(): StoredContext | undefined {
+    return this.#actor.lost ?? this.#key.contexts.store(this.context);
   }
 
   /** Follows the host's signal, from now until the turn settles. */
@@ -80,17 +114,23 @@ export class TurnRequest {
 
   /** Fails the turn, wherever it is. */
   abort(error: AdapterError): void {
-    if (this.#sent) return void this.#sent.running.stop(error);
+    if (this.#sent) return void this.#sent.stop(error);
     this.#controller.abort(error);
-    this.#setup.giveUp(error);
+    this.#giveUp(error);
   }
 
   /** The turn is on its way to the server: the caller gets it once it is named. */
-  attach(running: RunningTurn, handle: Turn<unknown>): void {
-    this.#sent = { running, handle };
-    this.trace?.begin(running.thread.id, running.model);
-    running.named.promise.then(() => this.hand(handle), this.#setup.giveUp);
+  runsHere(running: RunningTurn, handle: Turn<unknown>): void {
+    this.#sent = { running, handle, stop: (error) => running.stop(error) };
+    running.named.promise.then(() => this.hand(handle), this.#giveUp);
     if (this.signal.aborted) running.stop(this.signal.reason);
+  }
+
+  /** The key's owner has started the turn. */
+  runsElsewhere(handle: Turn<unknown>, stop: (error: AdapterError) => void): void {
+    this.#sent = { handle, stop };
+    this.hand(handle);
+    if (this.signal.aborted) stop(this.signal.reason);
   }
 
   /** Gives the caller its turn. */
@@ -103,10 +143,12 @@ export class TurnRequest {
     this.options.signal?.removeEventListener("abort", this.#onAbort);
     if (!conclusion.error) this.#result.resolve(conclusion.result);
     else
-      for (const waiting of [this.#started, this.#result]) waiting.reject(this.#setup.addDiagnostics(conclusion.error));
-    this.trace?.end(conclusion);
+      for (const waiting of [this.#started, this.#result])
+        waiting.reject(this.#key.shared.addDiagnostics(conclusion.error));
+    for (const hooks of this.hooks) hooks.settled?.(conclusion);
   }
 
+  readonly #giveUp = (error: AdapterError): void => this.#key.runner.conclude(this, { error });
   readonly #onAbort = (): void => this.abort(abortedBy(this.options.signal));
 }
 

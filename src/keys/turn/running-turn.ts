@@ -1,101 +1,71 @@
-import { type Budget, Spending } from "../../conversations/budget.js";
 import type { Outcome, TurnEffect } from "../../conversations/effects.js";
-import { type MessageLabel, type Progress, startsWork } from "../../conversations/events.js";
-import type { Inquiry } from "../../conversations/requests.js";
+import { type MessageLabel, type Progress, startsWork, type Warning } from "../../conversations/events.js";
+import type { Input, Parts } from "../../conversations/input.js";
 import type { Ask, Ending } from "../../conversations/signals.js";
-import type { Usage } from "../../conversations/usage.js";
+import { defined } from "../../defined.js";
 import type { Sought, Thread } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
 import type { ServerSession, TurnHandle } from "../../servers/session.js";
-import type { TurnRecord } from "../../store/records.js";
-import type { Invocation, JournalledCall } from "../../tools/dispatch.js";
+import type { Settings } from "../../settings/settings.js";
 import { Stop } from "../../tools/stop.js";
 import type { Toolbox } from "../../tools/toolbox.js";
 import { deferred, ignore, within } from "../../waiting.js";
-import type { Desk } from "./approvals.js";
-import { type Caller, type CallRules, Calls } from "./calls.js";
-import { EventStream, type StreamLimits } from "./event-stream.js";
-import { type Journal, journalCall } from "./journal.js";
-
-/** What holds for every turn. */
-export type TurnRules = CallRules & {
-  limits: StreamLimits;
-  timeouts: Record<"interruptMs" | "graceMs" | "requestMs", number>;
-};
-
-/** What one turn runs on, and whom it reports to. */
-export interface TurnSetup {
-  key: string;
-  context: unknown;
-  model: string | undefined;
-  record: TurnRecord;
-  session: ServerSession;
-  thread: Thread;
-  toolbox: Toolbox;
-  trace: Caller["trace"];
-  journal: Journal;
-  isolated: boolean;
-  budget: Budget | undefined;
-  /** The receipts that its input may have been sent under. */
-  receipts(): string[];
-  begun: Caller["begun"];
-  desk(): Desk;
-  /** The server has named the turn. */
-  named(): void;
-  tell(text: string): Promise<void>;
-  /** Sees each event before the consumer does. */
-  observe(event: Progress): void;
-  recorded(receipt: string | undefined): void;
-  asked(inquiry: Inquiry & { type: "questions" }): void;
-  count(text: string): void;
-  /** The server's part is over. `ended` says when ours is. */
-  settled(): void;
-}
+import type { Key, Shared } from "../key.js";
+import type { Loaded } from "../thread.js";
+import { Actions } from "./actions.js";
+import { Calls } from "./calls.js";
+import { EventStream } from "./event-stream.js";
+import type { TurnRequest } from "./request.js";
 
 /** A turn that the server has been asked for. It carries out the state machine's effects until the turn settles. */
-export class RunningTurn implements TurnHandle, Caller {
-  readonly rules: TurnRules;
+export class RunningTurn implements TurnHandle {
+  /** The key's name. */
   readonly key: string;
+  readonly parts: Key;
+  readonly shared: Shared;
+  readonly request: TurnRequest;
   readonly context: unknown;
-  readonly record: TurnRecord;
+  readonly session: ServerSession;
   readonly thread: Thread;
+  readonly settings: Settings;
   readonly toolbox: Toolbox;
-  readonly trace: Caller["trace"];
-  readonly count: TurnSetup["count"];
-  readonly isolated: boolean;
-  readonly tell: TurnSetup["tell"];
+  /** The calls that an earlier host began in this turn, by id. */
+  readonly begun: ReadonlySet<string> | undefined;
+  readonly warnings: Warning[] = [];
   readonly stream: EventStream;
+  readonly actions: Actions;
   readonly calls: Calls;
   /** Resolves when the server has named the turn. It rejects if the turn is bound to fail before that. */
   readonly named = deferred();
-  readonly #setup: TurnSetup;
+  readonly #onSettled: () => void;
+  readonly #observers: ((event: Progress) => void)[];
   readonly #settled = deferred<Outcome>();
-  readonly #spending: Spending | undefined;
   readonly #cutShort = new Stop();
   #id = "";
   #model: string | undefined;
   #phase: "running" | "stopping" | "settled" = "running";
   #failure: AdapterError | undefined;
-  #unsaved: string | undefined;
   #successor: string | undefined;
   #ranCommand = false;
   #verifying: NodeJS.Timeout | undefined;
 
-  constructor(rules: TurnRules, setup: TurnSetup) {
-    this.rules = rules;
-    this.#setup = setup;
-    this.#model = setup.model;
-    this.key = setup.key;
-    this.context = setup.context;
-    this.record = setup.record;
-    this.thread = setup.thread;
-    this.toolbox = setup.toolbox;
-    this.trace = setup.trace;
-    this.count = setup.count;
-    this.isolated = setup.isolated;
-    this.tell = setup.tell;
-    this.#spending = setup.budget && new Spending(setup.budget);
-    this.stream = new EventStream(rules.limits, (error) => this.stop(error));
+  /** `onSettled` hears when the server's part is over. `ended` says when ours is. */
+  constructor(parts: Key, request: TurnRequest, loaded: Loaded, onSettled: () => void, begun?: ReadonlySet<string>) {
+    this.key = parts.name;
+    this.parts = parts;
+    this.shared = parts.shared;
+    this.request = request;
+    this.context = request.context;
+    this.session = loaded.session;
+    this.thread = loaded.thread;
+    this.settings = loaded.settings;
+    this.toolbox = loaded.settings.toolbox;
+    this.begun = begun;
+    this.#onSettled = onSettled;
+    this.#observers = request.hooks.flatMap(({ event }) => event ?? []);
+    this.#model = request.options.model ?? loaded.thread.model ?? loaded.settings.thread.model;
+    this.stream = new EventStream(parts.shared.limits, (error) => this.stop(error));
+    this.actions = new Actions(parts, this);
     this.calls = new Calls(this);
   }
 
@@ -105,11 +75,7 @@ export class RunningTurn implements TurnHandle, Caller {
   }
 
   get sought(): Sought {
-    return { turnId: this.#id || undefined, receipts: this.#setup.receipts() };
-  }
-
-  get begun(): Caller["begun"] {
-    return this.#setup.begun;
+    return { turnId: this.#id || undefined, receipts: this.parts.turns.receiptsOf(this.request.record) };
   }
 
   get model(): string | undefined {
@@ -119,11 +85,6 @@ export class RunningTurn implements TurnHandle, Caller {
   /** Aborts if the turn ends in any way but by completing, and so takes its sub-agents with it. */
   get cutShort(): AbortSignal {
     return this.#cutShort.signal;
-  }
-
-  /** The server's words, if it could not write the thread to disk. */
-  get unsaved(): string | undefined {
-    return this.#unsaved;
   }
 
   /** Whether the server has said that it starts another turn after this one. */
@@ -138,10 +99,11 @@ export class RunningTurn implements TurnHandle, Caller {
 
   /** The server has named the turn. */
   confirm(id: string): void {
-    const { session } = this.#setup;
+    const { session } = this;
     this.#id = id;
-    this.record.turnId = id;
-    this.#setup.named();
+    this.request.note({ turnId: id });
+    for (const hooks of this.request.hooks) hooks.named?.(this);
+    this.shared.feeds.add(this.key, id, this.stream.log);
     this.named.resolve();
     session.perform(session.machine.confirm(this, id));
   }
@@ -150,18 +112,18 @@ export class RunningTurn implements TurnHandle, Caller {
   yieldTo(turnId: string): void {
     this.#successor = turnId;
     // Its reply can overtake this turn's end, and a thread has one turn at a time.
-    if (this.#phase === "settled") this.#setup.session.receive({ type: "started", threadId: this.thread.id, turnId });
+    if (this.#phase === "settled") this.session.receive({ type: "started", threadId: this.thread.id, turnId });
   }
 
   /** Settles the turn without the server's word on it. */
   conclude(ending: Ending): void {
-    const { session } = this.#setup;
+    const { session } = this;
     session.perform(session.machine.conclude(this, ending));
   }
 
   /** Stops the turn from our side. With an error it fails, even if the server has just completed it. */
   stop(error?: AdapterError): void {
-    const { session } = this.#setup;
+    const { session } = this;
     this.#failure ??= error;
     if (this.#phase !== "settled") this.calls.recall();
     session.perform(session.machine.stop(this, error));
@@ -170,9 +132,9 @@ export class RunningTurn implements TurnHandle, Caller {
   /** How the turn ended, once its tools and commands have stopped too. */
   async ended(): Promise<Outcome> {
     const outcome = await this.#settled.promise;
-    const cleaning = outcome.status !== "completed" && this.#setup.session.endWork(this.thread, this.#ranCommand);
+    const cleaning = outcome.status !== "completed" && this.session.endWork(this.thread, this.#ranCommand);
     await this.calls.drain();
-    if (cleaning) await within(cleaning, this.rules.timeouts.interruptMs);
+    if (cleaning) await within(cleaning, this.shared.timeouts.interruptMs);
     return this.#failure ? { status: "failed", error: this.#failure } : outcome;
   }
 
@@ -180,19 +142,19 @@ export class RunningTurn implements TurnHandle, Caller {
     switch (effect.type) {
       case "emit":
         this.emit(effect.event, effect.message);
-        return void (this.#spending && this.#spend(this.#spending, effect.event));
+        return void (startsWork(effect.event) && this.countWork(false));
       case "retract":
         return void this.stream.log.withdraw(effect.messageId);
       case "delegated":
-        return void this.#enforce(this.#spending?.toolCall());
+        return void this.countWork(true);
       case "ask":
         return void (this.#phase === "running" && this.calls.take(effect.ask));
       case "withdraw":
         return void this.calls.abort(effect.ask);
       case "recorded":
-        return void this.#setup.recorded(effect.receipt);
+        return void this.parts.inbox.confirm(effect.receipt).catch((error) => this.stop(error));
       case "asked":
-        return void this.#setup.asked(effect.inquiry);
+        return void this.shared.questions.relay(this, effect.inquiry);
       case "rerouted":
         this.#model = effect.model;
         return;
@@ -212,46 +174,52 @@ export class RunningTurn implements TurnHandle, Caller {
         clearTimeout(this.#verifying);
         this.calls.abort();
         this.#settled.resolve(effect.outcome);
-        this.#setup.settled();
+        this.#onSettled();
         return void (this.#successor && this.yieldTo(this.#successor));
     }
   }
 
-  desk(): Desk {
-    return this.#setup.desk();
-  }
-
-  emit(event: Progress, message?: MessageLabel): void {
-    if (event.type === "item" && event.item.type === "command") this.#ranCommand = true;
-    else if (event.type === "warning" && event.code === "historyUnsaved") this.#unsaved = event.message;
-    this.#setup.observe(event);
+  /** Gives the consumer an event that the features have had no part in, or have made themselves. */
+  push(event: Progress, message?: MessageLabel): void {
+    if (event.type === "warning") this.warnings.push(defined({ message: event.message, code: event.code }));
     this.stream.push(event, message);
   }
 
-  journal(invocation: Invocation, background: boolean): JournalledCall {
-    return journalCall(this.#setup.journal, this, invocation, background);
+  emit(event: Progress, message?: MessageLabel): void {
+    if (event.type === "item") {
+      if (event.item.type === "command") this.#ranCommand = true;
+      // Any item but a search shows the agent acting on the world.
+      if (event.item.type !== "webSearch") this.actions.noteWork();
+    }
+    for (const observe of this.#observers) observe(event);
+    this.push(event, message);
   }
 
+  /** Sends the answer to a request, unless it comes too late. */
   answer(ask: Ask, result: unknown): Promise<void> {
-    return this.#setup.session.answer(ask, result);
+    return this.session.answer(ask, result);
   }
 
-  countCall(): void {
-    this.#spending?.note("work");
-    this.#enforce(this.#spending?.toolCall());
+  /** Adds a message from the user to the turn. */
+  async steer(input: Input): Promise<void> {
+    return this.parts.inbox.steer(this, this.shared.checkInput(input));
   }
 
-  countModelCall(spent: Usage, bySubAgent: boolean): void {
-    this.#enforce(this.#spending?.modelCall(spent, bySubAgent));
+  /** The same for a message of our own. It never rejects. */
+  tell(text: string): Promise<void> {
+    return this.steer(text).catch((err) =>
+      this.shared.log("warn", { key: this.key, err }, "a decline's reason could not be passed on"),
+    );
   }
 
-  #spend(spending: Spending, event: Progress): void {
-    if (event.type === "text") spending.note("text");
-    else if (startsWork(event)) this.countCall();
+  /** Tells the features of input or a result that has entered the model's context. */
+  count(parts: Parts): void {
+    for (const hooks of this.request.hooks) hooks.entered?.(parts);
   }
 
-  #enforce(overrun: AdapterError | undefined): void {
-    if (overrun && this.#phase === "running") this.stop(overrun);
+  /** Tells them of a piece of work that the model or a sub-agent has set going. */
+  countWork(bySubAgent: boolean): void {
+    for (const hooks of this.request.hooks) hooks.work?.(bySubAgent);
   }
 
   /** Warns if the server will cut a tool's output on its way to the model. */
@@ -260,7 +228,7 @@ export class RunningTurn implements TurnHandle, Caller {
     const bytes = Buffer.byteLength(output);
     if (!limit || bytes <= limit) return;
     const message = `the output of ${name} is ${bytes} bytes, and the server gives the model about ${limit} of them. Return less, or raise \`tool_output_token_limit\` in \`config\``;
-    this.rules.log("warn", { key: this.key, callId, bytes, limit, code: "toolOutputCut" }, message);
+    this.shared.log("warn", { key: this.key, callId, bytes, limit, code: "toolOutputCut" }, message);
     this.emit({ type: "warning", code: "toolOutputCut", message });
   }
 
@@ -278,10 +246,10 @@ export class RunningTurn implements TurnHandle, Caller {
         await within(settled, delay);
       }
     };
-    const heeded = await within(Promise.race([insist(), settled]), this.rules.timeouts.interruptMs);
+    const heeded = await within(Promise.race([insist(), settled]), this.shared.timeouts.interruptMs);
     if (!heeded) {
-      this.rules.log("warn", { key: this.key, turnId: this.id }, "the server did not end an interrupted turn");
-      if (!isStopped) this.#setup.session.overruns.add(this.thread, this.id);
+      this.shared.log("warn", { key: this.key, turnId: this.id }, "the server did not end an interrupted turn");
+      if (!isStopped) this.session.overruns.add(this.thread, this.id);
     }
     this.conclude({ status: "interrupted" });
   }
@@ -301,6 +269,6 @@ export class RunningTurn implements TurnHandle, Caller {
       else if (error) this.stop(error);
       // The server's list can lag behind its status, and nothing else would end this turn.
       else if (this.#phase !== "settled") this.#verifyLater(undefined);
-    }, this.rules.timeouts.graceMs);
+    }, this.shared.timeouts.graceMs);
   }
 }

@@ -1,133 +1,106 @@
 // How a turn comes to run: accepted at once, then in line for its key, then prepared, then sent.
 
 import type { Progress } from "../../conversations/events.js";
-import { joinInputs, type Parts, type ReviewTarget } from "../../conversations/input.js";
+import { joinInputs, type Parts } from "../../conversations/input.js";
+import { offered } from "../../dialects/dialect.js";
 import { AdapterError, asAdapterError, unretryable } from "../../errors.js";
-import type { Before, Checkpoints } from "../../features/checkpoints/checkpoints.js";
-import { type CompactionSetup, compactBefore } from "../../features/compaction/compaction.js";
-import { recall } from "../../features/idempotency/idempotency.js";
-import type { Log } from "../../log.js";
-import type { SettingsSource } from "../../settings/settings.js";
-import type { RecordStore } from "../../store/record-store.js";
 import { type AnswerFormat, answerFormat } from "../../tools/answer-format.js";
 import { ignore, unlessAborted, within } from "../../waiting.js";
+import type { Conclusion } from "../feed/event-log.js";
 import type { Opening } from "../inbox/inbox.js";
 import { trials } from "../inbox/refusals.js";
+import type { Key } from "../key.js";
+import { runElsewhere } from "../mailbox/remote-turn.js";
+import { tellOwner } from "../resuming.js";
 import { busy } from "../runner.js";
 import type { Loaded } from "../thread.js";
-import type { Approvals } from "./deferred-approvals.js";
-import type { Conclusion } from "./event-log.js";
-import { concludeRepeat } from "./outcome.js";
-import { orInterrupted, type TurnRequest } from "./request.js";
+import { replay } from "./handle.js";
+import { type Asked, TurnRequest } from "./request.js";
 import type { RunningTurn } from "./running-turn.js";
-import type { Turn, TurnOptions } from "./turn.js";
-import type { KeyTurns, TurnParts, TurnWork } from "./turns.js";
-
-/** The parts of a key that start its turns. */
-export type StartParts = Pick<TurnParts, "runner" | "records" | "inbox" | "thread"> & { turns: KeyTurns };
-
-/** What every key's turns are started with. */
-export interface StartSetup extends CompactionSetup {
-  store: RecordStore;
-  approvals: Approvals;
-  settings: SettingsSource;
-  checkpoints: Checkpoints;
-  /** Finishes a rewind that was cut off. */
-  mend(key: string): Promise<void> | undefined;
-  extra(key: string, context: unknown): object | undefined;
-  log: Log;
-  limits: Record<"maxQueuedTurns", number>;
-  timeouts: Record<"graceMs", number>;
-  /** Whether a queued turn may be left with the server, where it is not counted under `limits.maxConcurrentTurns`. */
-  takesFollowUps(): boolean;
-  /** Waits for a place under that limit, which the turn keeps until it settles. */
-  admit(key: string, request: TurnRequest): Promise<void> | undefined;
-  /** The replacement of the child that a new turn must wait for, if there is one. With `begin`, one may start now. */
-  replacing(begin: boolean): Promise<void> | undefined;
-  /** A turn that is over, made of another's result. It throws that turn's error. */
-  replay(key: string, conclusion: Conclusion): Turn<unknown>;
-}
+import type { Turn } from "./turn.js";
 
 /** Accepts and prepares one key's turns. */
 export class TurnStarter {
-  readonly #parts: StartParts;
-  readonly #setup: StartSetup;
+  readonly #key: Key;
   /** How often in a row the server has refused a turn that had this entry first. */
   #refused: { id: string; times: number } | undefined;
 
-  constructor(parts: StartParts, setup: StartSetup) {
-    this.#parts = parts;
-    this.#setup = setup;
+  constructor(key: Key) {
+    this.#key = key;
+  }
+
+  /** The outcome of a turn that need not run, if a feature knows it. */
+  answer(asked: Asked): Promise<Conclusion> | undefined {
+    for (const feature of this.#key.shared.features) {
+      const known = feature.answer?.(this.#key, asked);
+      if (known) return known;
+    }
   }
 
   /** Accepts a turn or refuses it, in the caller's own tick, and resolves once the server has named it. */
-  async start(input: Parts, options: TurnOptions, review?: ReviewTarget): Promise<Turn<unknown>> {
-    const { runner, records, turns } = this.#parts;
-    const { limits, replay, takesFollowUps } = this.#setup;
+  async start(asked: Asked): Promise<Turn<unknown>> {
+    const { name, runner, shared } = this.#key;
+    const { limits, keys } = shared;
     const { requests } = runner;
-    const { idempotencyKey, signal } = options;
-    const first = idempotencyKey && requests.find((each) => each.options.idempotencyKey === idempotencyKey);
-    if (first) return replay(records.key, { result: await orInterrupted(first.result, signal) });
-    if (requests.length > 0 && options.whenBusy !== "queue") return this.#repeatWhileBusy(options);
+    const { options, input } = asked;
+    const known = this.answer(asked);
+    if (known) return replay(name, await known, shared);
+    if (requests.length > 0 && options.whenBusy !== "queue") throw busy(name);
     if (requests.length > limits.maxQueuedTurns) {
       const message = `${limits.maxQueuedTurns} turns are waiting on this key already (limits.maxQueuedTurns)`;
       throw new AdapterError("LimitExceeded", message, { retryable: true });
     }
-    const work = turns.create(options);
+    const work = new TurnRequest(this.#key, asked);
     const ahead = requests.at(-1);
-    // In the server's line a turn cannot be taken back, or recognised as a repeat.
-    const mayFollow = ahead && input.length > 0 && !signal && !idempotencyKey && takesFollowUps();
-    const following = mayFollow ? this.#leaveWithServer(work, ahead, input) : undefined;
+    // In the server's line a turn cannot be taken back, recognised as a repeat, or counted among the running ones.
+    const mayFollow = ahead && input.length > 0 && !options.signal && !options.idempotencyKey;
+    const takesFollowUps =
+      mayFollow && shared.supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns);
+    const following = takesFollowUps ? this.#leaveWithServer(work, ahead) : undefined;
     following?.catch(ignore);
-    work.run = async () => (following && (await following)) || this.#prepare(work, input, false, review);
+    const origin = keys.isInTool ? "tool" : "caller";
+    work.run = async () => (following && (await following)) || this.#prepare(work, origin);
     runner.dispatch({ type: "accepted", kind: "turn", work });
-    work.request.watch();
-    return work.request.started;
+    work.watch();
+    return work.started;
   }
 
-  /** Starts a turn for the inbox entries that ask for one. */
+  /** Starts a turn for the first inbox entry that asks for one, and for those that may go with it. */
   wake(): void {
-    const { runner, records, inbox, turns } = this.#parts;
-    const work = turns.create({});
+    const key = this.#key;
+    const { name, runner, inbox, turns, ownership, shared } = key;
+    const work = new TurnRequest(key, { input: [], options: {} });
     work.run = async () => {
-      if (!(await inbox.wantsTurn())) throw nothingToSay();
-      await records.own().catch(async (error) => {
-        if (error.kind === "Busy") await records.nudgeOwner(true);
+      const first = await inbox.firstWaking();
+      if (!first) throw nothingToSay();
+      work.actFor(first.context);
+      await ownership.own().catch((error) => {
+        if (error.code === "keyOwned") {
+          key.wantNoTurn();
+          void tellOwner(shared, name);
+        }
         throw error;
       });
-      return this.#prepare(work, [], true);
+      return this.#prepare(work, "inbox");
     };
     runner.dispatch({ type: "accepted", kind: "wake", work });
-    work.request.started.then(
+    work.started.then(
       (turn) => turns.announce(turn),
-      (err) => {
-        // The key's owner has been nudged.
-        this.#setup.log(
+      (err) =>
+        shared.log(
           err.kind === "Busy" ? "debug" : "warn",
-          { key: records.key, err },
+          { key: name, err },
           "an inbox entry could not start its turn",
-        );
-      },
-    );
-  }
-
-  /** A repeat of a turn that has ended needs no place on its key. Anything else is `Busy`. */
-  async #repeatWhileBusy({ idempotencyKey, outputSchema }: TurnOptions): Promise<Turn<unknown>> {
-    const { key } = this.#parts.records;
-    const remembered = idempotencyKey && (await this.#setup.store.get("receipt", key, idempotencyKey));
-    if (!remembered || "cutOff" in remembered) throw busy(key);
-    return this.#setup.replay(
-      key,
-      await concludeRepeat(remembered, outputSchema && (await answerFormat(outputSchema))),
+        ),
     );
   }
 
   /** Has the server start a queued turn once the one `ahead` completes. False if we must start it ourselves. */
-  async #leaveWithServer(work: TurnWork, ahead: TurnRequest, input: Parts): Promise<boolean> {
-    const { runner, records, thread, turns } = this.#parts;
+  async #leaveWithServer(work: TurnRequest, ahead: TurnRequest): Promise<boolean> {
+    const { runner, records, thread, turns, shared } = this.#key;
     await ahead.started.catch(ignore);
     // What the server would not do for a follow-up: apply new settings, and drain the inbox.
-    const [settings, waiting] = await Promise.all([this.#setup.settings(records.key), records.inboxSize()]);
+    const [settings, waiting] = await Promise.all([shared.settings(records.key), records.inboxSize()]);
     const { loaded } = thread;
     const { running } = ahead;
     if (!running?.steerable || runner.state.queue[0]?.work !== work) return false;
@@ -135,10 +108,10 @@ export class TurnStarter {
     runner.dispatch({ type: "leftWithServer", work });
     try {
       return await turns.awaitServer(work, loaded, async (adopted) => {
-        if (!(await loaded.thread.followUp?.(running.id, input))) return false;
+        if (!(await loaded.thread.followUp?.(running.id, work.input))) return false;
         await ahead.result.catch(ignore);
         // A turn that we have given up on may yet complete, and then the server starts this one.
-        const late = await thread.overrun(work.request.signal)?.catch((error) => {
+        const late = await thread.overrun(work.signal)?.catch((error) => {
           turns.disownNext();
           throw error;
         });
@@ -147,7 +120,7 @@ export class TurnStarter {
           startsFollowUp,
           // A turn that failed on our side may have completed on the server's.
           async ({ kind }: AdapterError) => {
-            if (kind !== "Server") await within(adopted, this.#setup.timeouts.graceMs);
+            if (kind !== "Server") await within(adopted, shared.timeouts.graceMs);
             return false;
           },
         );
@@ -159,39 +132,41 @@ export class TurnStarter {
     }
   }
 
-  async #prepare(work: TurnWork, input: Parts, woken: boolean, review?: ReviewTarget): Promise<void> {
-    const { runner, records, inbox, thread } = this.#parts;
-    const { key } = records;
-    const { request } = work;
-    const { signal, record } = request;
-    const { outputSchema, idempotencyKey, context } = request.options;
+  async #prepare(work: TurnRequest, origin: "caller" | "tool" | "inbox"): Promise<void> {
+    const key = this.#key;
+    const { name, runner, records, inbox, thread, ownership, shared } = key;
+    const { signal, input, review, options } = work;
+    const { supervisor, keys } = shared;
     signal.throwIfAborted();
-    const format = outputSchema && (await answerFormat(outputSchema));
-    await this.#setup.admit(key, request);
-    const remembered = await (idempotencyKey
-      ? recall(this.#parts, this.#setup, idempotencyKey, signal)
-      : records.own());
-    if (remembered) {
-      const conclusion = await concludeRepeat(remembered, format);
-      request.hand(this.#setup.replay(key, conclusion));
+    const format = options.outputSchema && (await answerFormat(options.outputSchema));
+    if (origin !== "tool") await keys.admit(key, work);
+    const elsewhere = (await ownership.claim()) ? undefined : await runElsewhere(key, work);
+    if (elsewhere) return runner.conclude(work, elsewhere);
+    await ownership.own();
+    for (const { instead } of work.hooks) {
+      const conclusion = instead && (await instead(format));
+      if (!conclusion) continue;
+      work.hand(replay(name, conclusion, shared));
       return runner.conclude(work, conclusion);
     }
     // The key's last owner may have died before it saw a decision.
-    if (records.approvals.length > 0) await this.#setup.approvals.carryOut(this.#parts);
-    if (records.conversation?.rewinding) await this.#setup.mend(key);
+    if (records.approvals.length > 0) await shared.approvals.carryOut(key);
+    for (const { beforeWork } of shared.features) if (beforeWork) await beforeWork(key);
     if (!review && input.length === 0 && (await records.inboxSize()) === 0) throw nothingToSay();
-    const settings = await unlessAborted(this.#setup.settings(key), signal);
+    const settings = await unlessAborted(shared.settings(name), signal);
     if (review && settings.thread.builtinTools === false)
       throw new AdapterError(
         "Unsupported",
-        "a review needs the built-in tools, and this key has `builtinTools: false`",
+        "a review needs the built-in tools, and this key has none. Give it a `cwd`, and leave out `builtinTools: false`",
       );
-    let prelude: Progress[] | undefined = this.#setup.compaction && !review ? undefined : [];
+    const prelude: Progress[] = [];
+    const isIdle = (): boolean => keys.all().every(({ runner }) => !runner.active && !runner.state.leftovers);
+    if (supervisor.needsNewLogin(isIdle))
+      supervisor.replace(() => keys.drained(shared.timeouts.requestMs)).catch(ignore);
 
-    // The server may start a turn of its own at any await, and then ours waits for it. So it does for a new child.
-    for (let first = true; ; first = false) {
-      const replacing = this.#setup.replacing(first);
-      if (replacing) await unlessAborted(replacing, signal);
+    // The server may start a turn of its own at any await, and the child may be replaced. This turn waits for either.
+    for (;;) {
+      if (supervisor.replacing) await unlessAborted(supervisor.replacing, signal);
       if (runner.active) await unlessAborted(runner.turnOver(), signal);
       const overrun = thread.overrun(signal);
       if (overrun) {
@@ -201,28 +176,23 @@ export class TurnStarter {
       try {
         const loaded = await thread.load(settings);
         const isClear = (): boolean =>
-          !runner.active && thread.loaded === loaded && loaded.session.alive && !this.#setup.replacing(false);
+          !runner.active && thread.loaded === loaded && loaded.session.alive && !supervisor.replacing;
+        if (review) offered(loaded.thread.startReview, "reviews", supervisor.info.dialect);
+        for (const { before } of work.hooks) if (before && !signal.aborted && isClear()) await before(loaded, prelude);
         signal.throwIfAborted();
         if (!isClear()) continue;
-        if (!prelude) {
-          prelude = await compactBefore(this.#parts, this.#setup, loaded, input, { signal, context });
-          continue;
-        }
-        const before = settings.checkpoints
-          ? await this.#setup.checkpoints.before(records, settings.thread.cwd ?? ".")
-          : undefined;
-        record.startedAt = Date.now();
+        work.note({ startedAt: Date.now() });
         // A reviewer sees nothing of the conversation, so the inbox waits for the next turn.
         const opening = review
-          ? await records.openDeliveries([], record).then(() => NO_OPENING)
-          : await inbox.drain(loaded.thread, input, record, woken);
+          ? await records.openDeliveries([], work.record).then(() => NO_OPENING)
+          : await inbox.drain(loaded.thread, work, origin === "inbox");
         if (!opening) throw nothingToSay();
         prelude.push(...opening.warnings);
         if (isClear() && !signal.aborted)
-          return this.#send(work, loaded, { ...opening, own: input, prelude, format, woken, review, before });
+          return this.#send(work, loaded, { ...opening, prelude, format, woken: origin === "inbox" });
         await records.closeDeliveries(
           opening.deliveries.map((delivery) => ({ delivery, recorded: false })),
-          record,
+          work.record,
         );
       } catch (error) {
         if (!["restarted", "connectionDropped"].includes(Object(error).code)) throw error;
@@ -231,14 +201,14 @@ export class TurnStarter {
     }
   }
 
-  async #send(work: TurnWork, loaded: Loaded, prepared: Prepared): Promise<void> {
-    const { inbox, thread, turns } = this.#parts;
-    const { options, record } = work.request;
+  async #send(work: TurnRequest, loaded: Loaded, prepared: Prepared): Promise<void> {
+    const { inbox, thread, turns, shared } = this.#key;
+    const { options, record, review } = work;
     const { late, format } = prepared;
-    const turn = turns.send(work, loaded, format, prepared.before);
+    const turn = turns.send(work, loaded, format);
     for (const delivery of prepared.deliveries) delivery.turn = turn;
-    for (const event of prepared.prelude) turn.stream.push(event);
-    for (const part of prepared.input) if (typeof part === "string") turn.count(part);
+    for (const event of prepared.prelude) turn.push(event);
+    turn.count(prepared.input);
     for (const result of prepared.results) void turn.checkLength(result);
     const settings = {
       model: options.model,
@@ -250,15 +220,15 @@ export class TurnStarter {
     const ask: Ask = (input, receipt, accepted) =>
       loaded.thread.startTurn(
         input,
-        receipt ?? (loaded.session.seams && record.id),
-        { ...settings, extra: this.#setup.extra(turn.key, options.context) },
+        receipt ?? (shared.outlivesHosts ? record.id : undefined),
+        { ...settings, extra: shared.extra("turn", turn.key, turn.context) },
         (id) => {
           accepted?.();
           turn.confirm(id);
         },
       );
     try {
-      if (prepared.review) await loaded.thread.startReview?.(prepared.review, (id) => turn.confirm(id));
+      if (review) await loaded.thread.startReview?.(review, (id) => turn.confirm(id));
       else
         await ask(prepared.input, prepared.receipt).catch((refusal) => this.#sendFewer(turn, prepared, refusal, ask));
       this.#refused = undefined;
@@ -276,11 +246,12 @@ export class TurnStarter {
   /** Sends a refused turn again without the entry that is at fault, and sets that aside. */
   async #sendFewer(
     turn: RunningTurn,
-    { messages, own, receipt, woken }: Prepared,
+    { messages, receipt, woken }: Prepared,
     refusal: unknown,
     ask: Ask,
   ): Promise<void> {
-    const { inbox } = this.#parts;
+    const { inbox } = this.#key;
+    const own = turn.request.input;
     const [first] = messages;
     if (!first || !mayBeAboutInput(refusal)) throw refusal;
     const times = this.#refused?.id === first.id ? this.#refused.times + 1 : 1;
@@ -306,12 +277,9 @@ export class TurnStarter {
 }
 
 type Prepared = Opening & {
-  own: Parts;
   prelude: Progress[];
   format: AnswerFormat | undefined;
   woken: boolean;
-  review: ReviewTarget | undefined;
-  before: Before | undefined;
 };
 type Ask = (input: Parts, receipt: string | undefined, accepted?: () => void) => Promise<void>;
 

@@ -1,6 +1,6 @@
-import type { Budget } from "../../conversations/budget.js";
 import type { TurnEvent, TurnResult } from "../../conversations/events.js";
 import type { Input } from "../../conversations/input.js";
+import type { Budget } from "../../conversations/usage.js";
 import type { Schema } from "../../tools/schema.js";
 
 /** One turn of a conversation. It settles exactly once; a failure throws from the iterator and rejects `result()`. */

@@ -10,6 +10,7 @@ import { migrate } from "./schema.js";
 // A session holds an advisory lock on its own number while it lives. A probe takes only a shared lock, so two probes
 // never mistake each other for the holder.
 const GONE = "pg_try_advisory_xact_lock_shared(owner.holder)";
+const CHANNEL = "codex_host";
 const RECORDS = "FROM codex_host_records WHERE place = $1";
 
 const SQL = {
@@ -29,6 +30,8 @@ const SQL = {
   count: `SELECT count(*) ${RECORDS}`,
   put: `INSERT INTO codex_host_records (place, name, kind, key, id, value) VALUES ($1, $2, $3, $4, $5, $6)
     ON CONFLICT (place, name) DO UPDATE SET value = excluded.value`,
+  sync: "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
+  notify: `SELECT pg_notify('${CHANNEL}', $1)`,
   delete: `DELETE ${RECORDS} AND name = $2`,
   trim: `DELETE ${RECORDS} AND position <= (SELECT position ${RECORDS} ORDER BY position DESC OFFSET $2 LIMIT 1)`,
 };
@@ -99,10 +102,12 @@ function session({ use, close }: Connection, holder: string): StoreSession {
       );
     },
     count: async (kind, key) => Number((await query(key, SQL.count, placeOf(kind, key))).rows[0]?.count),
-    async write(changes) {
+    async write(changes, options) {
       const statements = changes.map(toStatement);
+      // A server may have been set to acknowledge a commit before it is on disk.
+      if (options?.sync) statements.push({ text: SQL.sync });
       const locks = changes.map(({ key }) => hash(key).readInt32BE());
-      const oneRow = changes.length <= 1 && changes[0]?.op !== "trim";
+      const oneRow = statements.length <= 1 && changes[0]?.op !== "trim";
       await unlocked([...new Set(changes.map(({ key }) => key))], async (client) => {
         const apply = async (): Promise<void> => {
           for (const statement of statements) await client.query(statement);
@@ -110,6 +115,12 @@ function session({ use, close }: Connection, holder: string): StoreSession {
         await (oneRow ? apply() : transaction(client, locks, apply));
       });
     },
+    notify: async (topic) => void (await query(undefined, SQL.notify, topic)),
+    listen: (listener) =>
+      use(
+        async (client) =>
+          void (await client.on("notification", ({ payload }) => listener(payload)).query(`LISTEN ${CHANNEL}`)),
+      ),
     close: () => close((client) => client.query(SQL.leave, [holder])),
   };
 }

@@ -131,6 +131,8 @@ function prepare(file: string, components: readonly Component[]): Connection {
     try {
       // NORMAL hands each commit to the OS, which a kill cannot undo. FULL would block the event loop on the disk too.
       db.exec("PRAGMA store.synchronous = NORMAL; PRAGMA store.secure_delete = ON");
+      // A checkpoint empties the log, so on macOS too it must first have reached the disk itself.
+      db.exec("PRAGMA checkpoint_fullfsync = ON");
       const versions = transaction(db, "DEFERRED", () => readVersions(db, file, components));
       const isCurrent =
         !isBlank(db) && components.every(({ migrations }, index) => versions[index] === migrations.length);

@@ -41,7 +41,8 @@ export function isPresent(file: string, id: string): boolean {
   return ID.test(id) && isLocked(join(folderOf(file), id));
 }
 
-function folderOf(file: string): string {
+/** The folder of the locks beside a database. */
+export function folderOf(file: string): string {
   return `${file}-locks`;
 }
 

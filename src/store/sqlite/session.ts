@@ -1,10 +1,12 @@
+import { open } from "node:fs/promises";
 import { AdapterError } from "../../errors.js";
 import { lockWaiter } from "../lock-wait.js";
 import { firstKeys } from "../paging.js";
 import type { Change, Row, StoreSession } from "../store.js";
 import { BUSY_MS, CODE, codeOf, explain, transaction } from "./connection.js";
 import { type Database, openDatabase } from "./database.js";
-import { holdPresence, isPresent, type Presence } from "./presence.js";
+import { listenIn, notifyIn } from "./notices.js";
+import { folderOf, holdPresence, isPresent, type Presence } from "./presence.js";
 import type { Component } from "./schema.js";
 
 /** The store's own tables. */
@@ -64,6 +66,7 @@ function session(database: Database, presence: Presence): StoreSession {
     trim: db.prepare(`DELETE ${ofKey} AND position <= (SELECT position ${ofKey} ORDER BY position DESC LIMIT ?3, 1)`),
   };
   let timer: NodeJS.Timeout | undefined;
+  const listening: (() => void)[] = [];
 
   const flushSoon = (): void => {
     timer ??= setTimeout(() => {
@@ -122,10 +125,16 @@ function session(database: Database, presence: Presence): StoreSession {
         );
       }),
     count: (kind, key) => use(() => sql.count.get(toCell(kind), toCell(key)).count),
-    write: (changes) => (changes.length === 0 ? use(() => {}) : write(() => changes.forEach(apply))),
+    write(changes, options) {
+      const written = changes.length === 0 ? use(() => {}) : write(() => changes.forEach(apply));
+      return options?.sync ? written.then(() => syncLog(file)) : written;
+    },
+    notify: (topic) => use(() => notifyIn(folderOf(file), topic)),
+    listen: (listener) => use(() => void listening.push(listenIn(folderOf(file), listener))),
     async close() {
       if (!db.isOpen) return;
       clearTimeout(timer);
+      for (const stop of listening) stop();
       presence.release();
       forgetTheDead(database);
       flush(database);
@@ -141,6 +150,19 @@ function forgetTheDead({ db, file }: Database): void {
     }
   } catch {
     // Their keys are free either way, so a full disk need not stop anyone from opening or closing.
+  }
+}
+
+/**
+ * Puts every commit so far on the disk, without blocking the event loop as SQLite's own sync would. SQLite holds no
+ * lock on the log file, so closing it here is safe. On macOS, Node also has the drive empty its cache.
+ */
+async function syncLog(file: string): Promise<void> {
+  try {
+    const log = await open(`${file}-wal`, "r+");
+    await log.datasync().finally(() => log.close());
+  } catch (error) {
+    throw explain(error, file);
   }
 }
 

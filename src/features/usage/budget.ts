@@ -1,15 +1,32 @@
-import { AdapterError } from "../errors.js";
-import type { Usage } from "./usage.js";
+import type { Budget, Usage } from "../../conversations/usage.js";
+import { layered } from "../../defined.js";
+import { AdapterError } from "../../errors.js";
+import type { Feature } from "../../keys/feature.js";
 
-/** What one turn may use, with its sub-agents. `tokens` are input and output together. */
-export interface Budget {
-  modelCalls?: number;
-  toolCalls?: number;
-  tokens?: number;
-}
+/** Stops a turn that has used more than its budget, or than its key's. */
+export const budgets: Feature = {
+  turn(_, request) {
+    let spending: Spending | undefined;
+    const enforce = (overrun: AdapterError | undefined): void => {
+      if (overrun && request.running?.steerable) request.running.stop(overrun);
+    };
+    return {
+      sent({ settings }) {
+        const own = request.options.budget;
+        if (settings.budget || own) spending = new Spending(layered(settings.budget ?? {}, own));
+      },
+      event: (event) => void (event.type === "text" && spending?.note("text")),
+      work(bySubAgent) {
+        if (!bySubAgent) spending?.note("work");
+        enforce(spending?.toolCall());
+      },
+      metered: ({ spent, subAgent }) => enforce(spent && spending?.modelCall(spent, subAgent !== undefined)),
+    };
+  },
+};
 
 /** Counts what a turn uses. Each method gives the error that must stop the turn, once it is over its budget. */
-export class Spending {
+class Spending {
   readonly #budget: Budget;
   readonly #used = { modelCalls: 0, toolCalls: 0, tokens: 0 };
   /** Whether the model's latest response ends in text, and so may be the turn's last. */

@@ -1,5 +1,6 @@
 import type { MessageLabel, Progress, TurnResult } from "../../conversations/events.js";
 import type { AdapterError } from "../../errors.js";
+import type { Run } from "../../store/records.js";
 
 /** How a turn ends for those who read it. */
 export type Conclusion = { result: TurnResult<unknown>; error?: undefined } | { error: AdapterError };
@@ -104,6 +105,37 @@ export class EventLog {
     return span;
   }
 
+  /** The events from `place` on, for a copy of this log in another process. It moves `place` past them. */
+  runsFrom(place: Place): Run[] {
+    if (place.span < this.#first) Object.assign(place, { span: this.#first, offset: 0 });
+    const runs: Run[] = [];
+    for (let span = this.seek(place); span; span = this.seek(place)) {
+      const { message, withdrawn, more } = span;
+      runs.push({ ...place, event: eventAt(span, place.offset), more: more.slice(place.offset), message, withdrawn });
+      place.offset = more.length + 1;
+    }
+    return runs;
+  }
+
+  /** Adds such runs to this copy, each at its own place. `first` is the oldest span that the original still had. */
+  addRuns(runs: Run[], first: number): void {
+    for (const { span: number, offset, event, more, message, withdrawn } of runs) {
+      const next = this.#first + this.#spans.length;
+      const weightBefore = this.#weight;
+      this.#weight += more.reduce((sum, delta) => sum + delta.length + DELTA_WEIGHT, sizeOf(event) + SPAN_WEIGHT);
+      if (offset > 0 && number === next - 1 && "delta" in event) this.#last?.more.push(event.delta, ...more);
+      else if (offset > 0) this.#restartAt(number + 1);
+      else if (number >= next) {
+        if (first > next) this.#restartAt(first);
+        this.#last = { event, more, message, withdrawn, ordinal: 0, weightBefore, hold: undefined };
+        // The spans in between were taken back before anyone saw them.
+        while (this.#first + this.#spans.length < number) this.#spans.push({ ...this.#last, hold: "dropped" });
+        this.#spans.push(this.#last);
+      }
+    }
+    if (this.weight > this.#maxWeight) this.#forget(Number.POSITIVE_INFINITY);
+  }
+
   /** The text of this message, which was never finished, no longer counts. */
   withdraw(messageId: string): void {
     this.#withdrawn = messageId;
@@ -120,6 +152,12 @@ export class EventLog {
     // A call that is still being journalled must not hold back the end.
     for (const span of this.#spans) if (span.hold) span.hold = "dropped";
     this.onChange?.();
+  }
+
+  #restartAt(span: number): void {
+    this.#spans = [];
+    this.#last = undefined;
+    this.#first = span;
   }
 
   /** Forgets the older half, so that this is seldom needed. */
@@ -145,4 +183,13 @@ export function isMore(before: Progress | undefined, event: Progress): event is 
   if (before?.type !== event.type) return false;
   if (event.type === "output") return "itemId" in before && before.itemId === event.itemId;
   return event.type === "text" || event.type === "reasoning";
+}
+
+/** About how many characters of text an event holds. */
+export function sizeOf(event: Progress): number {
+  if (event.type === "text") return event.delta.length;
+  if (event.type === "item" && event.item.type === "fileChange")
+    return event.item.changes.reduce((sum, { diff }) => sum + diff.length, 0);
+  if (event.type === "item") return ("output" in event.item && event.item.output?.length) || 0;
+  return event.type === "diff" ? event.diff.length : "delta" in event ? event.delta.length : 0;
 }

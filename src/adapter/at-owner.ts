@@ -1,0 +1,27 @@
+// A method that needs its key runs in the process that owns the key, as the same method with the same arguments.
+
+import type { Key } from "../keys/key.js";
+
+/** The methods that another process may call here. Their arguments and results are JSON. */
+export const AT_OWNER = [
+  ...(["closeConversation", "deleteConversation", "fork", "rewind", "changes", "attach", "compact"] as const),
+  ...(["exportConversation", "importConversation", "cancelJob"] as const),
+];
+
+/** A call of one of those methods. */
+export type OwnerCall = { method: (typeof AT_OWNER)[number]; args: unknown[]; signal?: AbortSignal };
+
+/** Runs `work` here if this process can have the key, and otherwise has the key's owner make the call. */
+export async function atOwner<Result>(
+  key: Key,
+  { signal, ...call }: OwnerCall,
+  work: () => Promise<Result>,
+): Promise<Result> {
+  try {
+    return await work();
+  } catch (error) {
+    if (Object(error).code !== "keyOwned") throw error;
+  }
+  const reply = await key.ownership.ask({ type: "call", ...call }, signal);
+  return reply ? (reply.value as Result) : work();
+}

@@ -1,0 +1,58 @@
+// The points at which a feature attaches to a key. The core calls these, and imports no feature.
+
+import type { Metered, Outcome } from "../conversations/effects.js";
+import type { Progress } from "../conversations/events.js";
+import type { Parts } from "../conversations/input.js";
+import type { Remembered, TurnRecord } from "../store/records.js";
+import type { Change } from "../store/store.js";
+import type { AnswerFormat } from "../tools/answer-format.js";
+import type { Invocation } from "../tools/dispatch.js";
+import type { CallResult } from "../tools/results.js";
+import type { Conclusion } from "./feed/event-log.js";
+import type { Key } from "./key.js";
+import type { Loaded } from "./thread.js";
+import type { Asked, TurnRequest } from "./turn/request.js";
+import type { RunningTurn } from "./turn/running-turn.js";
+
+/** Something that keys do beside running turns. Features are called in the order in which they are listed. */
+export interface Feature {
+  /** This process has become the key's owner. Nothing else happens on the key until this resolves. */
+  owned?(key: Key): Promise<void> | undefined;
+  /** A turn or a task is about to begin, and has the key to itself. */
+  beforeWork?(key: Key): Promise<void> | undefined;
+  /** A turn is asked for. A feature that knows its outcome without a place in the key's line gives that. */
+  answer?(key: Key, asked: Asked): Promise<Conclusion> | undefined;
+  /** A turn has been accepted, or the server has started one. */
+  turn?(key: Key, request: TurnRequest): TurnHooks | undefined;
+  /** What to store in the same write as a turn's end. */
+  stores?(key: Key, record: TurnRecord, ending: Remembered): Change[];
+  /** The server has reported usage while no turn was running. */
+  metered?(key: Key, metered: Metered): void;
+  /** The key's conversation has been closed, deleted or replaced. */
+  erased?(key: Key): Promise<void>;
+}
+
+/** One feature's part in one turn, in the order of the turn's life. */
+export interface TurnHooks {
+  /** The turn has its key. If this gives an outcome, the turn does not run. */
+  instead?(format: AnswerFormat | undefined): Promise<Conclusion | undefined>;
+  /** The thread is loaded, and the turn is about to be sent. It is called again if the turn has had to wait since. */
+  before?(loaded: Loaded, prelude: Progress[]): Promise<void> | undefined;
+  /** The turn is on its way to the server. */
+  sent?(turn: RunningTurn): void;
+  /** The server has named it. */
+  named?(turn: RunningTurn): void;
+  /** Sees each event before the consumer does. */
+  event?(event: Progress): void;
+  /** Input or a tool's result has entered the model's context. */
+  entered?(parts: Parts): void;
+  /** The model, or one of its sub-agents, has set a piece of work going. */
+  work?(bySubAgent: boolean): void;
+  /** Wraps the running of one of the host's tools. */
+  around?(invocation: Invocation, run: () => Promise<CallResult>): Promise<CallResult>;
+  metered?(metered: Metered): void;
+  /** The turn and its tools have ended. This may change the outcome before it is stored, and must not reject. */
+  after?(turn: RunningTurn, outcome: Outcome): Promise<Outcome> | undefined;
+  /** The caller has its outcome, whether or not the turn ever ran. */
+  settled?(conclusion: Conclusion): void;
+}
