@@ -17,7 +17,7 @@ export type {
 } from "./conversations/requests.js";
 export type { Budget, Usage } from "./conversations/usage.js";
 export type { Account, Config, ConfigValue, Login, Model, ServerInfo, Tokens } from "./dialects/dialect.js";
-export { AdapterError, type ErrorKind } from "./errors.js";
+export { AdapterError, type ErrorCode, type ErrorKind } from "./errors.js";
 export type { Snapshot } from "./features/snapshots/snapshot.js";
 export type { UsageReport } from "./features/usage/meter.js";
 export type { WatchEntry, WatchOptions } from "./keys/feed/watcher.js";

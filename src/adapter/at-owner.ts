@@ -22,6 +22,8 @@ export async function atOwner<Result>(
   } catch (error) {
     if (Object(error).code !== "keyOwned") throw error;
   }
-  const reply = await key.ownership.ask({ type: "call", ...call }, signal);
+  // These two are about the files of this process's own server.
+  const moves = call.method === "attach" || call.method === "importConversation";
+  const reply = await key.ownership.ask({ type: "call", ...call, moves }, signal);
   return reply ? (reply.value as Result) : work();
 }

@@ -11,10 +11,11 @@ const catchingUp = new WeakSet<Key>();
 /** A page of a key's history, across the threads that it has had. */
 export async function readHistory(key: Key, query: HistoryQuery): Promise<HistoryPage> {
   const { name, thread, records, ownership } = key;
-  const { supervisor, store, recovery, settings, log, sharesStore } = key.shared;
+  const { supervisor, store, recovery, settings, log, sharesStore, outlivesHosts } = key.shared;
   const { client } = await supervisor.session();
   offered(client.history, "history", supervisor.info.dialect);
-  const hasTurn = !ownership.owned && sharesStore && (await store.count("turn", name)) > 0;
+  // A server that outlives its hosts is the owner's too.
+  const hasTurn = !ownership.owned && sharesStore && !outlivesHosts && (await store.count("turn", name)) > 0;
   const reply = hasTurn && (await ownership.ask({ type: "history", query }));
   if (reply) return reply.value;
   // A server that was killed may have written turns that it does not list until their thread has been resumed.

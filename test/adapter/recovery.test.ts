@@ -169,7 +169,7 @@ test("a job's result that was handed in just before the host died is not handed 
   expect(copiesOf("THE RESULT", model.requests.at(-1))).toBe(1);
 });
 
-test("a turn and a launch that were cut off are reported until the host has seen them, and are not run again", async () => {
+test("a turn and a launch that were cut off are reported until their key is used, and are not run again", async () => {
   const started = gate();
   let runs = 0;
   const execute = (_, { signal }) =>
@@ -180,10 +180,7 @@ test("a turn and a launch that were cut off are reported until the host has seen
   await started.opened;
   const bystander = await open(options);
   expect(bystander.recovered()).toEqual({ turns: [], calls: [] });
-  await expect(bystander.run("alpha", "mine")).rejects.toMatchObject({
-    kind: "Busy",
-    message: expect.stringContaining("another process"),
-  });
+  await expect(bystander.run("alpha", "mine")).rejects.toMatchObject({ kind: "Busy", code: "turnRunning" });
   await die();
 
   await (await open(options)).close();
@@ -194,8 +191,10 @@ test("a turn and a launch that were cut off are reported until the host has seen
   });
   await after.close({ drainMs: 10_000 });
   const later = await open(options);
-  expect(later.recovered()).toEqual({ turns: [], calls: [] });
+  expect(later.recovered()).toEqual(after.recovered());
   await later.run("alpha", "go on");
+  await later.close();
+  expect((await open(options)).recovered()).toEqual({ turns: [], calls: [] });
   expect(runs).toBe(1);
 });
 

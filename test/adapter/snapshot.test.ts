@@ -72,11 +72,7 @@ test("a key moves to and fro over a shared store, past the stale copy that it le
   const [here, there] = [await onCodex(echo, options), await onCodex(echo, options)];
   const move = async (from, to) => {
     const snapshot = await from.adapter.exportConversation("alpha");
-    await expect
-      .poll(() => to.adapter.importConversation("alpha", snapshot, { replace: true }).then(() => true), {
-        timeout: 30_000,
-      })
-      .toBe(true);
+    await to.adapter.importConversation("alpha", snapshot, { replace: true });
   };
   await here.adapter.run("alpha", "one");
   await here.adapter.inbox("alpha").add("once");

@@ -48,6 +48,7 @@ import { CodexThread, readMemo, readThread, type ThreadHost } from "./thread.js"
 import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
 import { noteDeletion, scrub } from "./thread-files/scrubbing.js";
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
+import { onceUnloaded } from "./unloading.js";
 
 /** Frequent notifications that we have no use for, and ask the server to spare us. */
 const UNUSED_NOTIFICATIONS = [
@@ -327,8 +328,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const params = { threadId, ...own, ...more, config: own.config ?? {}, excludeTurns: true };
     // So would a tier that it once had.
     if (this.#version) params.serviceTier ??= await this.#configuredTier(settings);
-    const opened = await this.#server
-      .request(method, params, readThread)
+    const opened = await onceUnloaded(() => this.#server.request(method, params, readThread))
       .catch(explainThread)
       .catch(explainLoad)
       .catch(explainSandbox);

@@ -21,6 +21,8 @@ export const codex: DialectFront = {
     const hooked = holdsActions || isolates;
     const overrides = {
       "history.persistence": "none",
+      // Until a thread is unloaded, no other process can take its key.
+      thread_unload_delay_secs: 0,
       ...defined({ model_reasoning_effort: reasoningEffort }),
       ...withoutSecrets(config),
       ...(hooked && hookDefinitions(withoutSecrets(config))),

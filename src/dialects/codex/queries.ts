@@ -210,7 +210,7 @@ export function explainThread(error: unknown): never {
   if (refused(error, /already has an active writer/)) {
     const message =
       "another process has this conversation's thread loaded (it already has an active writer). Close it there, or try again later";
-    throw new AdapterError("Busy", message, { cause: error, rpcCode: error.rpcCode });
+    throw new AdapterError("Busy", message, { cause: error, rpcCode: error.rpcCode, code: "threadLocked" });
   }
   if (refused(error, /forked history still references/)) throw forked(error);
   if (refused(error, /required MCP servers failed/)) {

@@ -46,7 +46,8 @@ export async function followTurns(shared: Shared): Promise<void> {
     if (others.length > 0) lookSoon();
   };
   const lookSoon = (): void => {
-    timer ??= setTimeout(() => {
+    if (timer) return;
+    timer = setTimeout(() => {
       timer = undefined;
       look().catch(lookSoon);
     }, CHECK_MS).unref();

@@ -61,15 +61,17 @@ export class KeyOwner implements Owner {
         return {};
       case "catchUp":
         await key.catchUp(true);
-        return shared.state === "open" ? {} : leave(key);
+        if (shared.state === "open") return {};
+        // A process that is closing starts no turn, so the sender must have the key to see to the rest.
+        return void (await key.ownership.handOver());
       case "watch":
         return { value: await shared.feeds.share(key.name, true) };
       case "history":
         return { value: await readHistory(key, request.query) };
       case "call":
-        if (shared.state !== "open") {
-          if (key.runner.active) throw busy(key.name);
-          return leave(key);
+        if (shared.state !== "open" || request.moves) {
+          if (key.runner.requests.length > 0) throw busy(key.name);
+          if ((await key.ownership.handOver()) || shared.state !== "open") return undefined;
         }
         await take();
         return { value: await this.#call(request.method, request.args) };
@@ -123,9 +125,4 @@ export class KeyOwner implements Owner {
       throw error;
     }
   }
-}
-
-/** Lets the key go as soon as it is idle, so that the sender becomes its owner. */
-async function leave({ ownership }: Key): Promise<undefined> {
-  await ownership.handOver();
 }

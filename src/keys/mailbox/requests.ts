@@ -29,8 +29,8 @@ export type Request =
   | { type: "watch" }
   /** Only the server that runs a turn lists it as running. */
   | { type: "history"; query: HistoryQuery }
-  /** One of the adapter's methods, with its arguments. */
-  | { type: "call"; method: string; args: unknown[] };
+  /** One of the adapter's methods, with its arguments. With `moves`, the sender would rather have the key. */
+  | { type: "call"; method: string; args: unknown[]; moves?: boolean };
 
 /** The reply to each type of request. */
 export interface Replies {
