@@ -53,7 +53,7 @@ test("of a turn's writes, only the one that says that a tool has started waits f
   const execute = () => synced().length;
   const { start } = await onFake({ store, tools: [{ name: "pay", description: "", inputSchema: {}, execute }] });
   const { turn, server } = await start();
-  expect(await server.callTool("pay", {})).toMatchObject({ contentItems: [{ text: "1" }] });
+  expect((await server.callTool("pay", {})).result).toMatchObject({ contentItems: [{ text: "1" }] });
   server.complete();
   await turn.result();
   expect(synced().map(([, changes]) => changes.map(({ kind }) => kind))).toEqual([["launch", "turn"]]);

@@ -28,7 +28,9 @@ export async function twoHosts(script, options = (_state) => ({}), plain = {}) {
     other.run(({ state }, [method, args]) => state.adapter[method](...args), [method, args]);
   /** Starts a turn there, and gives the promise of its result. */
   const startThere = async (...args) => {
-    await other.run(async ({ state }, args) => void (state.turn = await state.adapter.startTurn(...args)), args);
+    await other.run(async ({ state }, args) => {
+      state.turn = await state.adapter.startTurn(...args);
+    }, args);
     const result = other.run(({ state }) => state.turn.result());
     result.catch(() => {});
     return { result };
