@@ -173,7 +173,10 @@ test.each([[{ model: "mine" }], [{ reasoningEffort: "high" }], [{ config: { "fea
   "the setting %j goes when the key no longer has it, and does not pass to a fork",
   async (own) => {
     const owners = new Set(["alpha"]);
-    const { adapter, model } = await onCodex(echo, { conversation: (key) => (owners.has(key) ? own : undefined) });
+    const { adapter, model } = await onCodex(echo, {
+      builtinTools: true,
+      conversation: (key) => (owners.has(key) ? own : undefined),
+    });
     await adapter.run("plain", "hi");
     await adapter.run("alpha", "hi");
     await adapter.fork("alpha", "beta");

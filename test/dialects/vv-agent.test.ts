@@ -42,16 +42,20 @@ const STOCK_ARGS = ["app-server", "--listen", "stdio", "--settings=s.py", "--bac
 const ignorable = () => ({
   onApproval: () => "decline",
   agentKey: "support",
-  conversation: ((cwd) => () => ({ cwd }))(scratch()),
+  conversation: ((cwd) => () => ({ cwd, isolation: false }))(scratch()),
 });
 
-test("the stock command's turns are warned of what it ignores, once for each thread and once in the log", async () => {
-  const { turns, logged } = await warningsUnder(STOCK_ARGS, ignorable());
-  const ignored = ["onApproval", "cwd", "agentKey"].map((name) =>
-    expect.stringMatching(`^settingIgnored: .*\`${name}\``),
-  );
-  expect(turns).toEqual([ignored, [expect.stringMatching(/^noMemory: .*no earlier turn/)], []]);
-  expect(logged).toHaveLength(4);
+test("the stock command refuses what it would ignore, and warns once that it has no memory", async () => {
+  const { onApproval, agentKey, conversation } = ignorable();
+  for (const [name, options] of Object.entries({
+    onApproval: { onApproval },
+    agentKey: { agentKey },
+    cwd: { conversation },
+  }))
+    await expect(warningsUnder(STOCK_ARGS, options)).rejects.toMatchObject(unsupported(`\`${name}\``));
+  const { turns, logged } = await warningsUnder(STOCK_ARGS, {});
+  expect(turns).toEqual([[], [expect.stringMatching(/^noMemory: .*no earlier turn/)], []]);
+  expect(logged).toHaveLength(1);
 });
 
 test("settings that were not given, and a server with a host of its own, get no such warning", async () => {
@@ -109,7 +113,7 @@ test("a thread starts with its agentKey, cwd and metadata, which then cannot cha
   const { adapter, fake } = await onVv({ cwd, conversation: () => own }, {}, echoing);
   await adapter.run("alpha", "hello");
   expect(fake.paramsOf("thread/start")).toEqual([{ ...own, cwd }]);
-  own = { agentKey: "sales", metadata: { tenant: 8 }, cwd: scratch() };
+  own = { agentKey: "sales", metadata: { tenant: 8 }, cwd: scratch(), isolation: false };
   await expect(adapter.run("alpha", "again")).rejects.toThrow("cwd, agentKey, metadata changed");
 });
 

@@ -126,15 +126,12 @@ test("the binary is found where an upgrade has moved it", () => {
   }
 });
 
-test("a setting that the server refuses is named, and so is one that has no effect", async () => {
+test("a setting that the server refuses is named", async () => {
   const { options } = await startCodex(() => "ok");
   await expect(Adapter.open({ ...options, config: { model_verbosity: 7 } })).rejects.toMatchObject({
     code: "configRefused",
     message: expect.stringContaining("the setting `model_verbosity`"),
   });
-  const logger = { debug() {}, info() {}, warn: vi.fn(), error() {} };
-  await (await open({ ...options, logger, config: { sandbox_mode: "workspace-write" } })).run("alpha", "go");
-  expect(JSON.stringify(logger.warn.mock.calls)).toContain("Use the setting `sandbox`");
 });
 
 test("a CODEX_HOME that is missing is named, with the remedy", async () => {

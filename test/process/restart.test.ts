@@ -18,7 +18,7 @@ test("a crash is retryable only for the turns that had started no tool, and none
       if (lastToolOutput !== undefined || lastUserText === "think") return { stall: true };
       return lastUserText === "call" ? { toolCall: "lookup" } : shell("true");
     },
-    { tools: [{ ...lookup, execute }] },
+    { builtinTools: true, tools: [{ ...lookup, execute }] },
   );
   const keys = ["think", "call", "command"];
   const failures = Promise.all(keys.map((key) => failureOf(adapter.run(key, key))));

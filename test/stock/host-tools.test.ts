@@ -50,7 +50,7 @@ test("a tool, a repeated id and the Shim work on every catalogued model", { time
 test("a tool stays direct, and the shell stays in cells: new, resumed, forked and attached", async () => {
   const codex = await startCodex(once([{ toolCall: "lookup" }, inCell("text(typeof tools.exec_command)")]));
   const execute = vi.fn();
-  const options = { ...codex.options, store: memoryStore(), tools: [{ ...lookup, execute }] };
+  const options = { ...codex.options, builtinTools: true, store: memoryStore(), tools: [{ ...lookup, execute }] };
   const before = await open(options);
   await before.run("alpha", "new");
   const { threadId } = await before.run("other", "new");
@@ -95,7 +95,11 @@ test("an endpoint may call a tool by its plain name, and a cell may not", async 
 
 test("the host's own direct namespaces and `features` table hold beside ours", async () => {
   const config = { features: { code_mode: { direct_only_tool_namespaces: ["goals"] }, view_image: false } };
-  const { adapter, model } = await onCodex(["Hi"], { tools: [lookup], conversation: () => ({ config }) });
+  const { adapter, model } = await onCodex(["Hi"], {
+    builtinTools: true,
+    tools: [lookup],
+    conversation: () => ({ config }),
+  });
   await adapter.run("alpha", "go");
   const [{ body, toolNames }] = model.requests;
   expect(body.input[0].tools.map(({ name }) => name)).toEqual(expect.arrayContaining(["goals", "host"]));

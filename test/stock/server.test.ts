@@ -75,7 +75,7 @@ test("with builtinTools false, this is all that a model under a ChatGPT login ca
   const codex = await startCodex(({ lastToolOutput }) => lastToolOutput ?? { cell: "text(Object.keys(tools))" });
   const config = await loginWithConnector(codex);
   const conversation = (key) => ({ builtinTools: key === "operator" });
-  const adapter = await open({ ...codex.options, config, conversation, tools: [lookup] });
+  const adapter = await open({ ...codex.options, config, conversation, inheritConfig: true, tools: [lookup] });
   const reach = async (key) => {
     const inCells = JSON.parse((await adapter.run(key, "go")).text);
     return [...new Set([...codex.model.requests.at(-1).toolNames, ...inCells])].sort();
@@ -87,13 +87,21 @@ test("with builtinTools false, this is all that a model under a ChatGPT login ca
   expect(data.filter(({ name, enabled }) => enabled && ["apps", "plugins"].includes(name))).toEqual([]);
 });
 
+test("a key with a shell gets none of the login's connectors", async () => {
+  const codex = await startCodex(({ lastToolOutput }) => lastToolOutput ?? { cell: "text(Object.keys(tools))" });
+  const adapter = await open({ ...codex.options, config: await loginWithConnector(codex), cwd: scratch() });
+  const { text } = await adapter.run("alpha", "go");
+  expect(text).toContain("exec_command");
+  expect(text + codex.model.requests.at(-1).toolNames).not.toContain("gmail");
+});
+
 test.each(["OPENAI_API_KEY", "CODEX_API_KEY"])(
   "%s is used when there is no login, and reaches no file",
   async (name) => {
     const codex = await startCodex(({ lastToolOutput }) => lastToolOutput ?? shell("env"));
     rmSync(join(codex.home.path, "auth.json"));
     const env = { ...codex.options.env, OPENAI_API_KEY: "", CODEX_API_KEY: "", [name]: "sk-from-env" };
-    const adapter = await open({ env });
+    const adapter = await open({ env, sandbox: "danger-full-access" });
     expect((await adapter.run("alpha", "go")).text).toContain("PATH=");
     expect(codex.model.requests[0].headers.authorization).toBe("Bearer sk-from-env");
     expect(adapter.stats().crashes).toBe(0);
@@ -122,7 +130,7 @@ test("a question that the agent does not wait for is answered into the running t
   const onUserInput = vi.fn(() => ({ q1: "blue" }));
   const script = ({ lastUserText }, index) =>
     index === 0 ? asking : lastUserText === "go" ? { stall: true } : lastUserText;
-  const { adapter } = await onCodex(script, { onUserInput });
+  const { adapter } = await onCodex(script, { builtinTools: true, onUserInput });
   expect((await adapter.run("alpha", "go", { context: "ada" })).text).toBe("You asked: Colour?\nMy answer: blue");
   expect(onUserInput.mock.calls).toMatchObject([[question, { context: "ada" }]]);
 });
@@ -133,7 +141,11 @@ test("its answer may come after the turn, and is not wanted after a stop", async
   const onUserInput = ({ key }, { signal }) => Object.assign(signals, { [key]: signal }) && answer.opened;
   const script = ({ lastUserText, lastToolOutput }) =>
     lastUserText !== "go" ? lastUserText : lastToolOutput ? "Waiting" : asking;
-  const { adapter } = await onCodex(script, { onUserInput, onTurn: (turn) => woken.open(turn.result()) });
+  const { adapter } = await onCodex(script, {
+    builtinTools: true,
+    onUserInput,
+    onTurn: (turn) => woken.open(turn.result()),
+  });
   for (const key of ["alpha", "stopped"]) expect((await adapter.run(key, "go")).text).toBe("Waiting");
   await adapter.interrupt("stopped");
   expect([signals.alpha.aborted, signals.stopped.aborted]).toEqual([false, true]);
@@ -143,7 +155,7 @@ test("its answer may come after the turn, and is not wanted after a stop", async
 });
 
 test("with no handler the question is an event", async () => {
-  const { adapter } = await onCodex([asking, "Waiting"]);
+  const { adapter } = await onCodex([asking, "Waiting"], { builtinTools: true });
   const events = await eventsOf(await adapter.startTurn("alpha", "go"));
   expect(events.filter(({ type }) => type === "question")).toMatchObject([{ request: question }]);
 });

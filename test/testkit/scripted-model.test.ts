@@ -82,9 +82,9 @@ test.each([
 });
 
 test.each([
-  [{ stock: true }, "gpt-6.3-astra", "websocket"],
+  [{}, "gpt-6.3-astra", "websocket"],
   [{ stock: true, model: "gpt-5.5" }, "gpt-5.5", "websocket"],
-  [{}, "scripted", undefined],
+  [{ stock: false }, "scripted", undefined],
 ])("one script runs a command and a patch with %j", async (kind, name, upgrade) => {
   const cwd = scratch();
   const script = [{ patch: "*** Add File: note\n+hello" }, shell("cat note"), "Done"];
