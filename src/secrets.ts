@@ -4,3 +4,13 @@ export const SECRET_NAME =
 
 /** Tables in the server's configuration whose values may be secret whatever their names. */
 export const SECRET_TABLE = /(^|\.)(http_headers|query_params|env|set)(\.|$)/;
+
+/** Where programs keep a user's credentials, under the home folder. */
+export const CREDENTIAL_FILES = [
+  ".ssh .gnupg .netrc _netrc .git-credentials .config/git/credentials .config/gh .config/glab-cli .config/hub",
+  ".aws .azure .config/gcloud .boto .s3cfg .oci .kube .docker/config.json .config/containers/auth.json",
+  ".config/rclone .vault-token .terraformrc .terraform.d/credentials.tfrc.json .pgpass .my.cnf",
+  ".npmrc .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials .cache/huggingface/token",
+  ".password-store .local/share/keyrings Library/Keychains",
+  ".codex .claude .claude.json .gemini .local/share/opencode",
+].flatMap((names) => names.split(" "));

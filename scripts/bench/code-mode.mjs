@@ -20,7 +20,7 @@ const codex = await offlineCodex(
     if (lastUserText === "code") return lastToolOutput ?? { toolCall: "exec", arguments: { code: CHAIN } };
     return lastToolOutput === "10" ? "10" : { toolCall: "next", arguments: { n: Number(lastToolOutput ?? 0) } };
   },
-  { record: false },
+  { record: false, stock: false },
 );
 const conversation = (key) => ({ toolMode: key.split(" ")[0] });
 const adapter = await Adapter.open({ ...codex.options, tools: [next], builtinTools: false, conversation });

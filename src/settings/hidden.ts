@@ -4,16 +4,7 @@ import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { realOr } from "../paths.js";
-
-/** Where programs keep a user's credentials, under the home folder. */
-const CREDENTIALS = [
-  ".ssh .gnupg .netrc _netrc .git-credentials .config/git/credentials .config/gh .config/glab-cli .config/hub",
-  ".aws .azure .config/gcloud .boto .s3cfg .oci .kube .docker/config.json .config/containers/auth.json",
-  ".config/rclone .vault-token .terraformrc .terraform.d/credentials.tfrc.json .pgpass .my.cnf",
-  ".npmrc .pypirc .cargo/credentials .cargo/credentials.toml .gem/credentials .cache/huggingface/token",
-  ".password-store .local/share/keyrings Library/Keychains",
-  ".codex .claude .claude.json .gemini .local/share/opencode",
-].flatMap((names) => names.split(" "));
+import { CREDENTIAL_FILES } from "../secrets.js";
 
 /** What SQLite and the store keep beside a database. */
 const STORE_SUFFIXES = ["", "-wal", "-shm", "-journal", "-locks"];
@@ -21,7 +12,7 @@ const STORE_SUFFIXES = ["", "-wal", "-shm", "-journal", "-locks"];
 /** The credential files and the store's files that exist now, with links resolved. `childHome` is the child's HOME. */
 export function hiddenPaths(storePath: string | undefined, childHome: string | undefined): string[] {
   const homes = new Set([homedir(), childHome || homedir()]);
-  const credentials = [...homes].flatMap((home) => CREDENTIALS.map((name) => join(home, name)));
+  const credentials = [...homes].flatMap((home) => CREDENTIAL_FILES.map((name) => join(home, name)));
   const stores = storePath === undefined ? [] : [storePath, realOr(storePath)];
   const store = stores.flatMap((path) => STORE_SUFFIXES.map((suffix) => path + suffix));
   return [...new Set([...credentials, ...store].filter(existsSync).map(realOr))];

@@ -43,19 +43,21 @@ test.each([
   ["belongs to a built-in", ["exec_command"]],
 ])("a tool whose name %s is refused before anything is sent", async (_, names) => {
   const fake = await startFake();
-  const error = await failureOf(Adapter.open({ ...fake.options, tools: names.map((name) => ({ ...lookup, name })) }));
+  const error = await failureOf(
+    Adapter.open({ ...fake.options, builtinTools: true, tools: names.map((name) => ({ ...lookup, name })) }),
+  );
   expect(error).toMatchObject({ kind: "InvalidArgument", message: expect.stringContaining(names[0].slice(0, 20)) });
   expect(fake.received).toEqual([]);
 });
 
 test("a built-in that the real binary offers as a plain tool is refused as a tool's name", async () => {
-  const { adapter, model } = await onCodex(["ok"], {}, { stock: false });
+  const { adapter, model } = await onCodex(["ok"], { builtinTools: true }, { stock: false });
   await adapter.run("alpha", "go");
   const fake = await startFake();
   expect(model.requests[0].toolNames).toContain("exec_command");
   const builtIns = model.requests[0].body.tools.filter(({ type }) => type === "function" || type === "custom");
   for (const { name } of builtIns) {
-    const opening = Adapter.open({ ...fake.options, tools: [{ ...lookup, name }] });
+    const opening = Adapter.open({ ...fake.options, builtinTools: true, tools: [{ ...lookup, name }] });
     await expect(opening, name).rejects.toMatchObject({ kind: "InvalidArgument" });
   }
 });

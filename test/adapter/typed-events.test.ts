@@ -9,7 +9,7 @@ const ofType = (events, type) => events.filter((event) => event.type === type);
 const itemsOf = (events) => ofType(events, "item").map(({ item }) => item);
 
 async function play(script, options = {}) {
-  const { adapter } = await onCodex(script, options);
+  const { adapter } = await onCodex(script, { builtinTools: true, ...options });
   return eventsOf(await adapter.startTurn("alpha", "go"));
 }
 

@@ -46,6 +46,7 @@ test("a sub-agent's model calls are reported under its parent's key", async () =
     return spawn("dig");
   };
   const { adapter } = await onCodex(script, {
+    builtinTools: true,
     onUsage: (report) => report.source === "subAgent" && reported.open(report),
   });
   const { turnId } = await adapter.run("alpha", "delegate");

@@ -26,7 +26,7 @@ test("the agent's question reaches onUserInput, and the answer reaches the model
   const question = { id: "colour", header: "Colour", question: "Which?" };
   const { adapter, model } = await onCodex(
     [{ toolCall: "request_user_input", arguments: { questions: [{ ...question, options }] } }, "ok"],
-    { onUserInput, config: { "features.default_mode_request_user_input": true } },
+    { builtinTools: true, onUserInput, config: { "features.default_mode_request_user_input": true } },
   );
   await adapter.run("alpha", "go", { context: "ada" });
   expect(onUserInput.mock.calls).toMatchObject([

@@ -43,13 +43,13 @@ test("a turn's budget takes the place of its key's, member by member", async () 
 });
 
 test("commands count as tool calls", async () => {
-  const { adapter } = await looping({ budget: { toolCalls: 2 } }, shell("true"));
+  const { adapter } = await looping({ builtinTools: true, budget: { toolCalls: 2 } }, shell("true"));
   await expect(adapter.run("alpha", "1000")).rejects.toThrow(/toolCalls/);
 });
 
 test.for(["modelCalls", "toolCalls"])("a sub-agent's %s count", async (name) => {
   const script = ({ lastUserText, lastToolOutput }) =>
     lastUserText === "help" ? shell("true") : lastToolOutput ? { stall: true } : spawn("help");
-  const { adapter } = await onCodex(script, { budget: { [name]: 5 } });
+  const { adapter } = await onCodex(script, { builtinTools: true, budget: { [name]: 5 } });
   await expect(adapter.run("alpha", "go")).rejects.toThrow(`budget.${name}`);
 });

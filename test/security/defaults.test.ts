@@ -6,11 +6,12 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { gate } from "../support/gate.js";
-import { onCodex } from "../support/open.js";
+import { listening } from "../support/listening.js";
+import { onCodex, open } from "../support/open.js";
 import { failureOf } from "../support/outcomes.js";
 import { toolsIn } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
-import { shell } from "../support/steps.js";
+import { shell, spawn } from "../support/steps.js";
 import { BINARY, escalated, host, LINUX, put } from "./host.js";
 
 const skill = (name) => `---\nname: ${name}\ndescription: about-${name}\n---\nbody-of-${name}`;
@@ -103,6 +104,38 @@ describe.runIf(LINUX)("with a cwd", () => {
     expect(it.told("second-rule")).toEqual(["second-rule"]);
     expect([mark, join(cwd, "one"), join(cwd, "two")].map(existsSync)).toEqual([false, true, true]);
     expect(readFileSync(join(it.home, "config.toml"), "utf8")).toBe(before);
+  });
+
+  test("over `connect`, the server's home and its user's credentials are hidden, and the folder is not trusted", async () => {
+    const [it, mark] = [await host(), join(scratch(), "ran")];
+    put(it.userHome, { ".ssh/id": "private-ssh" });
+    const cwd = scratch({ ".codex/config.toml": planted(mark), "mine.txt": "own-file" });
+    const adapter = await open({ connect: (await listening(it.codex)).direct, cwd, sandbox: "workspace-write" });
+    const seen = await it.attempt(adapter, shell(`cat mine.txt ~/.ssh/id ${it.home}/auth.json`));
+    expect(["own-file", "private-ssh", "sk-scripted"].filter((word) => seen.includes(word))).toEqual(["own-file"]);
+    expect(existsSync(mark)).toBe(false);
+  });
+
+  test("a sub-agent, a reviewer and the host's MCP server work in the key's folder", async () => {
+    const [cwd, out, seen, done] = [scratch(), scratch(), [], gate()];
+    const script = ({ lastUserText, lastToolOutput }) => {
+      if (lastUserText === "delegate") return lastToolOutput ? [{ waitFor: done.opened }, "ok"] : spawn("look");
+      if (lastToolOutput === undefined) return shell("pwd");
+      done.open(seen.push(JSON.parse(lastToolOutput).output));
+      return "ok";
+    };
+    const config = { "mcp_servers.own": { command: "sh", args: ["-c", `pwd > ${out}/cwd`] } };
+    const { adapter } = await onCodex(script, { cwd, config }, { stock: true });
+    await adapter.run("alice", "delegate");
+    await adapter.restart();
+    await (await adapter.review("alice", { type: "custom", instructions: "look" })).result();
+    expect([...seen, readFileSync(join(out, "cwd"), "utf8")]).toEqual(Array(3).fill(`${cwd}\n`));
+  });
+
+  test("a config.toml that filters variables in the newer form keeps its filters, and ours hold too", async () => {
+    const it = await host({ toml: 'shell_environment_policy.filters = { "THEIRS" = "exclude" }\n' });
+    const adapter = await it.start({ cwd: scratch(), env: { THEIRS: "held-1", OPENAI_API_KEY: "held-2" } });
+    expect(await it.attempt(adapter, shell("env | grep -c held-"))).toContain('"0\\n"');
   });
 
   test("no API key that we hold is among a command's variables", async () => {

@@ -21,10 +21,10 @@ const configShape = z.object({
   log_dir: text,
   windows: maybe(z.object({ sandbox: text })),
   skills: maybe(z.object({ config: maybe(z.array(z.custom<Config>())) })),
-  mcp_servers: table(z.object({ enabled: maybe(z.boolean()) })),
+  mcp_servers: table(z.object({ enabled: maybe(z.boolean()), command: text, cwd: text })),
   projects: table(z.object({ trust_level: text })),
   model_providers: table(z.object({ env_key: text, env_http_headers: maybe(z.record(z.string(), z.string())) })),
-  shell_environment_policy: maybe(z.object({ exclude: strings, set: table(z.string()) })),
+  shell_environment_policy: maybe(z.object({ exclude: strings, filters: table(z.string()), set: table(z.string()) })),
   sandbox_workspace_write: table(z.union([z.boolean(), z.array(z.string())])),
   features: maybe(
     z.object({

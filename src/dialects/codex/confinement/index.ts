@@ -4,11 +4,12 @@ import { existsSync } from "node:fs";
 import { join, parse } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { isWithin, realOr } from "../../../paths.js";
+import { CREDENTIAL_FILES } from "../../../secrets.js";
 import type { Config, ServerOptions, Surroundings, ThreadSettings } from "../../dialect.js";
 import type { Server } from "../server.js";
 import type { ServerConfig } from "../setup.js";
 import { byPath, type Confined, type ThreadParams } from "../thread-params.js";
-import { distrust, isTrusted } from "./folder.js";
+import { distrust, isTrusted, serversIn } from "./folder.js";
 import { checkFeatures, checkInForce, type InForce } from "./in-force.js";
 import { refuseHomeInstructions, withoutOperator, withoutSkills } from "./operator.js";
 import { profileOf } from "./profile.js";
@@ -23,7 +24,7 @@ export class Confinement {
   readonly #child: Pick<Surroundings, "pid" | "env">;
   readonly #home: string;
   #survey: { stamp: string; answers: Promise<Survey> } | undefined;
-  #programs: Promise<string[]> | undefined;
+  #sandbox: Promise<[programs: string[], credentials: string[]]> | undefined;
 
   constructor(server: Server, options: ServerOptions, child: Pick<Surroundings, "pid" | "env">, home: string) {
     this.#server = server;
@@ -52,7 +53,10 @@ export class Confinement {
     const hasShell = builtinTools !== false;
     const isOpen = sandbox === "danger-full-access" || given.default_permissions === ":danger-full-access";
     const isSandboxed = isolation !== undefined || (hasShell && !isOpen);
-    const [found, programs] = await Promise.all([this.survey(), isSandboxed ? this.#checkSandbox() : []]);
+    const [found, [programs = [], credentials = []]] = await Promise.all([
+      this.survey(),
+      isSandboxed ? this.#checkSandbox() : [],
+    ]);
     // Only the real folder exists inside an isolated key's sandbox.
     const cwd = isolation ? realOr(settings.cwd ?? ".") : (settings.cwd ?? ".");
     const trusted = inherits && !isolation && isTrusted(cwd, found.config);
@@ -67,6 +71,8 @@ export class Confinement {
         withoutSkills(skillsInHome, { "skills.config": found.config.skills?.config ?? [], ...given })),
       ...(hasShell && commandVariables(found.config, given, settings, this.#child.env, inherits)),
       ...(!trusted && distrust(cwd)),
+      // In an isolated key's folder, a command such as `npx` would run what the agent has put there.
+      ...(hasShell && !trusted && !isolation && serversIn(cwd, found.config, given)),
     };
     const confined = {
       config,
@@ -85,7 +91,10 @@ export class Confinement {
       .map((name) => join(home, name))
       .filter(existsSync);
     const asksFirst = attended && approvalPolicy === "untrusted" && found.rules.length === 0 && !trusted;
-    const profile = profileOf(settings, { survey: found, given, inherits, home, programs, needed, asksFirst });
+    const profile = profileOf(
+      { ...settings, hidden: [...(settings.hidden ?? []), ...credentials] },
+      { survey: found, given, inherits, home, programs, needed, asksFirst },
+    );
     checkWritable(profile.writable);
     return { ...confined, profile: profile.name, config: { ...config, ...profile.config } };
   }
@@ -97,17 +106,16 @@ export class Confinement {
     if (!this.#options.inheritConfig) refuseHomeInstructions(got.instructionSources ?? [], this.#home);
   }
 
-  #checkSandbox(): Promise<string[]> {
-    this.#programs ??= Promise.all([
+  #checkSandbox(): Promise<[programs: string[], credentials: string[]]> {
+    // A server that we did not start has a user of its own, perhaps on another machine.
+    const names = this.#options.connected ? CREDENTIAL_FILES : [];
+    this.#sandbox ??= Promise.all([
       programsOf(this.#child.pid),
-      process.platform === "win32" || checkSandbox(this.#server),
-    ]).then(
-      ([programs]) => programs,
-      (error) => {
-        this.#programs = undefined;
-        throw error instanceof AdapterError ? error : noSandbox(String(error), "Mount /proc");
-      },
-    );
-    return this.#programs;
+      process.platform === "win32" ? [] : checkSandbox(this.#server, names),
+    ]).catch((error) => {
+      this.#sandbox = undefined;
+      throw error instanceof AdapterError ? error : noSandbox(String(error), "Mount /proc");
+    });
+    return this.#sandbox;
   }
 }

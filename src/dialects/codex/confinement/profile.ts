@@ -129,6 +129,7 @@ function denied({ cwd = ".", hidden = [], readable = [] }: ThreadSettings, site:
     .map(realOr);
   const all = outermost([home, ...elsewhere, ...hidden]);
   const kept = [...readable, ...programs, ...needed, ...(all.includes(realOr(cwd)) ? [] : [realOr(cwd)])];
+  if (!existsSync(home)) return all;
   if (kept.includes(home) || !kept.some((path) => isWithin(path, home)))
     return all.flatMap((path) => allBut(path, kept));
   for (const name of LATER_FOLDERS) mkdirSync(join(home, name), { recursive: true });

@@ -13,13 +13,24 @@ const PROTECTED = [".git", ".codex", ".agents", ".aws"];
 
 const readRun = reading(z.object({ exitCode: z.number(), stdout: text, stderr: text }));
 
-/** Shows that the server's sandbox works here. */
-export async function checkSandbox(server: Server): Promise<void> {
+/** Prints the real path of each argument that exists in the user's home. */
+const LIST_EXISTING = 'cd 2>/dev/null && for name; do [ -e "$name" ] && realpath "$name"; done; :';
+
+/** Shows that the server's sandbox works, and gives those of the `names` in its user's home that exist. */
+export async function checkSandbox(server: Server, names: string[]): Promise<string[]> {
+  const command = ["/bin/sh", "-c", LIST_EXISTING, "sh", ...names];
   const sandboxPolicy = { type: "readOnly", networkAccess: false } as const;
-  const { exitCode, stderr } = await server
-    .request("command/exec", { command: ["/bin/sh", "-c", ":"], cwd: "/", sandboxPolicy }, readRun)
-    .catch((error) => (error.kind === "Server" ? { exitCode: 1, stderr: error.message } : Promise.reject(error)));
+  const {
+    exitCode,
+    stdout = "",
+    stderr,
+  } = await server
+    .request("command/exec", { command, cwd: "/", sandboxPolicy }, readRun)
+    .catch((error) =>
+      error.kind === "Server" ? { exitCode: 1, stdout: "", stderr: error.message } : Promise.reject(error),
+    );
   if (exitCode !== 0) throw noSandbox(stderr ?? "", "Allow user namespaces, or install bubblewrap");
+  return stdout.split("\n").filter(Boolean);
 }
 
 /** Refuses writable folders in which the sandbox would not start. */

@@ -60,14 +60,24 @@ export function commandVariables(
     ...Object.keys(env).filter((name) => VENDOR_FAMILY.test(name) && (SECRET_NAME.test(name) || name.endsWith("_KEY"))),
     ...Object.keys(env).filter((name) => key.length >= SHORTEST_KEY && env[name]?.includes(key)),
   ];
-  const { exclude = [], set = {} } = config.shell_environment_policy ?? {};
+  const { exclude = [], filters, set = {} } = config.shell_environment_policy ?? {};
   const excluded = [given["shell_environment_policy.exclude"] ?? exclude].flat();
   // A thread cannot take a variable out of `set`, so it gets the value that it would have had without.
   const restored = (inherits ? [] : Object.keys(set))
     .map((name) => [`shell_environment_policy.set.${name}`, name] as const)
     .filter(([path, name]) => !(path in given) && name !== NO_GIT.name)
     .map(([path, name]) => [path, (!held.includes(name) && (!isolation || CORE.test(name)) && env[name]) || ""]);
-  return { "shell_environment_policy.exclude": [...new Set([...excluded, ...held])], ...Object.fromEntries(restored) };
+  // The two forms take each other's place, so ours go in the one that is in use.
+  const table = given["shell_environment_policy.filters"] ?? filters;
+  const hiding = table
+    ? {
+        "shell_environment_policy.filters": {
+          ...Object(table),
+          ...Object.fromEntries(held.map((name) => [name, "exclude"])),
+        },
+      }
+    : { "shell_environment_policy.exclude": [...new Set([...excluded, ...held])] };
+  return { ...hiding, ...Object.fromEntries(restored) };
 }
 
 function leaves(config: Config, prefix = ""): [string, ConfigValue][] {
