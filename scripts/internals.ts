@@ -5,4 +5,5 @@ export { workspaceAt } from "../src/cli/workspace.js";
 export { NO_BUILT_INS, SHELL_ONLY } from "../src/dialects/codex/thread-params.js";
 export { childEnvironment } from "../src/process/environment.js";
 export { locateCodex, thisMachine } from "../src/process/locate.js";
-export { changesOf, takeState } from "../src/workspace/index.js";
+export { LIMITS } from "../src/settings/limits.js";
+export { changesOf, takeState, undo } from "../src/workspace/index.js";

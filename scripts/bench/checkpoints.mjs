@@ -1,29 +1,48 @@
 // What checkpoints add to a turn on a large tree, against one `git status` in the user's repository there.
+// It also gives the longest time for which each step kept the event loop from running.
 // Usage, after `npm run build`: node scripts/bench/checkpoints.mjs [FILES] [FILES_PER_FOLDER]
 import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { rename } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setTimeout } from "node:timers/promises";
-import { changesOf, takeState } from "../../dist/internals.js";
+import { changesOf, LIMITS, takeState, undo } from "../../dist/internals.js";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
 
 const [files = 50_000, perFolder = 20] = process.argv.slice(2).map(Number);
 const root = mkdtempSync(join(tmpdir(), "codex-host-bench-"));
-const [cwd, repository] = [join(root, "work"), join(root, "checkpoints")];
+const cwd = join(root, "work");
+const place = { cwd, repository: join(root, "checkpoints"), scratch: join(root, "scratch"), ours: [], limits: LIMITS };
 const env = { PATH: process.env.PATH, GIT_CONFIG_GLOBAL: "/dev/null", GIT_CONFIG_NOSYSTEM: "1" };
 const git = (...args) => execFileSync("git", args, { cwd, env });
 
+let lastTurn;
 async function turn(work) {
-  const before = await takeState(repository, cwd);
-  work?.();
-  return changesOf(repository, cwd, [{ before, after: await takeState(repository, cwd, [], true) }]);
+  const before = await takeState(place);
+  await work?.();
+  lastTurn = { before, after: await takeState(place, { endsTurn: true }) };
+  return changesOf(place, [lastTurn]);
+}
+
+/** Prints what a step took, and its longest stall. */
+async function report(name, step) {
+  const delays = monitorEventLoopDelay({ resolution: 1 });
+  delays.enable();
+  await setTimeout(5);
+  const taken = await timed(step);
+  await setTimeout(5);
+  delays.disable();
+  console.log(
+    `${name}: ${Math.round(taken)}, longest stall ${Math.round(delays.max / 1e6)} (the target is 50 at most)`,
+  );
 }
 
 try {
   for (let file = 0; file < files; file++) {
-    const place = Math.floor(file / perFolder);
-    const folder = join(cwd, `package-${place % 50}`, `folder-${place}`);
+    const number = Math.floor(file / perFolder);
+    const folder = join(cwd, `package-${number % 50}`, `folder-${number}`);
     if (file % perFolder === 0) mkdirSync(folder, { recursive: true });
     writeFileSync(join(folder, `file-${file}.ts`), `export const value = ${file};\n`);
   }
@@ -36,26 +55,31 @@ try {
   await setTimeout(100);
 
   console.log(`${files} files; milliseconds, median (quartiles)`);
-  console.log(`the first state: ${Math.round(await timed(() => takeState(repository, cwd)))}`);
+  await report("the first state", () => takeState(place));
   const { status, idle } = await interleave(21, {
     status: () => timed(() => git("status", "--porcelain")),
     idle: () => timed(turn),
   });
   console.log(`git status: ${spread(status)}`);
   console.log(`a turn that changes nothing: ${spread(idle)}`);
-  console.log(`ratio: ${(quantile(idle) / quantile(status)).toFixed(2)} (the target is 2 at most)`);
+  console.log(`ratio: ${(quantile(idle) / quantile(status)).toFixed(2)} (the target is 1.3 at most)`);
   const writing = async (name, text) => {
     const taken = await timed(() => turn(() => writeFileSync(join(cwd, name), text)));
     // A real turn goes on after its last edit. These do not, so the next state would read their file again.
-    await takeState(repository, cwd);
+    await takeState(place);
     return taken;
   };
-  const { edit, add } = await interleave(5, {
+  const { edit, add } = await interleave(3, {
     edit: (round) => writing("edited.ts", `${round}\n`),
     add: (round) => writing(`added-${round}.ts`, ""),
   });
   console.log(`a turn that edits one file: ${spread(edit)}`);
   console.log(`a turn that adds one file: ${spread(add)}`);
+  await report("a turn that changes nothing", turn);
+  await report("a turn that renames a fiftieth of the files", () =>
+    turn(() => rename(join(cwd, "package-0"), join(cwd, "renamed"))),
+  );
+  await report("its rewind", () => undo(place, [lastTurn], join(root, "saved")));
 } finally {
   rmSync(root, { recursive: true, force: true });
 }

@@ -7,6 +7,9 @@ import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversatio
 import { isJson } from "../defined.js";
 import { type Account, type Login, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
+import type { Rewound } from "../features/checkpoints/checkpoints.js";
+import type { ForkedFiles } from "../features/checkpoints/fork-files.js";
+import type { Files } from "../features/files/handle.js";
 import type { Snapshot } from "../features/snapshots/snapshot.js";
 import type { WatchEntry, WatchOptions } from "../keys/feed/watcher.js";
 import type { Job } from "../keys/inbox/jobs.js";
@@ -43,7 +46,7 @@ export let internals: {
 export class Adapter<Context = unknown> implements AsyncDisposable {
   readonly #parts: Assembly;
   readonly #diagnostics: Diagnostics;
-  #closing: Promise<void> | undefined;
+  #closing: Promise<unknown> | undefined;
 
   static {
     internals = {
@@ -78,6 +81,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
         const adapter = await opened.promise;
         return Reflect.apply(adapter[known], adapter, args);
       });
+      parts.checkpoints.open(parts);
       opened.resolve(new Adapter(parts, diagnostics));
       return await opened.promise;
     } catch (error) {
@@ -208,17 +212,27 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     });
   }
 
-  /** Gives `newKey` a conversation of its own with the history of `key`, or its part before a turn. `Busy` during a turn. */
-  fork(key: string, newKey: string, options: { beforeTurnId?: string } = {}): Promise<void> {
+  /**
+   * Gives `newKey` a conversation of its own with the history of `key`, or its part before a turn. With `files`, its
+   * `cwd` gets the files as they were then. `Busy` during a turn.
+   */
+  fork(key: string, newKey: string, options: { beforeTurnId?: string; files: true }): Promise<ForkedFiles>;
+  fork(key: string, newKey: string, options?: { beforeTurnId?: string; files?: boolean }): Promise<void>;
+  fork(key: string, newKey: string, options: object = {}): Promise<unknown> {
     return this.#atOwner(key, { method: "fork", args: [newKey, options] }, (source, parts) =>
-      parts.keys.use(checkKey(newKey), (target) =>
-        operations.fork(source, target, operations.checks.fork(options).beforeTurnId),
-      ),
+      parts.keys.use(checkKey(newKey), async (target) => {
+        const { beforeTurnId, files } = operations.checks.fork(options);
+        const copied = files ? await operations.forkFiles(parts.checkpoints, source, target, beforeTurnId) : undefined;
+        await operations.fork(source, target, beforeTurnId);
+        return copied;
+      }),
     );
   }
 
   /** Drops a turn and all after it. With `files`, it also puts back the files that they changed. `Busy` during a turn. */
-  rewind(key: string, turnId: string, options: { files?: boolean } = {}): Promise<void> {
+  rewind(key: string, turnId: string, options: { files: true }): Promise<Required<Rewound>>;
+  rewind(key: string, turnId: string, options?: { files?: boolean }): Promise<Rewound>;
+  rewind(key: string, turnId: string, options: { files?: boolean } = {}): Promise<Rewound> {
     return this.#atOwner(key, { method: "rewind", args: [turnId, options] }, (it, parts) => {
       if (parts.copiesInbox)
         throw new AdapterError(
@@ -237,8 +251,13 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   /** With `checkpoints`, what the turns from one to another changed, by default all of them. `Busy` during a turn. */
   changes(key: string, range: { from?: string; to?: string } = {}): Promise<FileChange[]> {
     return this.#atOwner(key, { method: "changes", args: [range] }, (it, { checkpoints }) =>
-      it.whileIdle(() => checkpoints.changes(key, operations.checks.changes(range))),
+      it.whileIdle(() => checkpoints.changes(it, operations.checks.changes(range))),
     );
+  }
+
+  /** The files in a key's `cwd`, for uploads and downloads. It works during a turn, and from any process. */
+  files(key: string): Files {
+    return operations.filesOf(checkKey(key), (work) => this.#guard(work));
   }
 
   /** Sets a conversation's title, or the host's own JSON for it, which `conversations` gives back. `null` deletes one. */
@@ -342,8 +361,8 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   /** Stops the child, after letting running turns finish for up to `drainMs`. Stored conversations stay. */
   async close(options: { drainMs?: number } = {}): Promise<void> {
     const { drainMs } = checkCloseOptions(options);
-    this.#closing ??= this.#parts.close(drainMs);
-    return this.#closing;
+    this.#closing ??= Promise.all([this.#parts.close(drainMs), this.#parts.checkpoints.close(this.#parts)]);
+    await this.#closing;
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,6 +1,8 @@
 // What the Adapter's methods call. It is loaded while the child starts.
 
+export { forkFiles } from "../features/checkpoints/fork-files.js";
 export { compactNow } from "../features/compaction/compaction.js";
+export { filesOf } from "../features/files/handle.js";
 export { attach, close, describe, erase, fork } from "../features/lineage/lineage.js";
 export { rewind } from "../features/rewind/rewind.js";
 export { exportConversation, importConversation } from "../features/snapshots/snapshot.js";

@@ -27,7 +27,7 @@ export const checks = {
     return z.union([decision, z.strictObject({ decision, reason: z.string().optional() })], expected);
   }),
   import: checker("import option", () => z.strictObject({ replace: z.boolean().default(false) })),
-  fork: checker("fork option", () => z.strictObject({ beforeTurnId: name.optional() })),
+  fork: checker("fork option", () => z.strictObject({ beforeTurnId: name, files: z.boolean() }).partial()),
   rewind: checker("rewind option", () => z.strictObject({ files: z.boolean().default(false) })),
   changes: checker("changes option", () => z.strictObject({ from: name, to: name }).partial()),
   query: checker("conversations option", () =>

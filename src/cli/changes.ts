@@ -39,17 +39,20 @@ export function undo(handle: string, given: { keepFiles?: true; withLater?: true
     const task = atRest(tasks, handle);
     if (!task.outcome) throw refusal(task, `task ${handle} is unfinished. Cancel it first`, `cancel ${handle}`);
     if (!keepFiles && !task.flags.checkpoints) throw noCheckpoints(task, keepingFiles);
-    const undone = await withTurns(tasks, task, keepingFiles, async (adapter, turns) => {
+    const { undone, saved, left } = await withTurns(tasks, task, keepingFiles, async (adapter, turns) => {
       const owners = [...new Set(turns.flatMap(({ owner }) => owner ?? []))];
       if (owners.length > 1 && !withLater) {
         const message = `its conversation went on with ${owners.slice(1).join(", ")}, which would be undone too`;
         throw refusal(task, `task ${handle} is left as it is: ${message}`, again({ ...given, withLater: true }));
       }
-      await adapter.rewind(task.conversation, turns[0].id, { files: !keepFiles });
-      return owners;
+      const { changes, saved, left } = await adapter.rewind(task.conversation, turns[0].id, { files: !keepFiles });
+      // Putting back a deleted file removes and replaces nothing.
+      return { undone: owners, saved: changes.some(({ kind }) => kind !== "add") ? saved : undefined, left };
     });
+    if (saved) output.note(`what was removed or replaced is in ${saved}`);
+    if (left.length > 0) output.note(`could not be put back: ${left.map((path) => JSON.stringify(path)).join(", ")}`);
     output.succeed(
-      { task: handle, state: task.state, undone },
+      { task: handle, state: task.state, undone, saved, left },
       undone.map((each) => `task ${each}: undone${keepFiles ? ", but for its files" : ""}`).join("\n"),
       hintAfter(task),
     );

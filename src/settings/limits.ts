@@ -34,6 +34,14 @@ export const LIMITS = {
   maxIdempotencyKeys: 1000,
   /** Crashes in a row, with no turn completed between them, before the child is left down for a while. */
   maxRestarts: 5,
+  /** One file that `files` reads or writes. */
+  maxFileBytes: 1024 * MIB,
+  /** One file in a checkpoint. A larger one is left out. */
+  maxCheckpointFileBytes: 128 * MIB,
+  /** What one checkpoint reads of new and changed files. Files past it are left out, until a later one. */
+  maxCheckpointBytes: 1024 * MIB,
+  /** Files and folders that one checkpoint looks at. With more, the turn runs without a checkpoint. */
+  maxCheckpointFiles: 500_000,
   /** Code-mode cells running at once, across all keys. Each has a thread of its own. */
   maxCells: 64,
   /** Milliseconds that one cell computes. Waiting for its tools or for a core does not count. */
@@ -72,6 +80,8 @@ export const TIMEOUTS = {
   graceMs: 3000,
   /** For the child to exit after stdin closes, and again after SIGTERM. */
   closeMs: 2000,
+  /** For one checkpoint, and again for listing a turn's changes. After it, the turn goes on without them. */
+  checkpointMs: 120_000,
   /** Before an idle thread is unloaded. */
   idleMs: 300_000,
   /** How long the child is left down after a crash loop. */

@@ -1,6 +1,15 @@
-import { dirname, join, relative, sep } from "node:path";
-import { look, packed, parentsOf, toBytes, unpacked } from "./names.js";
+import { closeSync, createReadStream, createWriteStream, realpathSync } from "node:fs";
+import { basename, dirname, join, relative, resolve, sep } from "node:path";
+import { pipeline } from "node:stream/promises";
+import { isWithin } from "../paths.js";
+import { Folder } from "./folder.js";
+import { ifReachable, isFolder, look, parentsOf, toBytes, toText, unpacked, withoutSlash } from "./names.js";
+import { type Pattern, patternOf } from "./patterns.js";
 import type { Repository } from "./repository.js";
+
+/** A larger rule file or index is not read. */
+export const RULE_BYTES = 2 ** 20;
+const INDEX_BYTES = 2 ** 28;
 
 /** An empty `.git` folder, such as a sandbox leaves, makes no repository. */
 function isRepository(folder: string): boolean {
@@ -16,64 +25,140 @@ export function enclosingRepository(cwd: string): { top: string; way: string } |
   }
 }
 
+/** What all the rules of one of the user's repositories share. */
+interface Scope {
+  repository: Repository;
+  /** Is told of each file that the rules depend on, before it is read. */
+  watch(file: string): void;
+  /** Whether the user's repository tracks a path from its top, or a file in it. Paths must come in order. */
+  tracks(path: string): Promise<boolean>;
+}
+
 /**
- * What one of the user's repositories ignores, or a plain folder with .gitignore files. Of a `.git` folder only
- * `info/exclude` and the index are read, as data, and never through a link.
+ * What git would ignore in one folder. Of a `.git` folder only `info/exclude` and the index are read, as data, and
+ * never through a link.
  */
 export class Rules {
-  readonly #repository: Repository;
-  readonly #top: string;
-  /** Turns a path in the working folder into one from the top. */
-  readonly #fromTop: (path: string) => string;
-  readonly #config: string[];
-  readonly #index: string | undefined;
-  #tracked: Set<string> | undefined;
+  readonly #scope: Scope;
+  /** The folder's path from the top of the user's repository. */
+  readonly #path: string;
+  /** Strongest first. `depth` is how far below the top the pattern's file lies. */
+  readonly #files: { depth: number; patterns: Pattern[] }[];
 
-  /** `watch` is told of each file that the rules depend on. */
-  constructor(repository: Repository, top: string, fromTop: (path: string) => string, watch: (file: string) => void) {
-    this.#repository = repository;
-    this.#top = top;
-    this.#fromTop = fromTop;
-    const plainFile = (path: string) => {
-      if (!parentsOf(path).every((folder) => look(join(top, folder.slice(0, -1)))?.isDirectory())) return undefined;
-      watch(join(top, path));
-      return look(join(top, path))?.isFile() ? join(top, path) : undefined;
-    };
-    const exclude = plainFile(".git/info/exclude");
-    this.#config = exclude ? [`core.excludesFile=${exclude}`] : [];
-    this.#index = plainFile(".git/index");
+  private constructor(scope: Scope, path: string, files: { depth: number; patterns: Pattern[] }[]) {
+    this.#scope = scope;
+    this.#path = path;
+    this.#files = files;
   }
 
   /** The rules for the working folder: those of the repository around it, unless that ignores it as a whole. */
-  static async of(repository: Repository, watch: (file: string) => void): Promise<Rules> {
-    const { top, way } = enclosingRepository(repository.cwd) ?? {};
-    if (top && way) {
-      for (const folder of ["", ...parentsOf(way)]) watch(join(top, folder, ".gitignore"));
-      const prefix = toBytes(way);
-      const outer = new Rules(repository, top, (path) => prefix + path, watch);
-      if ((await outer.ignored([""])).length === 0) return outer;
+  static async of(repository: Repository, watch: Scope["watch"]): Promise<Rules> {
+    const { top = repository.cwd, way = "" } = enclosingRepository(repository.cwd) ?? {};
+    let rules = await Rules.#atTop(repository, watch, top);
+    for (const path of way ? [...parentsOf(way), way] : []) {
+      const above = join(top, dirname(path), ".gitignore");
+      watch(above);
+      rules = await rules.with(await readSmall(above));
+      const name = toBytes(`${basename(path)}/`);
+      if (await rules.matches(name)) return Rules.#atTop(repository, watch, repository.cwd);
+      rules = rules.below(name);
     }
-    return new Rules(repository, repository.cwd, (path) => path, watch);
+    return rules;
   }
 
-  /** Those of the paths that match a rule, and that the user's repository does not track all the same. */
-  async ignored(paths: string[]): Promise<string[]> {
-    // With "./" before it, no name is taken for the magic of a pathspec.
-    const asked = (path: string) => `./${this.#fromTop(path).replace(/\/$/, "")}`;
-    const run = { workTree: this.#top, config: this.#config, input: packed(paths.map(asked)), allow: 1 };
-    const matches = new Set(unpacked(await this.#repository.git(["check-ignore", "--no-index", "-z", "--stdin"], run)));
-    if (matches.size === 0) return [];
-    this.#tracked ??= await this.#trackedThoughIgnored();
-    return paths.filter((path) => matches.has(asked(path)) && !this.#tracked?.has(this.#fromTop(path)));
+  static async #atTop(repository: Repository, watch: Scope["watch"], top: string): Promise<Rules> {
+    const { own, common } = await gitFoldersOf(top, repository.cwd);
+    const [index, exclude] = [join(own, "index"), join(common, "info", "exclude")];
+    for (const file of [index, exclude]) watch(file);
+    let tracked: Iterator<string, undefined> | undefined;
+    let next: string | undefined = "";
+    const tracks = async (path: string): Promise<boolean> => {
+      tracked ??= unpacked(await trackedIn(repository, index));
+      while (next !== undefined && next < path) {
+        next = tracked.next().value;
+        if (repository.pace.due) await repository.pace.rest();
+      }
+      return isFolder(path) ? !!next?.startsWith(path) : next === path;
+    };
+    return new Rules({ repository, watch, tracks }, "", []).with(await readSmall(exclude));
   }
 
-  async #trackedThoughIgnored(): Promise<Set<string>> {
-    if (!this.#index) return new Set();
-    const run = { workTree: this.#top, config: this.#config, index: this.#index };
-    const files = await this.#repository
-      .git(["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"], run)
-      // An index in a form that our repository cannot read adds nothing.
-      .then(unpacked, () => []);
-    return new Set(files.flatMap((path) => [path, ...parentsOf(path)]));
+  /** The rules for a folder that is a repository of its own, at this path in the working folder. */
+  nested(path: string): Promise<Rules> {
+    const { repository, watch } = this.#scope;
+    return Rules.#atTop(repository, watch, join(repository.cwd, toText(path)));
   }
+
+  below(name: string): Rules {
+    return new Rules(this.#scope, this.#path + name, this.#files);
+  }
+
+  /** These rules, outranked by the folder's own .gitignore. */
+  async with(file: Buffer | undefined): Promise<Rules> {
+    if (!file) return this;
+    const patterns: Pattern[] = [];
+    const lines = file
+      .toString("latin1")
+      .replace(/^\xef\xbb\xbf/, "")
+      .split("\n");
+    await this.#scope.repository.pace.each(lines.reverse(), (line) => {
+      const pattern = patternOf(line);
+      if (pattern) patterns.push(pattern);
+    });
+    return new Rules(this.#scope, this.#path, [{ depth: this.#path.split("/").length - 1, patterns }, ...this.#files]);
+  }
+
+  /** Whether the user's repository tracks a child of the folder, which then counts whatever the rules say. */
+  tracks(name: string): Promise<boolean> {
+    return this.#scope.tracks(this.#path + name);
+  }
+
+  /** Whether the patterns ignore a child of the folder. */
+  async matches(name: string): Promise<boolean> {
+    const { pace } = this.#scope.repository;
+    const all = withoutSlash(this.#path + name).split("/");
+    let tried = 0;
+    for (const { depth, patterns } of this.#files) {
+      const names = all.slice(depth);
+      for (const { negated, foldersOnly, matches } of patterns) {
+        if ((!foldersOnly || isFolder(name)) && matches(names)) return !negated;
+        if (++tried % 32 === 0 && pace.due) await pace.rest();
+      }
+    }
+    return false;
+  }
+}
+
+function readSmall(file: string): Promise<Buffer | undefined> {
+  return Folder.at(dirname(file), (folder) => folder.readSmall(toBytes(basename(file)), RULE_BYTES));
+}
+
+/**
+ * Where a repository keeps its own files, and those that its worktrees share. In a linked worktree or a submodule,
+ * `.git` is a file that names the place. The agent may have written that file, so a place beyond its reach counts
+ * only if it names this worktree in turn.
+ */
+async function gitFoldersOf(top: string, cwd: string): Promise<{ own: string; common: string }> {
+  const real = (path: string) => ifReachable(() => realpathSync.native(path));
+  const named = async (file: string): Promise<string | undefined> => {
+    const text = (await readSmall(file))?.toString().replace(/^gitdir: /, "");
+    return text && !text.includes("\0") ? real(resolve(dirname(file), text.trim())) : undefined;
+  };
+  const plain = join(top, ".git");
+  const own = await named(plain);
+  if (own && (await named(join(own, "gitdir"))) === plain) return { own, common: dirname(dirname(own)) };
+  return own && isWithin(own, cwd) ? { own, common: own } : { own: plain, common: plain };
+}
+
+/** The paths in the user's index. One in a form that our repository cannot read has none. */
+async function trackedIn(repository: Repository, index: string): Promise<Buffer> {
+  const file = await Folder.at(dirname(index), (folder) => folder.openFile("index"));
+  const size = Number(file?.stats.size);
+  if (!file || size === 0 || size > INDEX_BYTES) {
+    if (file) closeSync(file.fd);
+    return Buffer.alloc(0);
+  }
+  const copy = repository.draft();
+  await pipeline(createReadStream("", { fd: file.fd, end: size - 1 }), createWriteStream(copy));
+  return repository.git(["ls-files", "-z", "--cached"], { index: copy }).catch(() => Buffer.alloc(0));
 }

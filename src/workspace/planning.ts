@@ -1,16 +1,28 @@
-import { createHash } from "node:crypto";
-import { accessSync, constants, readdirSync, readlinkSync, type Stats } from "node:fs";
-import { open } from "node:fs/promises";
-import { identityOf, type MovedIn } from "./moved-in.js";
-import { hasCode, isFolder, look, onDisk, parentsOf } from "./names.js";
+import { accessSync, closeSync, constants } from "node:fs";
+import { blobHash } from "./blobs.js";
+import { type Difference, type Entry, isSame, LINK } from "./entries.js";
+import { chunksOf, type Folder } from "./folder.js";
+import { hasCode, isFolder, parentsOf, withoutSlash } from "./names.js";
 import type { Repository } from "./repository.js";
-import { type Difference, differences, type Entry, isSame, LINK, manifestOf } from "./states.js";
+import type { States } from "./states.js";
 import { take } from "./taking.js";
+
+/** A file up to this size is compared even if it is past the limit, as it may have been recorded under a higher one. */
+const COMPARED_BYTES = 4 * 2 ** 30;
 
 /** One turn: the states before and after it. It has no `after` if its host died. */
 export interface Step {
   before: string;
   after?: string;
+  /** Whether what changed in the meantime may be someone else's work. */
+  doubtful?: boolean;
+}
+
+/** What some turns changed in all. */
+export interface Sum {
+  net: Difference[];
+  /** For each turn, the state that it ended in, what it changed, and what came or went unrecorded. */
+  turns: { step: Step; end: string; changes: Difference[]; unknown: Difference[] }[];
 }
 
 /** What undoing some turns comes to. Each difference is to be taken from its `to` back to its `from`. */
@@ -22,132 +34,131 @@ export interface Plan {
   conflicts: Map<string, Conflict>;
 }
 
-/** Someone else's work would be lost; the only copy of a file would be; or the host may not write there. */
-export type Conflict = "changed" | "movedIn" | "unwritable";
+/** Someone else's work would be overwritten, or the host may not write there. */
+export type Conflict = "changed" | "unwritable";
 
-export async function plan(repository: Repository, steps: Step[]): Promise<Plan> {
-  const { cwd } = repository;
-  const { net, turns } = await sumUp(repository, steps);
-  const doubtful = await doubtfulPaths(repository, steps, turns);
-  const movedIn = movedInBy(repository, turns);
-  const [movedTo, identities] = [new Set(movedIn.map(([path]) => path)), new Set(movedIn.map(([, which]) => which))];
-  const wasMovedIn = (path: string): boolean => {
-    const stats = movedIn.length > 0 && reach(cwd, path);
-    return !!stats && (movedTo.has(path) || identities.has(identityOf(stats)));
-  };
-  const due: Difference[] = [];
-  const conflicts: Plan["conflicts"] = new Map();
-  for (const change of net.filter(({ path }) => !isFolder(path))) {
-    const now = await entryAt(cwd, change.path);
-    const restored = isSame(now, change.from);
-    // Where names ignore case, a deleted "A" seems to be back until the added "a" has gone. So it stays in the plan.
-    if (restored && (change.to || !change.from)) continue;
-    if (restored) due.push(change);
-    else if (!isSame(now, change.to) || doubtful.has(change.path)) conflicts.set(change.path, "changed");
-    else if (now && wasMovedIn(change.path)) conflicts.set(change.path, "movedIn");
-    else if (!mayWrite(cwd, change.path)) conflicts.set(change.path, "unwritable");
-    else due.push(change);
-  }
-  const going = new Set(due.filter(({ from }) => !from).map(({ path }) => path));
-  for (const { path, from } of due) if (from && !hasRoom(cwd, path, going)) conflicts.set(path, "changed");
-  return {
-    files: due.filter(({ path }) => !conflicts.has(path)),
-    folders: net.filter(({ path, from, to }) => isFolder(path) && !doubtful.has(path) && !isSame(from, to)),
-    conflicts,
-  };
+/** What a plan is made for. */
+export interface Target {
+  repository: Repository;
+  /** The working folder. */
+  top: Folder;
+  /** Whether an earlier try, which a crash cut off, has moved this file away to make room. */
+  isSetAside(path: string): boolean;
 }
 
-/** What some turns changed in all. */
-interface Sum {
-  net: Difference[];
-  /** For each turn, the state that it ended in and what it changed. */
-  turns: { end: string; changes: Difference[] }[];
-}
-
-export async function sumUp(repository: Repository, steps: Step[]): Promise<Sum> {
-  const net = new Map<string, Difference>();
+export async function sumUp(states: States, steps: Step[]): Promise<Sum> {
+  const { pace } = states.repository;
   const turns: Sum["turns"] = [];
-  for (const [place, { before, after }] of steps.entries()) {
-    const end = after ?? steps[place + 1]?.before ?? (await take(repository));
-    const changes = await differences(repository, before, end);
-    for (const change of changes) net.set(change.path, { ...(net.get(change.path) ?? change), to: change.to });
-    turns.push({ end, changes });
+  for (const [place, step] of steps.entries()) {
+    const end = step.after ?? steps[place + 1]?.before ?? (await take(states.repository));
+    const unknown: Difference[] = [];
+    const changes = await states.differences(step.before, end, (difference) => unknown.push(difference));
+    turns.push({ step, end, changes, unknown });
   }
-  return { net: [...net.values()].sort((a, b) => (a.path < b.path ? -1 : 1)), turns };
+  if (turns.length === 1) return { net: turns[0]?.changes ?? [], turns };
+  const byPath = new Map<string, Difference>();
+  for (const { changes } of turns)
+    await pace.each(changes, (change) =>
+      byPath.set(change.path, { ...(byPath.get(change.path) ?? change), to: change.to }),
+    );
+  const net: Difference[] = [];
+  await pace.each(await pace.sorted([...byPath.keys()]), (path) => {
+    const change = byPath.get(path) as Difference;
+    if (!isSame(change.from, change.to)) net.push(change);
+  });
+  return { net, turns };
 }
 
 /** The paths that someone else changed in the meantime, or may have. */
-async function doubtfulPaths(repository: Repository, steps: Step[], turns: Sum["turns"]): Promise<Set<string>> {
+export async function doubtfulPaths(states: States, { turns }: Sum): Promise<Set<string>> {
+  const { pace } = states.repository;
   const doubtful = new Set<string>();
   const latest = new Map<string, Difference>();
-  for (const [place, { end, changes }] of turns.entries()) {
-    const hostDied = steps[place]?.after === undefined;
-    for (const change of changes) {
+  for (const [place, { step, end, changes }] of turns.entries()) {
+    await pace.each(changes, (change) => {
       const earlier = latest.get(change.path);
-      if (hostDied || (earlier && !isSame(earlier.to, change.from))) doubtful.add(change.path);
+      if (!step.after || step.doubtful || (earlier && !isSame(earlier.to, change.from))) doubtful.add(change.path);
       latest.set(change.path, change);
-    }
-    for (const { path } of await differences(repository, end, steps[place + 1]?.before ?? end)) doubtful.add(path);
+    });
+    const between = await states.differences(end, turns[place + 1]?.step.before ?? end);
+    await pace.each(between, ({ path }) => doubtful.add(path));
   }
   return doubtful;
 }
 
-/** The files that the turns moved in from where no state has them. */
-function movedInBy(repository: Repository, turns: Sum["turns"]): MovedIn[] {
-  return turns.flatMap(({ end, changes }) => {
-    const paths = new Set(changes.map(({ path }) => path));
-    return manifestOf(repository, end).movedIn?.filter(([path]) => paths.has(path)) ?? [];
+export async function plan(target: Target, net: Difference[], doubtful: Set<string>): Promise<Plan> {
+  const { repository, top } = target;
+  const { pace } = repository;
+  const due: Difference[] = [];
+  const going = new Set<string>();
+  const made: Plan = { files: [], folders: [], conflicts: new Map() };
+  await pace.each(net, async (change) => {
+    const { path, from, to } = change;
+    if (repository.isOurs(path)) return;
+    if (isFolder(path)) return doubtful.has(path) || made.folders.push(change);
+    const now = await top.beside(path, (folder, name) => entryIn(repository, folder, name));
+    // Where names ignore case, a deleted "A" seems to be back until the added "a" has gone. So it stays in the plan.
+    if (isSame(now, from)) return !to && due.push(change);
+    if (!now && target.isSetAside(path)) return due.push({ ...change, to: undefined });
+    if (!isSame(now, to) || doubtful.has(path)) return made.conflicts.set(path, "changed");
+    if (!(await mayWrite(top, path))) return made.conflicts.set(path, "unwritable");
+    if (!from) going.add(path);
+    return due.push(change);
   });
+  await pace.each(due, async (change) => {
+    if (change.from && !(await hasRoom(target, change.path, going))) made.conflicts.set(change.path, "changed");
+    else made.files.push(change);
+  });
+  return made;
 }
 
-/** What is at a path that can be reached without passing a link. */
-export function reach(cwd: string, path: string): Stats | undefined {
-  const direct = parentsOf(path).every((folder) => look(onDisk(cwd, folder))?.isDirectory());
-  return direct ? look(onDisk(cwd, path)) : undefined;
-}
-
-/** The file or link at a path now. What cannot be read gives an entry that equals no stored one. */
-export async function entryAt(cwd: string, path: string): Promise<Entry | undefined> {
-  const stats = reach(cwd, path);
-  if (!stats || stats.isDirectory()) return undefined;
-  const hashFor = (size: number) => createHash("sha1").update(`blob ${size}\0`);
-  if (stats.isSymbolicLink()) {
-    const target = readlinkSync(onDisk(cwd, path), "buffer");
-    return { mode: LINK, blob: hashFor(target.length).update(target).digest("hex") };
-  }
-  const unknown = { mode: stats.mode, blob: "" };
-  if (!stats.isFile()) return unknown;
+/** The file or link with a name now. What cannot be read gives an entry that equals no stored one. */
+export async function entryIn({ pace, limits }: Repository, folder: Folder, name: string): Promise<Entry | undefined> {
+  const stats = folder.look(name);
+  if (!stats?.isFile() && !stats?.isSymbolicLink()) return undefined;
+  const target = stats.isSymbolicLink() && folder.readLink(name);
+  if (target) return { mode: LINK, blob: blobHash(target.length).update(target).digest("hex") };
+  const file = stats.size <= Math.max(limits.maxCheckpointFileBytes, COMPARED_BYTES) && folder.openFile(name);
+  if (!file) return { mode: Number(stats.mode), blob: "" };
   try {
-    const file = await open(onDisk(cwd, path), constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
-    const hash = hashFor(stats.size);
-    for await (const chunk of file.createReadStream()) hash.update(chunk);
-    return { mode: stats.mode, blob: hash.digest("hex") };
-  } catch (error) {
-    if (!hasCode(error, "EACCES", "ENOENT", "ELOOP")) throw error;
-    return unknown;
+    const hash = blobHash(file.stats.size);
+    await pace.each(chunksOf(file), (chunk) => hash.update(chunk));
+    return { mode: Number(file.stats.mode), blob: hash.digest("hex") };
+  } finally {
+    closeSync(file.fd);
   }
 }
 
 /** Whether we may change the nearest folder that there is above a path. One of our own can be opened for that. */
-function mayWrite(cwd: string, path: string): boolean {
-  const folder = parentsOf(path).findLast((each) => look(onDisk(cwd, each))?.isDirectory()) ?? "";
-  try {
-    accessSync(onDisk(cwd, folder), constants.W_OK);
-    return true;
-  } catch (error) {
-    return hasCode(error, "EACCES") && look(onDisk(cwd, folder))?.uid === process.getuid?.();
+async function mayWrite(top: Folder, path: string): Promise<boolean> {
+  for (const parent of ["", ...parentsOf(path)].reverse()) {
+    const may = await top.inside(parent, (folder) => {
+      try {
+        accessSync(folder.place(), constants.W_OK);
+        return true;
+      } catch (error) {
+        return hasCode(error, "EACCES") && Number(folder.look()?.uid) === process.getuid?.();
+      }
+    });
+    if (may !== undefined) return may;
   }
+  return false;
 }
 
 /** Whether a file can be put at a path once those that are `going` have gone. */
-function hasRoom(cwd: string, path: string, going: Set<string>): boolean {
-  for (const folder of parentsOf(path)) {
-    const stats = look(onDisk(cwd, folder));
-    if (!stats?.isDirectory()) return !stats || going.has(folder.slice(0, -1));
+async function hasRoom({ repository, top }: Target, path: string, going: Set<string>): Promise<boolean> {
+  for (const parent of parentsOf(path)) {
+    const stats = await top.beside(parent, (folder, name) => folder.look(name));
+    if (!stats?.isDirectory()) return !stats || going.has(withoutSlash(parent));
   }
-  const empties = (folder: string): boolean =>
-    readdirSync(onDisk(cwd, folder), { withFileTypes: true, encoding: "latin1" }).every((entry) =>
-      entry.isDirectory() ? empties(`${folder}${entry.name}/`) : going.has(folder + entry.name),
-    );
-  return !look(onDisk(cwd, path))?.isDirectory() || empties(`${path}/`);
+  const empties = async (folder: Folder, at: string): Promise<boolean> => {
+    for (const name of (await folder.names(repository.pace)) ?? []) {
+      const gone = isFolder(name)
+        ? await folder.inside(name, (inner) => empties(inner, at + name))
+        : going.has(at + name);
+      if (!gone) return false;
+    }
+    return true;
+  };
+  return (await top.inside(path, (folder) => empties(folder, `${path}/`))) ?? true;
 }

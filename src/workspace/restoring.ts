@@ -1,150 +1,138 @@
 import { createHash } from "node:crypto";
 import {
   chmodSync,
-  lchownSync,
+  closeSync,
+  fchmodSync,
   mkdirSync,
-  readdirSync,
+  openSync,
   renameSync,
   rmdirSync,
-  type Stats,
   symlinkSync,
   unlinkSync,
+  writeFileSync,
 } from "node:fs";
-import { open } from "node:fs/promises";
-import { hasCode, isFolder, look, onDisk, parentsOf } from "./names.js";
-import { entryAt, type Plan, reach } from "./planning.js";
-import type { Repository } from "./repository.js";
-import { type Difference, type Entry, isSame, LINK } from "./states.js";
+import { type Difference, type Entry, isSame, LINK } from "./entries.js";
+import type { Folder } from "./folder.js";
+import { folderOf, hasCode, isFolder } from "./names.js";
+import { entryIn, type Plan, type Target } from "./planning.js";
+import { save } from "./saving.js";
+import type { States } from "./states.js";
 
 const OWNER = 0o700;
 
-const folderOf = (path: string): string => parentsOf(path).at(-1) ?? "";
-
-/** Carries out a plan, and gives the files that it had to leave. Each file changes in one step, or not at all. */
-export async function restore(repository: Repository, plan: Plan): Promise<string[]> {
-  const { cwd } = repository;
+/**
+ * Carries out a plan, with the files' contents from `source`, and gives the files that it had to leave. What it removes
+ * or replaces goes to the folder `saved`.
+ */
+export async function restore(target: Target, plan: Plan, source: States, saved: string): Promise<Set<string>> {
+  const { repository, top } = target;
   const { files } = plan;
-  const folders = [...plan.folders, ...readOnlyFolders(cwd, plan)];
-  const left = [...plan.conflicts.keys()];
-  // Making the plan took time, so each file gets another look just before it is changed.
-  const isAsLeft = async ({ path, to }: Difference) => isSame(await entryAt(cwd, path), to);
-  // What we may not change would be refused at every try, and so is left.
-  const each = async (changes: Difference[], change: (difference: Difference) => unknown): Promise<void> => {
-    for (const difference of changes) {
+  mkdirSync(saved, { recursive: true, mode: 0o700 });
+  const folders = [...plan.folders, ...(await readOnlyFolders(target, plan))];
+  const left = new Set(plan.conflicts.keys());
+  // What we may not change, or what is being moved about as we work, is left. Another try would fare no better.
+  const each = (changes: Difference[], change: (difference: Difference) => Promise<unknown> | undefined | false) =>
+    repository.pace.each(changes, async (difference) => {
       try {
         await change(difference);
       } catch (error) {
-        if (!hasCode(error, "EACCES", "EPERM", "EROFS")) throw error;
-        if (!isFolder(difference.path)) left.push(difference.path);
+        if (!hasCode(error, "EACCES", "EPERM", "EROFS", "EBUSY", "ENOENT", "EEXIST", "EISDIR", "ENOTDIR")) throw error;
+        if (!isFolder(difference.path)) left.add(difference.path);
       }
-    }
+    });
+  const changeMode = (path: string, from: number, to: number) =>
+    top.inside(path, (folder) => Number(folder.look()?.mode) === from && chmodSync(folder.place(), to));
+  // Making the plan took time, so each file gets another look just before it is moved away.
+  const clear = async (folder: Folder, name: string, { path, to }: Difference): Promise<boolean> => {
+    if (!isSame(await entryIn(repository, folder, name), to)) return false;
+    const stats = folder.look(name);
+    if (stats?.isDirectory()) return removeEmptyTree(target, folder, name);
+    return !stats || save(repository, saved, folder, name, path);
   };
 
   // A read-only folder must open before its files can change.
-  await each(folders, ({ path, from, to }) => {
-    if (to && reach(cwd, path)?.mode === to.mode) chmodSync(onDisk(cwd, path), (from ?? to).mode | OWNER);
+  await each(folders, ({ path, from, to }) => to && changeMode(path, to.mode, (from ?? to).mode | OWNER));
+  await each(files, async (file) => {
+    if (!file.from && !(await top.beside(file.path, (folder, name) => clear(folder, name, file)))) left.add(file.path);
+  });
+  await each(folders.toReversed(), ({ path, from }) => !from && top.beside(path, removeIfEmpty));
+  await each(folders, async ({ path, from, to }) => {
+    if (!from || to) return;
+    const make = async (parent: Folder, name: string) =>
+      !parent.look(name) && parent.inside(name, (folder) => chmodSync(folder.place(), from.mode | OWNER), OWNER);
+    await top.beside(path, make, 0o777);
   });
   await each(files, async (file) => {
-    if (file.from) return;
-    if (await isAsLeft(file)) unlinkSync(onDisk(cwd, file.path));
-    else left.push(file.path);
+    const { path, from, to } = file;
+    if (!from) return;
+    const put = async (folder: Folder, name: string) =>
+      (!to && isSame(await entryIn(repository, folder, name), from)) ||
+      putBack(source, folder, name, from, () => clear(folder, name, file));
+    if (!(await top.beside(path, put, 0o777))) left.add(path);
   });
-  await each(folders.toReversed(), ({ path, from }) => {
-    if (!from && reach(cwd, path)?.isDirectory()) removeIfEmpty(onDisk(cwd, path));
-  });
-  await each(folders, ({ path, from, to }) => {
-    if (from && !to && makeParents(cwd, path) && !look(onDisk(cwd, path))) {
-      makeFolder(cwd, path, OWNER);
-      chmodSync(onDisk(cwd, path), from.mode | OWNER);
-    }
-  });
-  await each(files, async (file) => {
-    if (!file.from || (!file.to && isSame(await entryAt(cwd, file.path), file.from))) return;
-    if (!(await putBack(repository, file.path, file.from, () => isAsLeft(file)))) left.push(file.path);
-  });
-  await each(folders.toReversed(), ({ path, from }) => {
-    if (from && reach(cwd, path)?.mode === (from.mode | OWNER)) chmodSync(onDisk(cwd, path), from.mode);
-  });
-  return left.sort();
+  await each(folders.toReversed(), ({ path, from }) => from && changeMode(path, from.mode | OWNER, from.mode));
+  return left;
 }
 
 /** The read-only folders that hold a file of the plan, and that are to end as they are now. */
-function readOnlyFolders(cwd: string, { files, folders }: Plan): Difference[] {
-  const parents = new Set(files.map(({ path }) => folderOf(path)));
+async function readOnlyFolders({ repository, top }: Target, { files, folders }: Plan): Promise<Difference[]> {
+  const parents = new Set<string>();
+  await repository.pace.each(files, ({ path }) => parents.add(folderOf(path)));
   for (const { path } of folders) parents.delete(path);
-  return [...parents].flatMap((path) => {
-    const stats = reach(cwd, path);
-    if (!stats?.isDirectory() || (stats.mode & OWNER) === OWNER) return [];
-    const entry = { mode: stats.mode, blob: "" };
-    return { path, from: entry, to: entry };
-  });
+  const found: Difference[] = [];
+  await repository.pace.each(parents, (path) =>
+    top.inside(path, (folder) => {
+      const entry = { mode: Number(folder.look()?.mode), blob: "" };
+      if ((entry.mode & OWNER) !== OWNER) found.push({ path, from: entry, to: entry });
+    }),
+  );
+  return found;
 }
 
 /** Writes a draft beside the file and renames it, so nothing is written through a link, hard or symbolic. */
 async function putBack(
-  repository: Repository,
-  path: string,
+  source: States,
+  folder: Folder,
+  name: string,
   { mode, blob }: Entry,
-  isAsLeft: () => Promise<boolean>,
+  clear: () => Promise<boolean>,
 ): Promise<boolean> {
-  const { cwd } = repository;
-  if (!makeParents(cwd, path)) return false;
   // The name is the same each time, so a draft that a crash left is cleared by the next try.
-  const name = `.codex-host-${createHash("sha256").update(path).digest("hex").slice(0, 16)}`;
-  const folder = folderOf(path);
-  const [place, draft] = [onDisk(cwd, path), onDisk(cwd, folder + name)];
-  if (look(draft)) unlinkSync(draft);
+  const draft = `.codex-host-${createHash("sha256").update(name).digest("hex").slice(0, 16)}`;
+  if (folder.look(draft)) unlinkSync(folder.place(draft));
   try {
     if (mode === LINK) {
-      symlinkSync(await repository.git(["cat-file", "blob", blob]), draft);
-      handOver(draft, look(place) ?? look(onDisk(cwd, folder)));
+      symlinkSync((await source.blobs.read(blob)) ?? source.missing(), folder.place(draft));
+      folder.handOver(draft, folder.look(name));
     } else {
-      const file = await open(draft, "wx", 0o600);
+      const file = openSync(folder.place(draft), "wx", 0o600);
       try {
-        await repository.git(["cat-file", "blob", blob], { into: file.fd });
-        handOver(draft, look(place) ?? look(onDisk(cwd, folder)));
-        await file.chmod(mode);
+        if (!(await source.blobs.copy(blob, (chunk) => writeFileSync(file, chunk)))) source.missing();
+        folder.handOver(draft, folder.look(name));
+        fchmodSync(file, mode);
       } finally {
-        await file.close();
+        closeSync(file);
       }
     }
-    if (!(await isAsLeft())) return false;
-    if (look(place)?.isDirectory() && !removeEmptyTree(cwd, `${path}/`)) return false;
-    renameSync(draft, place);
+    if (!(await clear()) || folder.look(name)) return false;
+    renameSync(folder.place(draft), folder.place(name));
     return true;
   } finally {
-    if (look(draft)) unlinkSync(draft);
+    if (folder.look(draft)) unlinkSync(folder.place(draft));
   }
 }
 
-/** False if something other than a folder is in the way. */
-function makeParents(cwd: string, path: string): boolean {
-  return parentsOf(path).every((folder) => {
-    const stats = look(onDisk(cwd, folder));
-    if (!stats) makeFolder(cwd, folder);
-    return !stats || stats.isDirectory();
+async function removeEmptyTree(target: Target, parent: Folder, name: string): Promise<boolean> {
+  await parent.inside(name, async (folder) => {
+    for (const child of (await folder.names(target.repository.pace)) ?? [])
+      if (!isFolder(child) || !(await removeEmptyTree(target, folder, child))) return;
   });
+  return removeIfEmpty(parent, name);
 }
 
-function makeFolder(cwd: string, path: string, mode?: number): void {
-  mkdirSync(onDisk(cwd, path), mode);
-  handOver(onDisk(cwd, path), look(onDisk(cwd, folderOf(path))));
-}
-
-/** What root makes would be root's, so it gets the owner of what it replaces, or of its folder. */
-function handOver(place: Buffer, like: Stats | undefined): void {
-  if (like && process.getuid?.() === 0) lchownSync(place, like.uid, like.gid);
-}
-
-function removeEmptyTree(cwd: string, folder: string): boolean {
-  const entries = readdirSync(onDisk(cwd, folder), { withFileTypes: true, encoding: "latin1" });
-  const emptied = entries.every((entry) => entry.isDirectory() && removeEmptyTree(cwd, `${folder}${entry.name}/`));
-  return emptied && removeIfEmpty(onDisk(cwd, folder));
-}
-
-function removeIfEmpty(folder: Buffer): boolean {
+function removeIfEmpty(parent: Folder, name: string): boolean {
   try {
-    rmdirSync(folder);
+    rmdirSync(parent.place(name));
     return true;
   } catch (error) {
     if (!hasCode(error, "ENOTEMPTY", "EEXIST")) throw error;

@@ -1,141 +1,182 @@
-import { accessSync, constants, linkSync, type Stats } from "node:fs";
-import { basename, join } from "node:path";
-import { findMovedIn, noteLook } from "./moved-in.js";
-import { inRuns, look, onDisk, packed, unpacked } from "./names.js";
+import { closeSync, writeFileSync } from "node:fs";
+import { join, relative } from "node:path";
+import { AdapterError } from "../errors.js";
+import { BlobWriter } from "./blobs.js";
+import { type Entry, LEFT_OUT, LINK, SPECIAL } from "./entries.js";
+import { chunksOf, Folder } from "./folder.js";
+import { RULE_BYTES, Rules } from "./ignoring.js";
+import { isTooNew, loadLatest, saveLatest, Watched } from "./latest.js";
+import { UPLOAD } from "./leftovers.js";
+import { isFolder, look, toBytes } from "./names.js";
 import type { Repository } from "./repository.js";
-import { manifestOf, saveState, storedState } from "./states.js";
-import { changed, type Survey, survey, type Watched, watching } from "./survey.js";
+import { withSharedPacks } from "./sharing.js";
+import { IndexReader, IndexWriter } from "./stat-index.js";
+import { lineOf, stateId } from "./states.js";
 
-/** What lets the next state be taken without reading every file. Without it, all are read again. */
-interface Latest {
-  version: 1;
-  cwd: string;
-  state: string;
-  /** The name of the index that holds the state's files, with their sizes and times. */
-  index: string;
-  watched: Watched[];
-  /** Git tells times apart by the second, so it could miss a further change to these files, which had just changed. */
-  fresh: Watched[];
-  takenAt: number;
-}
-
+/** What lies deeper is left out. The bytes are those of the absolute path, which the system must be able to take. */
+export const MAX_DEPTH = 200;
+const MAX_PATH_BYTES = process.platform === "linux" ? 4000 : 1000;
+/** Git tells times apart by the second, so it could miss a further change to a file that is newer than this. */
 const FRESH_MS = 2000;
+/** With more fresh files than this, one more walk is cheaper than watching them all from now on. */
+const MAX_FRESH = 500;
+const LINES_IN_CHUNK = 2000;
 
-/**
- * Stores the working folder as it is. If nothing changed, that takes one run of git and a look at each folder.
- * The state that `endsTurn` has all that the last one had, even what the turn has made ignored.
- */
-export async function take(repository: Repository, endsTurn = false): Promise<string> {
-  const state = await takeChanged(repository, endsTurn);
-  noteLook(repository);
-  return state;
+/** How a state is taken. */
+export interface Taking {
+  /** Whether it has all that the last state had, even what the turn has made ignored. */
+  endsTurn?: boolean;
+  /** Other conversations' repositories for the same folder, or where they would be. */
+  others?: () => Promise<string[]>;
 }
 
-async function takeChanged(repository: Repository, endsTurn: boolean): Promise<string> {
-  const started = Date.now();
-  const latest = latestOf(repository);
-  if (!latest) return store(repository, started, await survey(repository));
-  const stop = new AbortController();
-  const run = { workTree: repository.cwd, index: indexOf(repository, latest), signal: stop.signal };
-  const asking = repository.git(["diff-files", "--name-only", "-z"], run).then(unpacked, () => undefined);
-  try {
-    const mustSurvey = (await changed(repository.cwd, latest.watched)).length > 0;
-    const missed = await changed(repository.cwd, latest.fresh);
-    const touched = await asking;
-    // The index is damaged.
-    if (!touched) return await store(repository, started, await survey(repository));
-    const suspect = new Set([...touched, ...missed]);
-    if (mustSurvey || suspect.size > 0) {
-      const known = unpacked(await repository.git(["ls-files", "-z"], run));
-      const { folders, leftOut } = manifestOf(repository, latest.state);
-      const last = { files: new Set(known), folders: new Map(folders), leftOut, watched: latest.watched };
-      const names = mustSurvey ? await survey(repository, endsTurn ? last : undefined) : last;
-      return await store(repository, started, names, { latest, known, suspect });
-    }
-    if (latest.fresh.length > 0 && latest.takenAt < started - FRESH_MS) {
-      repository.write("latest", JSON.stringify({ ...latest, fresh: [] }));
-    }
-    return latest.state;
-  } finally {
-    stop.abort();
+/** Stores the working folder as it is, and gives the state's id. */
+export async function take(repository: Repository, { endsTurn = false, others }: Taking = {}): Promise<string> {
+  const latest = await loadLatest(repository);
+  let listing = latest && (await latest.holds()) ? latest.listing : undefined;
+  const store = async (): Promise<string[]> => {
+    const known = latest && (await IndexReader.load(latest.index, repository.pace));
+    const walk = new Walk(repository, known, endsTurn);
+    listing = await walk.run();
+    const packs = await walk.blobs.finish();
+    await saveLatest(repository, listing, walk.index, walk.watched);
+    return packs;
+  };
+  if (!listing) await (latest || !others ? store() : withSharedPacks(repository, others, store));
+  // The system's clock runs a little ahead of the times that files get, so we ask a file.
+  const clock = join(repository.path, "looked");
+  writeFileSync(clock, "\n");
+  return stateId(listing as string, look(clock)?.ctimeNs ?? 0n);
+}
+
+/** One pass over the working folder, in git's order. It reads only the files that the last state does not have. */
+class Walk {
+  readonly blobs: BlobWriter;
+  readonly index = new IndexWriter();
+  readonly watched = new Watched();
+  readonly #repository: Repository;
+  readonly #known: IndexReader | undefined;
+  readonly #endsTurn: boolean;
+  readonly #maxPath: number;
+  #entries = 0;
+  #newBytes = 0;
+  #fresh = 0;
+
+  constructor(repository: Repository, known: IndexReader | undefined, endsTurn: boolean) {
+    this.#repository = repository;
+    this.#known = known;
+    this.#endsTurn = endsTurn;
+    this.#maxPath = MAX_PATH_BYTES - Buffer.byteLength(repository.cwd);
+    this.blobs = new BlobWriter(repository);
   }
-}
 
-const indexOf = (repository: Repository, { index }: Latest) => join(repository.path, "indexes", basename(index));
-
-function latestOf(repository: Repository): Latest | undefined {
-  try {
-    const latest: Latest = JSON.parse(repository.read("latest") ?? "{}");
-    const fits = latest.version === 1 && latest.cwd === repository.cwd && look(indexOf(repository, latest));
-    return fits && storedState(repository, latest.state) ? latest : undefined;
-  } catch {
-    return undefined;
+  /** Gives the listing of the working folder. */
+  async run(): Promise<string> {
+    const { cwd } = this.#repository;
+    const rules = await Rules.of(this.#repository, (file) =>
+      this.watched.add(toBytes(relative(cwd, file)), look(file)),
+    );
+    const top = await Folder.at(cwd, (folder) => this.#folder(folder, "", rules, false));
+    if (!top?.blob) throw new Error(`${cwd} is not a folder that can be read`);
+    return top.blob;
   }
-}
 
-/** Builds on the latest state if there is one: of the files `known` to it, only the `suspect` are read again. */
-async function store(
-  repository: Repository,
-  started: number,
-  { files, folders, leftOut, watched }: Survey,
-  { latest, known = [], suspect }: { latest?: Latest; known?: string[]; suspect?: Set<string> } = {},
-): Promise<string> {
-  const { cwd } = repository;
-  // Git replaces an index and never writes into one, so a link is as good as a copy.
-  const index = repository.newIndex();
-  if (latest) linkSync(indexOf(repository, latest), index);
-  const git = (args: string[], paths?: string[]) =>
-    repository.git(args, { workTree: cwd, index, input: paths && packed(paths) });
-
-  const kept = new Set(known.filter((path) => files.has(path) && !suspect?.has(path)));
-  const dropped = known.filter((path) => !kept.has(path));
-  const added: string[] = [];
-  const fresh = latest && latest.takenAt >= started - FRESH_MS ? latest.fresh.filter(([path]) => kept.has(path)) : [];
-  await inRuns([...files].filter((path) => !kept.has(path)).sort(), (path) => {
-    const stats = look(onDisk(cwd, path));
-    if (!stats || !(stats.isSymbolicLink() || isReadable(onDisk(cwd, path)))) {
-      leftOut.push(path);
-      return void watched.push(watching(path, stats));
+  /** A folder that is `ignored` is entered only for what is tracked in it, or was recorded. */
+  async #folder(folder: Folder, path: string, outer: Rules, ignored: boolean): Promise<Entry> {
+    const { pace, isOurs } = this.#repository;
+    const stats = folder.look();
+    this.watched.add(path, stats);
+    const names = await folder.names(pace);
+    if (!stats || !names) return LEFT_OUT;
+    this.#count(names.length);
+    const nested = path !== "" && (names.includes(".git") || names.includes(".git/"));
+    let rules = nested ? await outer.nested(path) : outer;
+    if (names.includes(".gitignore")) {
+      this.watched.add(`${path}.gitignore`, folder.look(".gitignore"));
+      rules = await rules.with(folder.readSmall(".gitignore", RULE_BYTES));
     }
-    added.push(path);
-    if (stats.ctimeMs > started - FRESH_MS) fresh.push(watching(path, stats));
-  });
-  if (dropped.length > 0) await git(["update-index", "--force-remove", "-z", "--stdin"], dropped.reverse());
-  if (added.length > 0) await git(["update-index", "--add", "--remove", "-z", "--stdin"], added);
-  const tree = (await git(["write-tree"])).toString().trim();
+    const tooDeep = path.split("/").length > MAX_DEPTH;
+    const chunks: Buffer[] = [];
+    const lines: string[] = [];
+    const closeChunk = () => chunks.push(Buffer.from(lines.splice(0).join(""), "latin1"));
+    for (const name of names) {
+      if (pace.due) await pace.rest();
+      const child = path + name;
+      if (/^\.git\/?$/i.test(name) || name.startsWith(UPLOAD) || isOurs(child)) continue;
+      while (this.#known?.stepTowards(child)) if (pace.due) await pace.rest();
+      const matched = (ignored && !nested) || (await rules.matches(name));
+      let entry: Entry | undefined = LEFT_OUT;
+      if (!tooDeep && child.length <= this.#maxPath && (!matched || (await rules.tracks(name)) || this.#holds(child))) {
+        entry = isFolder(name)
+          ? await this.#subfolder(folder, name, child, rules.below(name), matched)
+          : await this.#file(folder, name, child);
+      }
+      if (entry && lines.push(lineOf(name, entry)) === LINES_IN_CHUNK) closeChunk();
+    }
+    closeChunk();
+    const size = chunks.reduce((sum, { length }) => sum + length, 0);
+    return { mode: Number(stats.mode), blob: (await this.blobs.add(size, chunks)) as string };
+  }
 
-  const permissions = latest ? manifestOf(repository, latest.state).permissions.filter(([path]) => kept.has(path)) : [];
-  const read: [string, Stats][] = [];
-  await inRuns(added, (path) => {
-    const stats = look(onDisk(cwd, path));
-    if (stats) read.push([path, stats]);
-    // It changed while git read it.
-    if (!stats || stats.ctimeMs > started) fresh.push([path, "unknown"]);
-    const own = stats?.isFile() ? stats.mode & 0o7777 : 0o644;
-    if (own !== 0o644 && own !== 0o755) permissions.push([path, own]);
-  });
+  async #subfolder(parent: Folder, name: string, path: string, rules: Rules, ignored: boolean): Promise<Entry> {
+    const entry = await parent.enter(name)?.use((folder) => this.#folder(folder, path, rules, ignored));
+    if (!entry) this.watched.add(path, parent.look(name));
+    return entry ?? LEFT_OUT;
+  }
 
-  const state = saveState(repository, {
-    version: 1,
-    tree,
-    permissions: permissions.sort(byPath),
-    folders: [...folders].sort(byPath),
-    leftOut: leftOut.sort(),
-    movedIn: latest ? await findMovedIn(repository, read, new Set(dropped), indexOf(repository, latest)) : [],
-  });
-  const next: Latest = { version: 1, cwd, state, index: basename(index), watched, fresh, takenAt: Date.now() };
-  repository.write("latest", JSON.stringify(next));
-  repository.dropIndexesBut(index);
-  return state;
-}
+  /** Gives `undefined` if the file has gone. */
+  async #file(folder: Folder, name: string, path: string): Promise<Entry | undefined> {
+    const stats = folder.look(name);
+    if (!stats) return folder.look(".") ? undefined : LEFT_OUT;
+    const isLink = stats.isSymbolicLink();
+    if (!isLink && !stats.isFile()) return SPECIAL;
+    // The times are judged before the file is read, as a change during the read must not go unnoticed.
+    const [trusted, fresh] = [!isTooNew(stats), Number(stats.ctimeMs) > Date.now() - FRESH_MS];
+    if (fresh && ++this.#fresh < MAX_FRESH) this.watched.add(path, stats);
+    else if (fresh && this.#fresh === MAX_FRESH) this.watched.expire();
+    const blob =
+      this.#known?.blobOf(path, stats) ?? (await (isLink ? this.#link(folder, name) : this.#read(folder, name)));
+    if (!blob) {
+      this.watched.add(path, stats);
+      return LEFT_OUT;
+    }
+    this.index.add(path, stats, blob, trusted);
+    return { mode: isLink ? LINK : Number(stats.mode), blob };
+  }
 
-const byPath = ([a]: [string, number], [b]: [string, number]) => (a < b ? -1 : 1);
+  async #link(folder: Folder, name: string): Promise<string | undefined> {
+    // Git refuses to put a link with this name in a tree, so it could have no patch.
+    const target = name.toLowerCase() === ".gitmodules" ? undefined : folder.readLink(name);
+    return target && this.blobs.add(target.length, [target]);
+  }
 
-function isReadable(place: Buffer): boolean {
-  try {
-    accessSync(place, constants.R_OK);
-    return true;
-  } catch {
-    return false;
+  async #read(folder: Folder, name: string): Promise<string | undefined> {
+    const { maxCheckpointFileBytes, maxCheckpointBytes } = this.#repository.limits;
+    const file = folder.openFile(name);
+    if (!file) return undefined;
+    try {
+      const size = Number(file.stats.size);
+      if (size > Math.min(maxCheckpointFileBytes, maxCheckpointBytes - this.#newBytes)) return undefined;
+      this.#newBytes += size;
+      return await this.blobs.add(size, chunksOf(file));
+    } finally {
+      closeSync(file.fd);
+    }
+  }
+
+  /** Whether an ignored path stays in because the turn began with it. The next state will leave it out. */
+  #holds(path: string): boolean {
+    const next = this.#endsTurn ? this.#known?.path : undefined;
+    const held = isFolder(path) ? !!next?.startsWith(path) : next === path;
+    if (held) this.watched.expire();
+    return held;
+  }
+
+  #count(entries: number): void {
+    const { cwd, limits } = this.#repository;
+    this.#entries += entries;
+    if (this.#entries <= limits.maxCheckpointFiles) return;
+    const message = `${cwd} has more than ${limits.maxCheckpointFiles} files and folders (limits.maxCheckpointFiles). List some in a .gitignore, or raise the limit`;
+    throw new AdapterError("LimitExceeded", message, { code: "checkpointFailed" });
   }
 }

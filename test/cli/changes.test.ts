@@ -33,6 +33,14 @@ test("diff prints a patch that git applies byte for byte, and undo takes back th
   expect(JSON.stringify(model.requests.at(-1).body.input)).not.toContain("rm gone");
 });
 
+test("undo says where it saved what it removed, and what it could not put back", async () => {
+  const { json, run, cwd } = await startShell(obey, { ".gitignore": ".env\n", ".env": "1\n" });
+  const { saved, left } = await json(["undo", (await json([...WRITE, "echo 2 | tee .env > made"])).task]);
+  expect([filesIn(saved), left, existsSync(join(cwd, "made"))]).toEqual([{ made: "2\n" }, [".env"], false]);
+  const { stderr } = await run(["undo", (await json([...WRITE, "echo 3 | tee .env > made"])).task]);
+  expect(stderr).toMatch(/removed or replaced is in \/.*\n.*could not be put back: ".env"/);
+});
+
 test("each task of a conversation has its own diff, and undo takes later ones only when told to", async () => {
   const { json, follow, cwd } = await startShell(obey);
   const first = await json([...WRITE, "echo 1 > a"]);

@@ -84,7 +84,7 @@ describe("rewind", () => {
 });
 
 describe("with checkpoints", () => {
-  const writable = (cwd) => ({ cwd, sandbox: "workspace-write", checkpoints: true });
+  const writable = (cwd) => ({ cwd, sandbox: "workspace-write", checkpoints: true, isolation: false });
 
   test("a turn lists what its command changed, as a patch that applies, and a rewind puts it back", async () => {
     const files = { "kept.txt": "1\n", "gone.txt": "x\n", ".gitignore": "*.log\n" };

@@ -1,16 +1,15 @@
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { afterEach, describe, expect, test, vi } from "vitest";
-import { takeState } from "../../src/workspace/index.js";
-import { contents, shell, workspace } from "./folder.js";
+import { fileURLToPath } from "node:url";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { takeState, undo } from "../../src/workspace/index.js";
+import { contents, joined, listed, shell, workspace } from "./folder.js";
 
 afterEach(() => {
   vi.unstubAllEnvs();
   vi.useRealTimers();
 });
 
-const listed = (changes) => changes.map(({ kind, path }) => `${kind} ${path}`);
-const joined = (changes) => changes.map(({ diff }) => diff).join("");
 const conflict = (names) => ({
   kind: "InvalidArgument",
   code: "filesChanged",
@@ -88,7 +87,7 @@ test.each([
   vi.setSystemTime(changedAt + 1000);
   const before = await work.take();
   const stored = contents(join(work.repository, "objects"));
-  expect(await work.take()).toBe(before);
+  expect(await work.changes({ before, after: await work.take() })).toEqual([]);
   expect(contents(join(work.repository, "objects"))).toEqual(stored);
   work.sh(script);
   expect(listed(await work.changes({ before, after: await work.take() }))).toEqual(expected);
@@ -157,6 +156,13 @@ test.runIf(process.getuid?.() === 0)("what root puts back belongs to the folder'
   expect(work.sh("stat -c %u:%g a d d/b")).toBe("4321:1234\n1234:1234\n1234:1234\n");
 });
 
+test("an undo that was cut off after it had saved a file puts that file back", async () => {
+  const work = workspace("echo 1 >a");
+  const step = await work.turn("echo 2 >a");
+  work.sh("mkdir ../saved; mv a ../saved");
+  expect([await work.undo(step), work.sh("cat a ../saved/a")]).toEqual([[], "1\n2\n"]);
+});
+
 test("an undo that stopped half-way is finished by the next", async () => {
   const work = workspace("mkdir d; echo 1 | tee a b gone >d/c");
   const before = work.contents();
@@ -168,11 +174,11 @@ test("an undo that stopped half-way is finished by the next", async () => {
 });
 
 describe("ignored files", () => {
-  test("are left alone", async () => {
+  test("are left alone, and those that a turn changed are named", async () => {
     const work = workspace("git init -q; echo '*.log' >.gitignore; echo out/ >.git/info/exclude; echo 1 >a.log");
     const step = await work.turn("echo 2 >a.log; mkdir out new; echo 2 | tee out/a new/b.log >new/c");
     expect(listed(await work.changes(step))).toEqual(["add new/c"]);
-    expect(await work.undo(step)).toEqual([]);
+    expect(await work.undo(step)).toEqual(["a.log", "new/b.log", "out/a"]);
     expect(work.sh("cat a.log out/a new/*")).toBe("2\n2\n2\n");
   });
 
@@ -192,25 +198,48 @@ describe("ignored files", () => {
     expect(listed(await work.changes(step))).toEqual(changes);
     expect(await work.changes(await work.turn("echo 3 >a"))).toEqual([]);
     work.sh("echo 2 >a");
-    expect(await work.undo(step)).toEqual([]);
+    expect(await work.undo(step)).toEqual(["out/new"]);
     expect(work.sh("cat a out/b out/c out/new")).toBe("1\n1\n1\n2\n");
   });
 
   test.each([
-    ["renamed", ["mv .env local"], "local"],
-    ["renamed and edited", ["mv .env local; echo more >>local"], "local"],
-    ["moved over another file", ["mv .env a"], "a"],
-    ["moved with their folder", ["mv app server"], "server/data/db"],
-    ["moved in from outside", ["mv ../download b"], "b"],
-    ["renamed twice", ["mv .env local", "mv local again"], "again"],
-  ])("are not deleted by an undo once they were %s", async (_, scripts, name) => {
+    ["renamed", ["mv .env local"], "local", [".env"]],
+    ["renamed and rewritten", ["mv .env local; sed -i s/y/y!/ local"], "local", [".env"]],
+    ["moved over another file and edited", ["mv .env a; echo more >>a"], "a", [".env"]],
+    ["moved with their folder", ["mv app server"], "server/data/db", ["app/data/"]],
+    ["moved out of their folder", ["mv app/data/db ."], "db", ["app/data/"]],
+    ["moved in from outside", ["mv ../download b"], "b", []],
+    ["renamed twice", ["mv .env local", "mv local again"], "again", [".env"]],
+  ])("are saved by an undo once they were %s", async (_, scripts, name, left) => {
     const work = workspace(`printf '.env\\n/app/data\\n' >.gitignore; mkdir -p app/data
       echo 1 | tee a >app/main; echo only | tee .env ../download >app/data/db`);
     const steps = [];
     for (const script of scripts) steps.push(await work.turn(script));
-    await expect(work.check(...steps)).rejects.toMatchObject(conflict(`"${name}"`));
-    expect(await work.undo(...steps)).toEqual([name]);
-    expect(work.sh(`cat ${name}`)).toMatch(/^only/);
+    expect(await work.undo(...steps)).toEqual(left);
+    expect(readFileSync(join(work.saved, name), "utf8")).toMatch(/^only/);
+  });
+
+  test("are named only for what changed during the turns, however deep it lies", async () => {
+    const work = workspace("echo out >.gitignore; mkdir -p out/x/y; echo 1 | tee out/x/y/a out/x/y/b >out/c");
+    const step = await work.turn("echo 2 >out/x/y/a");
+    work.sh("touch ../then; until [ ../now -nt ../then ]; do touch ../now; done; echo mine >out/c");
+    expect(await work.undo(step)).toEqual(["out/x/y/a"]);
+    expect(await work.undo(await work.turn("mkdir out/many; cd out/many; touch $(seq 200)"))).toEqual(["out/many/"]);
+  });
+
+  test.each([
+    ["a linked worktree", "git init -q ../main; cd ../main; fill; git worktree add -q ../work/tree", "tree"],
+    [
+      "a submodule",
+      'git init -q ../lib; (cd ../lib; fill); git init -q; git -c protocol.file.allow=always submodule -q add "$PWD/../lib" tree',
+      ".",
+    ],
+  ])("count if %s tracks them", async (_, setup, within) => {
+    const fill = "fill() { mkdir out; echo 1 >out/a; commit; echo out >.gitignore; commit; }";
+    const work = workspace(`${fill}; ${setup}`, { within });
+    const out = join(work.root, "work/tree/out");
+    expect(await work.undo(await work.turn(`echo 2 >${out}/a`))).toEqual([]);
+    expect(readFileSync(join(out, "a"), "utf8")).toBe("1\n");
   });
 
   test("count if the user's repository tracks them", async () => {
@@ -302,7 +331,36 @@ describe("what the agent wrote", () => {
     const work = workspace("echo 1 >a");
     expect(await work.changes(await work.turn("mkfifo pipe"))).toEqual([]);
     expect(listed(await work.changes(await work.turn("rm a; mkfifo a")))).toEqual(["delete a"]);
-    await expect(work.turn("mkfifo .gitattributes")).rejects.toThrow(/".gitattributes" is a named pipe/);
+  });
+
+  test.each([
+    [
+      "pipes where git would read",
+      "mkdir -p d/.git/info; mkfifo .gitignore .gitattributes .gitmodules d/.git/index d/.git/info/exclude",
+    ],
+    ["a pipe in a repository where a file was", "rm b; mkdir -p b/.git/refs b/.git/objects; mkfifo b/.git/HEAD"],
+    ["a pipe for .git", "mkfifo .git"],
+    ["a .git file that makes no sense", "printf 'gitdir: \\0' >.git; mkdir d; echo 'gitdir: ../a' >d/.git"],
+    ["a link that git refuses", "ln -s a .gitmodules"],
+    ["a tree 120 deep", "for i in $(seq 120); do mkdir d; cd d; done; echo 1 >file"],
+    ["a tree 500 deep", "mkdir -p $(printf 'd/%.0s' $(seq 500))"],
+    [
+      "a path longer than the system takes",
+      "n=$(printf 'x%.0s' $(seq 50)); mkdir d; for i in $(seq 120); do mkdir e; mv d e/$n; mv e d; done",
+    ],
+    [
+      "a pattern that is slow to match",
+      "echo '*a*a*a*a*a*a*a*a*a*a*a*a*b' >.gitignore; touch $(printf 'a%.0s' $(seq 200))",
+    ],
+    ["a sparse file of 8 GiB", "truncate -s 8G big .gitignore"],
+  ])("stops no checkpoint and no undo: %s", async (_, script) => {
+    const work = workspace("echo 1 | tee a >b");
+    onTestFinished(() => void work.sh("rm -rf d"));
+    const steps = [await work.turn(`echo 2 >a; ${script}`), await work.turn("echo 3 >a")];
+    expect(listed(await work.changes(steps[1]))).toEqual(["update a"]);
+    expect(listed(await work.changes(...steps))).toContain("update a");
+    await work.undo(...steps);
+    expect(work.sh("cat a")).toBe("1\n");
   });
 });
 
@@ -318,12 +376,68 @@ test.each([
   expect(listed(await work.changes({ before, after: await work.take() }))).toEqual(["update a"]);
 });
 
+describe("limits", () => {
+  test("a file past a limit is left out, and named by an undo", async () => {
+    const work = workspace("echo 1 >grows", { limits: { maxCheckpointFileBytes: 100, maxCheckpointBytes: 150 } });
+    const step = await work.turn("truncate -s 101 big grows; truncate -s 100 first second");
+    expect(listed(await work.changes(step))).toEqual(["add first"]);
+    expect(await work.undo(step)).toEqual(["big", "grows", "second"]);
+  });
+
+  test("too many files are refused, and ignored ones do not count", async () => {
+    const work = workspace("mkdir d; cd d; touch $(seq 20)", { limits: { maxCheckpointFiles: 10 } });
+    await expect(work.take()).rejects.toMatchObject({ kind: "LimitExceeded", code: "checkpointFailed" });
+    work.sh("echo d >.gitignore");
+    expect(listed(await work.changes(await work.turn("touch a")))).toEqual(["add a"]);
+  });
+});
+
+test("a folder with more names than are sorted or patched at once is listed in order", async () => {
+  const work = workspace();
+  const changes = await work.changes(await work.turn("touch $(seq 4500)"));
+  expect(changes.map(({ path }) => path)).toEqual(Array.from({ length: 4500 }, (_, n) => `${n + 1}`).sort());
+  expect(changes.filter(({ path, diff }) => !diff.startsWith(`diff --git a/${path} `))).toEqual([]);
+});
+
+test("a folder that has not changed is not walked again", async () => {
+  const work = workspace("mkdir d; echo 1 | tee a >d/b; ln -s a link; chmod +x a");
+  vi.setSystemTime(Date.now() + 5000);
+  await work.take();
+  const latest = readFileSync(join(work.repository, "latest"));
+  await work.take();
+  expect(readFileSync(join(work.repository, "latest"))).toEqual(latest);
+});
+
+test.runIf(existsSync("/dev/shm"))("what is saved on another file system keeps its bytes and mode", async () => {
+  const work = workspace("echo 1 >a");
+  const home = mkdtempSync("/dev/shm/codex-host-test-");
+  onTestFinished(() => rmSync(home, { recursive: true }));
+  Object.assign(work.place, { repository: join(home, "checkpoints"), scratch: join(home, "scratch") });
+  const saved = join(home, "saved");
+  const step = await work.turn("echo 2 >a; chmod 700 a; ln -s a link");
+  const after = work.contents();
+  await undo(work.place, [step], saved);
+  expect([contents(saved), work.sh("cat *")]).toEqual([after, "1\n"]);
+});
+
+test("checkpoints in format 1 are listed and undone, together with later ones", async () => {
+  const work = workspace(
+    `tar xpzf ${fileURLToPath(new URL("../../fixtures/checkpoints-format-1.tar.gz", import.meta.url))} -C ..`,
+  );
+  const { steps, changes } = JSON.parse(readFileSync(join(work.root, "turns.json"), "utf8"));
+  expect(await work.changes(...steps)).toEqual(changes);
+  expect(await work.undo(...steps, await work.turn("echo 4 >a"))).toEqual([]);
+  const first = workspace(`mkdir -p d/e empty out; echo out/ >.gitignore; echo 1 | tee a d/b d/e/c out/x >secret
+    chmod 600 secret; chmod 700 d; ln -s a link`);
+  expect(work.contents()).toEqual(first.contents());
+});
+
 test("each failure has its code", async () => {
   const work = workspace();
   const missing = { kind: "InvalidArgument", code: "checkpointMissing" };
   await expect(work.changes({ before: "../config", after: "../config" })).rejects.toMatchObject(missing);
   await expect(work.undo({ before: await work.take(), after: "0".repeat(64) })).rejects.toMatchObject(missing);
-  const nowhere = takeState(work.repository, join(work.root, "nowhere"));
+  const nowhere = takeState({ ...work.place, cwd: join(work.root, "nowhere") });
   await expect(nowhere).rejects.toMatchObject({ kind: "Store", code: "checkpointFailed" });
   vi.stubEnv("PATH", work.root);
   await expect(work.take()).rejects.toMatchObject({ kind: "Unsupported", code: "gitMissing" });

@@ -4,19 +4,17 @@ import { workspace } from "./folder.js";
 // Root may write anywhere, so the folder "locked" is made to look like another user's.
 vi.mock("node:fs", async (original) => {
   const fs = await original();
-  const isLocked = (place) => /\/locked(\/|$)/.test(String(place));
+  const isLocked = (place) => /\/locked(\/|$)/.test(fs.realpathSync(String(place).replace(/\/[^/]*$/, "")));
   const refusing =
     (call, when = (_) => true) =>
     (place, more) => {
-      if (isLocked(place) && when(more)) throw Object.assign(new Error("permission denied"), { code: "EACCES" });
+      if (when(more) && isLocked(place)) throw Object.assign(new Error("permission denied"), { code: "EACCES" });
       return call(place, more);
     };
-  const lstatSync = (place, options) => {
-    const stats = fs.lstatSync(place, options);
-    return stats && isLocked(place) ? Object.assign(stats, { uid: 4321 }) : stats;
-  };
+  const fstatSync = (fd, options) =>
+    Object.assign(fs.fstatSync(fd, options), isLocked(`/proc/self/fd/${fd}/.`) && { uid: 4321n });
   const accessSync = refusing(fs.accessSync, (mode) => mode & fs.constants.W_OK);
-  return { ...fs, lstatSync, accessSync, unlinkSync: refusing(fs.unlinkSync), rmdirSync: refusing(fs.rmdirSync) };
+  return { ...fs, fstatSync, accessSync, renameSync: refusing(fs.renameSync), rmdirSync: refusing(fs.rmdirSync) };
 });
 
 test("a file in another user's folder is named beforehand, and does not hold up the rest", async () => {

@@ -1,7 +1,9 @@
 import { chmodSync, lstatSync, mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { workspace } from "./folder.js";
+import { undo } from "../../src/workspace/index.js";
+import { contents, workspace } from "./folder.js";
 
 const path = fc.array(fc.constantFrom("a", "a.b", "-x", "*", "n\nl", "\xff"), { minLength: 1, maxLength: 3 });
 const edit = fc.record({
@@ -56,7 +58,50 @@ test("random edits over several turns are undone to any of them, byte for byte",
       expect(await work.undo(...steps.slice(first))).toEqual([]);
       expect(work.contents()).toEqual(seen[first]);
     }
-    expect(await work.take()).toBe(steps[first].before);
+    expect(await work.changes({ before: steps[first].before, after: await work.take() })).toEqual([]);
   });
   await fc.assert(property, { seed: 16, numRuns: 20 });
+});
+
+test("whatever the edits, moves, links, ignore rules and rewinds, each file stays in its place or is saved under its path", async () => {
+  const rules = fc.subarray(["a", "/a.b", "-x/", "*.b", "!a.b", "\\*", "a/*", ".gitignore"]);
+  const action = fc.oneof(
+    { weight: 5, arbitrary: edit },
+    fc.record({ folder: fc.constantFrom([], [], ["a"], ["-x"]), rules }),
+  );
+  const actions = (minLength, maxLength) => fc.array(action, { minLength, maxLength });
+  const round = fc.record({ turn: actions(2, 6), meanwhile: actions(0, 2), rewinds: fc.nat(3) });
+  let [written, savedFiles] = [0, 0];
+  const property = fc.asyncProperty(
+    actions(4, 8),
+    fc.array(round, { minLength: 2, maxLength: 4 }),
+    async (setup, rounds) => {
+      const work = workspace();
+      // Each write has bytes of its own, so no other file can stand in for one that is lost.
+      const act = ({ folder, rules, ...each }) =>
+        apply(
+          work.cwd,
+          rules
+            ? { kind: "write", path: [...folder, ".gitignore"], bytes: `${rules.join("\n")}\n#${written++}` }
+            : { ...each, bytes: `${written++}` },
+        );
+      setup.forEach(act);
+      const steps = [];
+      for (const [place, { turn, meanwhile, rewinds }] of rounds.entries()) {
+        const before = await work.take();
+        turn.forEach(act);
+        steps.push({ before, after: await work.take({ endsTurn: true }) });
+        meanwhile.forEach(act);
+        if (rewinds === 0) continue;
+        const [had, folder] = [work.contents(), join(work.root, `saved-${place}`)];
+        await undo(work.place, steps.splice(-rewinds), folder);
+        const [now, saved] = [work.contents(), contents(folder)];
+        const files = Object.entries(had).filter(([, what]) => !what.startsWith("4"));
+        expect(files.filter(([path, what]) => now[path] !== what && saved[path] !== what)).toEqual([]);
+        savedFiles += files.filter(([path, what]) => saved[path] === what).length;
+      }
+    },
+  );
+  await fc.assert(property, { seed: 25, numRuns: 20 });
+  expect(savedFiles).toBeGreaterThan(20);
 });

@@ -8,11 +8,11 @@ import type { Key, Shared } from "../../keys/key.js";
 import { takeOver } from "../../keys/resuming.js";
 import { put, remove } from "../../store/record-store.js";
 import { ignore } from "../../waiting.js";
-import type { Checkpoints } from "../checkpoints/checkpoints.js";
+import type { Checkpoints, Rewound } from "../checkpoints/checkpoints.js";
 import { noConversation, turnsFrom } from "../lineage/lineage.js";
 
 /** Drops a turn and all after it from a key's conversation and, with `files`, undoes them in its folder. */
-export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string, files: boolean): Promise<void> {
+export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string, files: boolean): Promise<Rewound> {
   const { name, records, shared } = key;
   const { dialect, capabilities } = shared.supervisor.info;
   offered(capabilities.rewind || undefined, "rewinding", dialect);
@@ -24,7 +24,7 @@ export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string,
     const { session, thread } = await key.thread.reopen(settings);
     if (records.deliveries.length > 0) await key.inbox.resolve(thread);
     const turnIds = await turnsFrom(session.client, records.conversation, turnId);
-    if (files) await checkpoints.undo(name, turnIds, "check");
+    if (files) await checkpoints.checkUndo(key, turnIds);
     await key.endWork();
     try {
       records.update({ rewinding: { turnIds, files } });
@@ -41,10 +41,7 @@ export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string,
       await finishRewind(checkpoints, key).catch(ignore);
       throw error;
     }
-    const left = await finishRewind(checkpoints, key);
-    if (left.length === 0) return;
-    const message = `the conversation was rewound, but these files were changed meanwhile, or may not be written, and are left as they are: ${left.join(", ")}`;
-    throw new AdapterError("InvalidArgument", message, { code: "filesLeft" });
+    return finishRewind(checkpoints, key);
   });
 }
 
@@ -52,13 +49,8 @@ export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string,
 export function rewinding(checkpoints: Checkpoints): Feature {
   const mend = (key: Key): Promise<void> | undefined =>
     key.records.conversation?.rewinding &&
-    finishRewind(checkpoints, key).then((files) => {
-      if (files.length > 0)
-        key.shared.log(
-          "warn",
-          { key: key.name, files },
-          "a rewind that was cut off has left files that it could not put back",
-        );
+    finishRewind(checkpoints, key).then(({ saved, left }) => {
+      if (saved) key.shared.log("warn", { key: key.name, saved, left }, "a rewind that was cut off has been finished");
     });
   return { owned: mend, beforeWork: mend };
 }
@@ -68,10 +60,11 @@ export async function mendStored(shared: Shared): Promise<void> {
   for (const { key } of await shared.store.rows("rewinding")) await takeOver(shared, key);
 }
 
-/** Gives the files that it could not put back. */
-async function finishRewind(checkpoints: Checkpoints, { name, records, thread, shared }: Key): Promise<string[]> {
+async function finishRewind(checkpoints: Checkpoints, key: Key): Promise<Rewound> {
+  const { name, records, thread, shared } = key;
   const { conversation } = records;
-  if (!conversation?.rewinding) return [];
+  const untouched: Rewound = { changes: [], left: [] };
+  if (!conversation?.rewinding) return untouched;
   const { turnIds, files } = conversation.rewinding;
   const end = (dropped: string[]): Promise<void> => {
     records.update({ rewinding: undefined });
@@ -86,9 +79,9 @@ async function finishRewind(checkpoints: Checkpoints, { name, records, thread, s
   const kept = await session.client.archive?.turnsFrom(conversation.threadId, turnIds[0] ?? "");
   if (kept?.length) {
     await end([]);
-    return [];
+    return untouched;
   }
-  const left = files ? await checkpoints.undo(name, turnIds, "do").catch(explainUnfinished) : [];
+  const rewound = files ? await checkpoints.undo(key, turnIds).catch(explainUnfinished) : untouched;
   const { turns = [] } =
     (await session.client.history?.(conversation.threadId, { limit: 1, order: "oldest" }, conversation.memo)) ?? {};
   const { context } = records.conversation ?? conversation;
@@ -97,7 +90,7 @@ async function finishRewind(checkpoints: Checkpoints, { name, records, thread, s
   });
   await shared.feeds.forget(name);
   await end(turnIds);
-  return left;
+  return rewound;
 }
 
 function explainUnfinished(cause: AdapterError): never {
