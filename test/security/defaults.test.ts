@@ -5,6 +5,7 @@ import { createServer } from "node:http";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
+import { startShell } from "../cli/shell.js";
 import { gate } from "../support/gate.js";
 import { listening } from "../support/listening.js";
 import { onCodex, open } from "../support/open.js";
@@ -232,6 +233,18 @@ describe.runIf(LINUX)("what the operator has set up", () => {
     await adapter.run("alice", "go");
     expect(it.told("home-agents")).toEqual([]);
   });
+});
+
+test("a task of the command line has the operator's set-up, and its commands have no API key", async () => {
+  const { json, codex, model } = await startShell(
+    ({ lastToolOutput }) => lastToolOutput ?? shell("env | grep -c held-"),
+  );
+  put(codex.home.path, { "AGENTS.md": "home-agents" });
+  const env = { CODEX_HOST_API_KEY: "held-by-the-task", OPENAI_API_KEY: "held-too" };
+  const { answer } = await json(["spawn", "--sandbox", "danger-full-access", "--base-url", model.url, "go"], { env });
+  expect(answer).toContain('"0\\n"');
+  expect(model.requests[0].headers.authorization).toBe("Bearer held-by-the-task");
+  expect(model.requests[0].userTexts.join()).toContain("home-agents");
 });
 
 test("a deleted conversation's text is nowhere in CODEX_HOME after the close", async () => {
