@@ -3,7 +3,16 @@ export type { EntryOptions, Inbox, WaitingEntry } from "./adapter/inbox-handle.j
 export type { AdapterOptions } from "./adapter/options.js";
 export type { ContextUsage, ConversationInfo, ConversationQuery, Stats } from "./adapter/reports.js";
 export type { Call, Ruling } from "./conversations/actions.js";
-export type { Artifact, Item, Progress, ToolCall, TurnEvent, TurnResult, Warning } from "./conversations/events.js";
+export type {
+  Artifact,
+  Item,
+  Progress,
+  Review,
+  ToolCall,
+  TurnEvent,
+  TurnResult,
+  Warning,
+} from "./conversations/events.js";
 export type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "./conversations/history.js";
 export type { ImagePart, Input, InputPart, ReviewTarget } from "./conversations/input.js";
 export type {
@@ -22,8 +31,9 @@ export type { Rewound } from "./features/checkpoints/checkpoints.js";
 export type { ForkedFiles } from "./features/checkpoints/fork-files.js";
 export type { FileData, FileEntry } from "./features/files/files.js";
 export type { Files } from "./features/files/handle.js";
+export type { StopRuling } from "./features/before-stop/before-stop.js";
 export type { Snapshot } from "./features/snapshots/snapshot.js";
-export type { UsageReport } from "./features/usage/meter.js";
+export type { UsageReport } from "./features/usage/reports.js";
 export type { WatchEntry, WatchOptions } from "./keys/feed/watcher.js";
 export type { Job } from "./keys/inbox/jobs.js";
 export type { RequestContext } from "./keys/turn/approvals.js";
@@ -40,4 +50,4 @@ export type { JournalEntry, Recovered } from "./store/records.js";
 export type { Change, KeyRange, Row, Store, StoreSession } from "./store/store.js";
 export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
 export type { JsonSchema, Schema } from "./tools/schema.js";
-export { defineTool, type Tool, type ToolContext } from "./tools/tool.js";
+export { defineTool, type RunOptions, type Tool, type ToolContext } from "./tools/tool.js";

@@ -45,11 +45,12 @@ test("the state machines and their vocabulary do no I/O and read no clock", () =
   ).toEqual([]);
 });
 
-test("one file writes a key's records beside its mailbox and feed, and one module touches the server's thread files", () => {
+test("one file writes a key's records beside its mailbox, feed and usage reports, and one module touches the server's thread files", () => {
   const writers = files.filter(
     ({ path, text }) => /^(keys|features|adapter)\//.test(path) && /store\s*\.write\(/.test(text),
   );
   expect(writers.map(({ path }) => path).sort()).toEqual([
+    "features/usage/reports.ts",
     "keys/feed/feeds.ts",
     "keys/feed/stored-feed.ts",
     "keys/mailbox/mailbox.ts",

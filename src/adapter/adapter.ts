@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { checkKey } from "../checking.js";
-import type { TurnResult } from "../conversations/events.js";
+import type { Review, TurnResult } from "../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input, ReviewTarget } from "../conversations/input.js";
 import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversations/requests.js";
@@ -117,12 +117,12 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     return (await this.startTurn(key, input, options)).result();
   }
 
-  /** Has the server's reviewer look at changes in the key's folder, as a turn whose `text` is the verdict. */
-  review(key: string, target: ReviewTarget, options: ReviewOptions<Context> = {}): Promise<Turn> {
+  /** Has the server's reviewer look at changes in the key's folder, as a turn whose `output` has the findings. */
+  review(key: string, target: ReviewTarget, options: ReviewOptions<Context> = {}): Promise<Turn<Review>> {
     return this.#on(key, ({ starter }) => {
       if (!this.server.capabilities.review) this.#lacks("reviews");
       const review = operations.checks.review(target);
-      return starter.start({ input: [], options: { ...checkReviewOptions(options) }, review }) as Promise<Turn>;
+      return starter.start({ input: [], options: { ...checkReviewOptions(options) }, review }) as Promise<Turn<Review>>;
     });
   }
 
@@ -188,15 +188,19 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** A key's inbox. */
   inbox(key: string): Inbox<Context> {
-    const { checkInput, dialect } = this.#parts;
-    return operations.inboxOf(
-      (work) => this.#on(key, ({ inbox }) => work(inbox)),
-      (input) => {
-        const parts = checkInput(input);
-        dialect.checkEntry?.(parts);
-        return parts;
-      },
-    );
+    return operations.inboxOf((work) => this.#on(key, work), this.#parts.timed);
+  }
+
+  /** Loads or starts a key's thread ahead of its first turn, which then costs what a later one does. Harmless at any time. */
+  prepare(key: string): Promise<void> {
+    return this.#on(key, async (it, { settings }) => {
+      // A key that is busy, here or in another process, has its thread loaded.
+      await it
+        .whileIdle(async () => it.thread.load(await settings(key)))
+        .catch((error) => {
+          if (error.code !== "turnRunning" && error.code !== "keyOwned") throw error;
+        });
+    });
   }
 
   /** Ends a key's conversation, so that its next turn starts a fresh thread. `Busy` during a turn; harmless twice. */

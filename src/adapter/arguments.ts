@@ -117,6 +117,8 @@ const options = settings
     onUserInput: callback,
     beforeTool: callback,
     afterTool: callback,
+    beforeStop: callback,
+    lazy: z.boolean(),
     onTurn: callback,
     onUsage: callback,
     onTokenRefresh: callback,

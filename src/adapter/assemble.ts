@@ -1,15 +1,21 @@
 // Where an adapter's parts are made and each is given what it uses, and where they are taken down again.
 
+import { checkKey } from "../checking.js";
 import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError, withDiagnostics } from "../errors.js";
+import { checkingStops } from "../features/before-stop/before-stop.js";
 import { Checkpoints } from "../features/checkpoints/checkpoints.js";
 import { checkpointing } from "../features/checkpoints/feature.js";
 import { compacting } from "../features/compaction/compaction.js";
+import { delegate, delegation } from "../features/delegation/delegation.js";
 import { idempotency } from "../features/idempotency/idempotency.js";
+import { longResults } from "../features/long-results/long-results.js";
 import { followTurns, pickingUp } from "../features/pick-up/picking-up.js";
 import { mendStored, rewinding } from "../features/rewind/rewind.js";
+import { TimedEntries } from "../features/timed-entries/timed-entries.js";
 import { budgets } from "../features/usage/budget.js";
 import { metering } from "../features/usage/meter.js";
+import { UsageReports } from "../features/usage/reports.js";
 import { Feeds } from "../keys/feed/feeds.js";
 import type { Shared } from "../keys/key.js";
 import { listenerFor } from "../keys/listener.js";
@@ -27,9 +33,9 @@ import { Supervisor } from "../servers/supervisor.js";
 import { Reaches } from "../settings/reach.js";
 import { memoryStore } from "../store/memory.js";
 import { isStoreTimeout, RecordStore } from "../store/record-store.js";
-import { Sandbox } from "../tools/code-mode/sandbox.js";
+import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { ignore, within } from "../waiting.js";
-import { checkInput, type Options } from "./arguments.js";
+import { checkInput, checkTurnOptions, type Options } from "./arguments.js";
 import type { HeadStart } from "./head-start.js";
 import { openTracing } from "./tracing.js";
 
@@ -38,6 +44,7 @@ export interface Assembly extends Shared {
   options: Options;
   checkpoints: Checkpoints;
   reaches: Reaches;
+  timed: TimedEntries;
   /** The host's own listeners for notifications, by method. */
   taps: Map<string, Set<(params: unknown) => unknown>>;
   /** Its answers to the requests that we don't know, by method. */
@@ -86,6 +93,8 @@ export async function assemble(
   );
   const checkpoints = new Checkpoints(store, supervisor, options.store?.path);
   const closed = new AbortController();
+  const reports = options.onUsage && new UsageReports(options.onUsage.bind(options), shared);
+  let sandbox: Promise<Sandbox> | undefined;
   const parts: Assembly = {
     ...{ options, dialect, log, limits, timeouts, settings, store, supervisor, keys, checkpoints, reaches },
     ...{ outlivesHosts, copiesInbox, sharesStore: options.store !== undefined, state: "open", closed: closed.signal },
@@ -99,14 +108,25 @@ export async function assemble(
     features: [
       ...(tracing ? [tracing] : []),
       idempotency,
-      metering(options.onUsage?.bind(options)),
+      metering(reports),
       budgets,
+      delegation,
+      longResults,
+      ...(options.beforeStop ? [checkingStops(options.beforeStop.bind(options))] : []),
       ...(compaction ? [compacting(compaction)] : []),
       checkpointing(checkpoints),
       rewinding(checkpoints),
       ...(outlivesHosts ? [pickingUp] : []),
     ],
-    sandbox: new Sandbox(limits),
+    sandbox() {
+      sandbox ??= import("../tools/code-mode/sandbox.js").then((loaded) => new loaded.Sandbox(limits));
+      return sandbox;
+    },
+    timed: new TimedEntries(shared),
+    delegate: async (caller, key, input, given) => {
+      dialect.check(checkTurnOptions(given));
+      return delegate(parts, caller, checkKey(key), parts.checkInput(input), given);
+    },
     recovery: new Recovery(store, outlivesHosts),
     approvals: new DeferredApprovals(store),
     questions: new Questions(),
@@ -119,12 +139,14 @@ export async function assemble(
       dialect.check({}, list);
       return list;
     },
-    close: (drainMs) => close(parts, closed, drainMs),
+    close: (drainMs) => close(parts, closed, drainMs, () => [reports?.close(), sandbox?.then((it) => it.close())]),
   };
 
   try {
     const looking = parts.sharesStore && store.notices.open(log).then(() => parts.mailbox.sweep());
-    await Promise.all([supervisor.session(), parts.recovery.survey(log), looking]);
+    await Promise.all([options.lazy || supervisor.session(), parts.recovery.survey(log), looking]);
+    if (options.lazy) return parts;
+    await Promise.all([parts.timed.resume(), reports?.resume()]);
     if (parts.sharesStore) await mendStored(parts);
     if (parts.onTurn) await wakeStored(parts);
     if (outlivesHosts) await followTurns(parts);
@@ -148,13 +170,19 @@ function extraMembers(ask: () => object | undefined): object | undefined {
   throw new AdapterError("InvalidArgument", "the function given to raw.extend must not be async");
 }
 
-async function close(parts: Assembly, closing: AbortController, drainMs: number): Promise<void> {
+async function close(
+  parts: Assembly,
+  closing: AbortController,
+  drainMs: number,
+  closeRest: () => unknown[],
+): Promise<void> {
   const { keys, store, log, timeouts } = parts;
   const closed = new AdapterError("Interrupted", "the adapter was closed");
   const dropped = new AdapterError("Interrupted", "the adapter was closed before this turn started", {
     retryable: true,
   });
   parts.state = "draining";
+  parts.timed.close();
   // While draining, the first in line has as good as started, though what runs may be its compaction.
   for (const { runner } of keys.all()) runner.dropWaiting(dropped, drainMs > 0 ? 1 : 0);
   if (drainMs > 0) await within(keys.quiet(), drainMs);
@@ -169,7 +197,7 @@ async function close(parts: Assembly, closing: AbortController, drainMs: number)
   closing.abort(closed);
   const quiet = keys.quiet().then(() => parts.mailbox.answered());
   await Promise.all([stopped, within(quiet, timeouts.toolStopMs + timeouts.closeMs)]);
-  await Promise.all([within(parts.feeds.close(), timeouts.closeMs), parts.sandbox.close(), parts.reaches.clear()]);
+  await Promise.all([within(parts.feeds.close(), timeouts.closeMs), ...closeRest(), parts.reaches.clear()]);
   keys.close();
   await store
     .close()

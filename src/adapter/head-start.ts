@@ -17,7 +17,7 @@ export interface HeadStart {
   log: Log;
   server: ServerOptions;
   settingsWith: Awaited<ReturnType<typeof openSettings>>;
-  /** None with `connect`. */
+  /** None with `connect` or `lazy`. */
   child: Launched | undefined;
 }
 
@@ -29,12 +29,21 @@ export async function headStart(options: Options, diagnostics: Diagnostics): Pro
   const connected = options.connect !== undefined;
   // Under "never", the server also declines elicitations without asking.
   const attended = options.onApproval !== undefined || options.onUserInput !== undefined;
-  dialect.check({ holdsActions, connected, attended, args: options.args, onTokenRefresh: options.onTokenRefresh });
+  const checksStops = options.beforeStop !== undefined;
+  dialect.check({
+    holdsActions,
+    checksStops,
+    connected,
+    attended,
+    args: options.args,
+    onTokenRefresh: options.onTokenRefresh,
+  });
   const settingsWith = await openSettings(options, dialect, checkSettings);
   const server = {
     ...options,
     attended,
     holdsActions,
+    checksStops,
     // Any key of `conversation` may turn out to be isolated, and a new child for it would cut off the others' turns.
     isolates: Boolean(options.isolation || options.conversation) && !connected && process.platform === "linux",
     connected,
@@ -42,6 +51,6 @@ export async function headStart(options: Options, diagnostics: Diagnostics): Pro
     handshakeMs: options.timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };
-  const child = connected ? undefined : launch(dialect, server, environmentOf(options), diagnostics);
+  const child = connected || options.lazy ? undefined : launch(dialect, server, environmentOf(options), diagnostics);
   return { options, diagnostics, dialect, log, server, settingsWith, child };
 }

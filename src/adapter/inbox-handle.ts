@@ -1,10 +1,11 @@
 import { randomUUID } from "node:crypto";
 import * as z from "zod";
 import { check } from "../checking.js";
-import type { Input, InputPart, Parts } from "../conversations/input.js";
+import type { Input, InputPart } from "../conversations/input.js";
 import { defined, isJson } from "../defined.js";
 import { AdapterError } from "../errors.js";
-import type { KeyInbox } from "../keys/inbox/inbox.js";
+import type { TimedEntries } from "../features/timed-entries/timed-entries.js";
+import type { Key } from "../keys/key.js";
 import type { Deliver } from "../store/records.js";
 
 /** A key's ordered queue of input, kept in the store and drained by any turn on that key. */
@@ -15,7 +16,7 @@ export interface Inbox<Context = unknown> {
   addAll(inputs: readonly Input[], options?: EntryOptions<Context>): Promise<void>;
   /** How many entries the server has not recorded yet. */
   size(): Promise<number>;
-  /** Those entries in order, and then any that the server refused. */
+  /** Those entries in order, then any that the server refused, and then those that wait for their time. */
   list(): Promise<WaitingEntry[]>;
   /** Deletes an entry. False if it has left, or is on its way to the server. */
   remove(id: string): Promise<boolean>;
@@ -23,7 +24,11 @@ export interface Inbox<Context = unknown> {
 
 /** How an entry is delivered, and on whose behalf. */
 export interface EntryOptions<Context = unknown> {
-  /** The default is `"next"`. */
+  /** An id that the key has had before adds nothing, also after its entry was delivered. */
+  id?: string;
+  /** The entry enters the inbox only then. */
+  at?: Date;
+  /** The default is `"next"`, and with `at` it is `"wake"`. */
   deliver?: Deliver;
   /** JSON. The entry goes only into a turn with an equal `context`, and a turn that it starts has this one. */
   context?: Context;
@@ -36,43 +41,65 @@ export interface WaitingEntry {
   input: (string | InputPart)[];
   deliver: Deliver;
   context?: unknown;
+  at?: Date;
   result?: { name: string; callId: string; success: boolean; output: string };
   /** The server's reason, if it refused the entry. No turn takes it. */
   refused?: string;
 }
 
-const inboxOptions = z.strictObject({
-  deliver: z.enum(["next", "now", "wake"]).default("next"),
-  context: z.unknown().optional(),
-});
+const inboxOptions = z
+  .strictObject({
+    deliver: z.enum(["next", "now", "wake"]),
+    context: z.unknown(),
+    id: z.string().min(1).max(1024),
+    at: z.date(),
+  })
+  .partial();
 
-/** The `Inbox` that the host sees. `enter` runs each of its calls on the key's own. */
+/** The `Inbox` that the host sees. `enter` runs each of its calls on the key. */
 export function inboxOf(
-  enter: <Result>(work: (inbox: KeyInbox) => Promise<Result>) => Promise<Result>,
-  checkInput: (input: Input) => Parts,
+  enter: <Result>(work: (key: Key) => Promise<Result>) => Promise<Result>,
+  timed: TimedEntries,
 ): Inbox {
   const addAll: Inbox["addAll"] = (inputs, options = {}) =>
-    enter((inbox) => {
-      const { deliver, context: json } = check(inboxOptions, options, "inbox option");
+    enter((key) => {
+      const { id, at, deliver = at ? "wake" : "next", context: json } = check(inboxOptions, options, "inbox option");
       if (json !== undefined && !isJson(json)) {
         const message =
           "an inbox entry is stored, so its `context` must be JSON. Pass an id, and look the rest up in your tool";
         throw new AdapterError("InvalidArgument", message, { code: "contextNotJson" });
       }
       const context = json === undefined ? undefined : { json: structuredClone(json) };
-      const entries = inputs.map((input) => ({ id: randomUUID(), deliver, context, input: checkInput(input) }));
-      if (entries.some(({ input }) => input.length === 0))
-        throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
-      return inbox.add(entries);
+      const entries = inputs.map((given, index) => {
+        const input = key.shared.checkInput(given);
+        if (input.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
+        key.shared.dialect.checkEntry?.(input);
+        return { id: (index === 0 && id) || randomUUID(), deliver, context, input };
+      });
+      return timed.add(key, entries, { id, at: at?.getTime() });
     });
+  const list = async ({ name, inbox, shared }: Key): Promise<WaitingEntry[]> => {
+    // In this order, so that an entry whose time comes in between is found twice rather than not at all.
+    const [later, waiting] = await Promise.all([shared.store.list("timed", name), inbox.list()]);
+    const entries = new Map([...waiting, ...later.sort((a, b) => a.at - b.at)].map((entry) => [entry.id, entry]));
+    return Array.from(entries.values(), ({ context, at, ...entry }) =>
+      defined({
+        input: [],
+        ...entry,
+        context: context?.name === undefined ? context?.json : undefined,
+        at: at === undefined ? at : new Date(at),
+      }),
+    );
+  };
   return {
     add: (input, options) => addAll([input], options),
     addAll,
-    size: () => enter((inbox) => inbox.size()),
-    list: async () =>
-      (await enter((inbox) => inbox.list())).map(({ context, ...entry }) =>
-        defined({ input: [], ...entry, context: context?.name === undefined ? context?.json : undefined }),
-      ),
-    remove: (id) => enter((inbox) => inbox.remove(check(z.string(), id, "entry id"))),
+    size: () => enter(({ inbox }) => inbox.size()),
+    list: () => enter(list),
+    remove: (given) =>
+      enter(async (key) => {
+        const id = check(z.string(), given, "entry id");
+        return (await key.inbox.remove(id)) || timed.remove(key, id);
+      }),
   };
 }

@@ -1,7 +1,9 @@
 import type { Call, Ruling } from "../conversations/actions.js";
+import type { TurnResult } from "../conversations/events.js";
 import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
 import type { Tokens } from "../dialects/dialect.js";
-import type { UsageReport } from "../features/usage/meter.js";
+import type { StopRuling } from "../features/before-stop/before-stop.js";
+import type { UsageReport } from "../features/usage/reports.js";
 import type { RequestContext } from "../keys/turn/approvals.js";
 import type { AfterToolContext, BeforeToolContext } from "../keys/turn/hooks.js";
 import type { Turn } from "../keys/turn/turn.js";
@@ -25,6 +27,8 @@ export interface AdapterOptions<Context = unknown> extends ConversationSettings<
   inheritConfig?: boolean;
   /** A server that someone else started, in place of a child. Its turns outlive this adapter. */
   connect?: Address;
+  /** Starts the server only when something needs it, and takes up no work that the store holds for others. */
+  lazy?: boolean;
   /** Which kind of server it is. The default is `"codex"`. */
   dialect?: "codex" | "vv-agent";
   /** A key's own settings, asked for before each turn and laid over the defaults. */
@@ -38,11 +42,17 @@ export interface AdapterOptions<Context = unknown> extends ConversationSettings<
   beforeTool?(call: Call, context: BeforeToolContext<Context>): Ruling | void | Promise<Ruling | void>;
   /** Hears how each action that was let through has ended. */
   afterTool?(call: Call, context: AfterToolContext<Context>): unknown;
+  /** Checks the agent's work as it is about to end a turn, and may send it back with a reason. If it throws, the turn fails. */
+  beforeStop?(
+    result: TurnResult<unknown> & { status: "completed" },
+    context: BeforeToolContext<Context>,
+    // biome-ignore lint/suspicious/noConfusingVoidType: a check that is content has no return statement.
+  ): StopRuling | void | Promise<StopRuling | void>;
   /** Answers the agent's questions and MCP elicitations. Without it they are declined. */
   onUserInput?(request: UserInputRequest, context: RequestContext<Context>): UserInputAnswer | Promise<UserInputAnswer>;
   /** Gets the turns that no caller is waiting for: those that the server starts, an entry wakes, or another host left. */
   onTurn?(turn: Turn): unknown;
-  /** Hears of every model call that the server counts, once. */
+  /** Hears of every model request, at least once. If it throws, it gets the report again. */
   onUsage?(report: UsageReport<Context>): unknown;
   /** Gives new tokens when the provider refuses those of `login({ accessToken })`. The server waits ten seconds. */
   onTokenRefresh?(previous: { accountId: string | undefined }): Tokens | Promise<Tokens>;

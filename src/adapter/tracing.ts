@@ -1,6 +1,7 @@
 // Spans by the OpenTelemetry GenAI conventions. They hold names, ids and counts, and never what was said.
 
 import type { Attributes, Context, Span, Tracer } from "@opentelemetry/api";
+import { addUsage, type Usage } from "../conversations/usage.js";
 import type { Feature } from "../keys/feature.js";
 import { notInstalled } from "../optional.js";
 
@@ -25,6 +26,7 @@ export async function openTracing(given: object, agent: string, provider: string
     const named = { "gen_ai.agent.name": agent, "gen_ai.provider.name": provider, "codex_host.key": key };
     const span = start("invoke_agent", agent, named, context.active());
     const own = trace.setSpan(context.active(), span);
+    let usage: Usage | undefined;
     const calls = new Map<string | undefined, Context>();
     return {
       async around({ call: { name, callId }, parent }, work) {
@@ -39,16 +41,21 @@ export async function openTracing(given: object, agent: string, provider: string
       },
       sent: ({ thread, model }) =>
         void span.setAttributes({ "gen_ai.conversation.id": thread.id, "gen_ai.request.model": model }),
+      metered({ spent, subAgent }) {
+        if (spent && !subAgent) usage = addUsage(usage, spent);
+      },
       settled(conclusion) {
         if (!span.isRecording()) return;
-        if (conclusion.error) return end(span, conclusion.error.code ?? conclusion.error.kind);
-        const { turnId, status, usage } = conclusion.result;
         span.setAttributes({
-          "gen_ai.response.id": turnId,
-          "gen_ai.response.finish_reasons": [status === "completed" ? "stop" : status],
           "gen_ai.usage.input_tokens": usage?.inputTokens,
           "gen_ai.usage.output_tokens": usage?.outputTokens,
           "gen_ai.usage.cache_read.input_tokens": usage?.cachedInputTokens,
+        });
+        if (conclusion.error) return end(span, conclusion.error.code ?? conclusion.error.kind);
+        const { turnId, status } = conclusion.result;
+        span.setAttributes({
+          "gen_ai.response.id": turnId,
+          "gen_ai.response.finish_reasons": [status === "completed" ? "stop" : status],
         });
         end(span, undefined);
       },

@@ -21,11 +21,11 @@ export class Recorder {
 
   /** Takes all that `adapter.watch` gives. */
   async follow(entries: AsyncIterable<WatchEntry>): Promise<void> {
-    for await (const { event, messageId, phase, withdrawn } of entries) {
+    for await (const { event } of entries) {
       if (event.type === "decision") this.#tasks.removeRequest(this.#handle, event.requestId);
       // How a turn ended is the task's outcome, and no event of its own.
-      if (event.type !== "done" && event.type !== "failed") this.note({ ...event, messageId, phase, withdrawn });
-      else if (withdrawn !== undefined) this.note({ type: "cut", withdrawn });
+      if (event.type === "withdrawn") this.note({ type: "cut", withdrawn: event.messageId });
+      else if (event.type !== "done" && event.type !== "failed") this.note(event);
     }
   }
 

@@ -1,7 +1,7 @@
 // Every change to a task. Those that check something first are one transaction, as many processes share the file.
 
 import { existsSync } from "node:fs";
-import type { Adapter, AdapterOptions, ApprovalRequest, TurnEvent, Usage, WatchEntry } from "../index.js";
+import type { Adapter, AdapterOptions, ApprovalRequest, TurnEvent, Usage } from "../index.js";
 import { transaction } from "../store/sqlite/connection.js";
 import { type Database, openDatabase } from "../store/sqlite/database.js";
 import { holdPresence, isPresent, type Presence } from "../store/sqlite/presence.js";
@@ -48,8 +48,11 @@ export interface Task extends Row {
 }
 
 /** Something that happened in a task, with what `adapter.watch` says of the model's messages. */
-export type TaskEvent = Pick<WatchEntry, "messageId" | "phase" | "withdrawn"> &
-  (Exclude<TurnEvent, { type: "done" }> | { type: "prompt" | "message"; text: string } | { type: "gap" | "cut" });
+export type TaskEvent = { messageId?: string; phase?: "commentary" | "final"; withdrawn?: string } & (
+  | Exclude<TurnEvent, { type: "done" }>
+  | { type: "prompt" | "message"; text: string }
+  | { type: "gap" | "cut" }
+);
 
 /** How often one process looks for what another has written. */
 export const POLL_MS = 50;

@@ -1,4 +1,5 @@
-import type { MessageLabel } from "./events.js";
+import { defined } from "../defined.js";
+import type { MessageLabel, Progress } from "./events.js";
 import type { Notice } from "./signals.js";
 
 /** The answer is the last message of the highest of these. Commentary never is. */
@@ -20,21 +21,29 @@ export class Answer {
   #final: { text: string; rank: number; stands: boolean } | undefined;
   /** The answers that the model gave before it was told more. */
   readonly #former: string[] = [];
+  /** How much had been streamed when the model was last sent back. */
+  #sentBack = 0;
 
   /** Every final answer, or else everything that was streamed. */
   get text(): string {
     const all = [...this.#former, ...(this.#final ? [this.#final.text] : [])];
-    return all.length > 0 ? all.filter(Boolean).join("\n\n") : this.#join();
+    return all.length > 0 ? all.filter(Boolean).join("\n\n") : this.#join().slice(this.#sentBack);
   }
 
   /** The same, but only the last of several answers. */
   get lastAnswer(): string {
-    return this.#final?.text ?? this.#former.at(-1) ?? this.#join();
+    return this.#final?.text ?? this.#former.at(-1) ?? this.text;
   }
 
   /** The model has set some work going. A message just before, of which the server did not say, was commentary. */
   worked(): void {
     if (this.#final?.rank === 0) this.#final.stands = false;
+  }
+
+  /** The host has sent the model back to work, so its latest answer no longer counts. */
+  sendBack(): void {
+    this.#final = undefined;
+    this.#sentBack = this.#join().length;
   }
 
   /** The model has been told more. What it had answered stays, beside what it answers next. */
@@ -46,7 +55,7 @@ export class Answer {
 
   /** A message begins. */
   open(id: string, phase: MessageLabel["phase"]): void {
-    this.#label = { id, phase };
+    this.#label = defined({ messageId: id, phase });
     this.#unfinished = id;
   }
 
@@ -59,10 +68,14 @@ export class Answer {
     return id;
   }
 
-  /** The label of a message. It is the same object for as long as that message goes on. */
-  label(id: string | undefined, phase?: MessageLabel["phase"]): MessageLabel | undefined {
-    if (id !== this.#label?.id) this.#label = id === undefined ? undefined : { id, phase };
-    return this.#label;
+  /** The event for some text of a message. It names that message only if the server has said what kind it is, or that it began. */
+  eventFor(delta: string, id: string | undefined, phase?: MessageLabel["phase"]): Progress {
+    const label = this.#label;
+    if (id !== undefined && id === label?.messageId)
+      return label.phase
+        ? { type: "text", delta, messageId: id, phase: label.phase }
+        : { type: "text", delta, messageId: id };
+    return id !== undefined && phase ? { type: "text", delta, messageId: id, phase } : { type: "text", delta };
   }
 
   /** Takes a delta. */
@@ -84,7 +97,6 @@ export class Answer {
     this.#latest = undefined;
     this.#streamed.delete(id);
     if (itemId === this.#unfinished) this.#unfinished = undefined;
-    if (this.#label && itemId === this.#label.id) this.#label.whole = true;
     const rank = RANKS.indexOf(phase);
     if (phase === "final" && rank === this.#final?.rank) this.asked();
     if (rank >= (this.#final?.rank ?? 0)) this.#final = { text, rank, stands: true };

@@ -1,5 +1,5 @@
 import type { AdapterError } from "../errors.js";
-import type { MessageLabel, Progress, Summary } from "./events.js";
+import type { Progress, Review, Summary } from "./events.js";
 import type { Inquiry } from "./requests.js";
 import type { Ask } from "./signals.js";
 import type { Usage } from "./usage.js";
@@ -7,7 +7,7 @@ import type { Usage } from "./usage.js";
 /** How a turn settles. */
 export type Outcome =
   /** `lastAnswer` is set where the summary's text has several. */
-  | { status: "completed" | "interrupted"; summary: Summary; lastAnswer?: string }
+  | { status: "completed" | "interrupted"; summary: Summary & { output?: Review }; lastAnswer?: string }
   | { status: "failed"; error: AdapterError };
 
 /** One usage report of the server's, less what earlier ones had counted. */
@@ -15,6 +15,8 @@ export interface Metered {
   threadId: string;
   turnId: string | undefined;
   spent: Usage | undefined;
+  /** Set for a model request that was cut short, and for which the server gives no counts. */
+  uncounted?: true;
   /** Set when a sub-agent spent it. */
   subAgent: { model: string | undefined } | undefined;
   contextTokens: number | undefined;
@@ -23,9 +25,7 @@ export interface Metered {
 
 /** What must happen to one turn. */
 export type TurnEffect<Turn> = { turn: Turn } & (
-  | { type: "emit"; event: Progress; message?: MessageLabel }
-  /** A message that was cut off, as by a retry, is not part of the conversation. */
-  | { type: "retract"; messageId: string }
+  | { type: "emit"; event: Progress }
   | { type: "ask"; ask: Ask }
   | { type: "withdraw"; ask: Ask }
   | { type: "recorded"; receipt: string | undefined }

@@ -35,10 +35,9 @@ export function startsWork(event: Progress): boolean {
 
 /** Which message some text belongs to, and whether that is commentary or the answer, as far as the server says. */
 export interface MessageLabel {
-  readonly id: string;
-  readonly phase: "commentary" | "final" | undefined;
-  /** Set once the server has finished it. Until then it may be withdrawn. */
-  whole?: true;
+  /** The message's `id` in `history`. */
+  messageId?: string;
+  phase?: "commentary" | "final";
 }
 
 /** Something that went wrong without failing the turn. */
@@ -49,7 +48,9 @@ export interface Warning {
 
 /** What happens during a turn. More types may be added. */
 export type Progress =
-  | { type: "text"; delta: string }
+  | ({ type: "text"; delta: string } & MessageLabel)
+  /** A retry or a steer has cut this message off, and it is no part of the conversation. Take its text back. */
+  | { type: "withdrawn"; messageId: string }
   | { type: "toolCall"; call: ToolCall }
   | { type: "reasoning"; delta: string }
   | { type: "item"; item: Item }
@@ -87,6 +88,14 @@ export interface Summary {
   runId?: string;
   /** Why the server ended the turn, where it says. `"wait_user"` means that `text` is a question. */
   completionReason?: string;
+}
+
+/** What a reviewer has found. */
+export interface Review {
+  /** Whether the reviewer takes the change to be right. */
+  correct: boolean;
+  /** `priority` goes from 0, the most serious, to 3. `path` is absolute, and lines count from 1. */
+  findings: { title: string; body: string; priority: number; path: string; line: number; endLine: number }[];
 }
 
 /** How a turn ended. `output` is the answer, parsed and validated by the turn's `outputSchema`. */

@@ -4,6 +4,8 @@ import type { ImagePart } from "./input.js";
 /** Something that was said or done in a past turn. */
 export type HistoryItem =
   | Item
+  /** Something that this library, and no user, told the model. */
+  | { type: "note"; text: string }
   | {
       type: "message";
       role: "user" | "assistant";

@@ -69,4 +69,6 @@ export interface ToolAnswer {
 export interface LateResult extends ToolAnswer {
   name: string;
   callId: string;
+  /** Set on a note of our own, which no call asked for. It goes the same way, so that no user's input can pass for one. */
+  note?: true;
 }

@@ -13,7 +13,7 @@
 import { AdapterError } from "../errors.js";
 import { Answer } from "./answer.js";
 import type { Effect, Outcome } from "./effects.js";
-import { type MessageLabel, startsWork } from "./events.js";
+import { type MessageLabel, type Review, type Summary, startsWork } from "./events.js";
 import type { Ask, Ending, Notice, Request, Signal } from "./signals.js";
 import { addUsage, spentSince, type Usage } from "./usage.js";
 
@@ -36,6 +36,7 @@ interface Run<Turn> {
   open: Set<Opened<Turn>>;
   usage?: Usage;
   compacted?: true;
+  review?: Review;
 }
 
 type Opened<Turn> = { ask: Ask; run: Run<Turn> };
@@ -149,8 +150,7 @@ export class Machine<Owner, Turn> {
     // Nearly every signal is a delta of a running turn, which goes straight to it.
     if (signal.type === "text" && run?.phase.name === "running" && run.phase.id === signal.turnId && signal.delta) {
       run.answer.stream(signal.itemId, signal.delta);
-      const message = run.answer.label(signal.itemId);
-      return [{ type: "emit", turn: run.turn, event: { type: "text", delta: signal.delta }, message }];
+      return [{ type: "emit", turn: run.turn, event: run.answer.eventFor(signal.delta, signal.itemId) }];
     }
     if (signal.type === "request") this.#admit(thread, signal);
     else if (thread) this.#notice(thread, signal);
@@ -163,6 +163,17 @@ export class Machine<Owner, Turn> {
     if (opened?.ask !== ask) return false;
     this.#close(opened);
     return true;
+  }
+
+  /** What a running turn would come to if it ended now. */
+  soFar(turn: Turn): (Pick<Summary, "text" | "usage"> & { lastAnswer: string }) | undefined {
+    const run = this.#running.get(turn)?.run;
+    return run && { text: run.answer.text, lastAnswer: run.answer.lastAnswer, ...(run.usage && { usage: run.usage }) };
+  }
+
+  /** The host has sent a turn back to work. */
+  sendBack(turn: Turn): void {
+    this.#running.get(turn)?.run?.answer.sendBack();
   }
 
   /** Stops a turn. With an error it fails; without, it ends as interrupted. */
@@ -307,17 +318,20 @@ export class Machine<Owner, Turn> {
         return void run.answer.open(notice.itemId, notice.phase);
       case "text":
         run.answer.stream(notice.itemId, notice.delta);
-        return void this.#say(run, notice.delta, run.answer.label(notice.itemId));
-      case "message": {
-        const label = run.answer.label(notice.itemId, PHASES[notice.phase]);
-        return void this.#say(run, run.answer.complete(notice), label);
-      }
+        return void this.#say(run, notice.delta, notice.itemId);
+      case "message":
+        return void this.#say(run, run.answer.complete(notice), notice.itemId, PHASES[notice.phase]);
+      case "verdict":
+        run.review = notice.review;
+        return;
       case "progress":
         if (notice.event.type === "retry") this.#retract(run);
         if (startsWork(notice.event)) run.answer.worked();
         if (notice.event.type === "compaction") run.compacted = true;
         return void this.#effects.push({ type: "emit", turn, event: notice.event });
       case "recorded":
+        // The model takes new input only between two responses, so a message that is unfinished now was cut off.
+        this.#retract(run);
         run.answer.asked();
         return void this.#effects.push({ type: "recorded", turn, receipt: notice.receipt });
       case "asked":
@@ -336,13 +350,13 @@ export class Machine<Owner, Turn> {
     }
   }
 
-  #say({ turn }: Run<Turn>, delta: string, message?: MessageLabel): void {
-    if (delta !== "") this.#effects.push({ type: "emit", turn, event: { type: "text", delta }, message });
+  #say({ turn, answer }: Run<Turn>, delta: string, itemId?: string, phase?: MessageLabel["phase"]): void {
+    if (delta !== "") this.#effects.push({ type: "emit", turn, event: answer.eventFor(delta, itemId, phase) });
   }
 
   #retract({ turn, answer }: Run<Turn>): void {
     const messageId = answer.retract();
-    if (messageId !== undefined) this.#effects.push({ type: "retract", turn, messageId });
+    if (messageId !== undefined) this.#effects.push({ type: "emit", turn, event: { type: "withdrawn", messageId } });
   }
 
   #dispatch(run: Run<Turn> | undefined, request: Request): void {
@@ -389,6 +403,7 @@ export class Machine<Owner, Turn> {
       threadId: thread.id,
       turnId,
       spent,
+      ...(report.uncounted && { uncounted: report.uncounted }),
       subAgent: subAgent && { model: subAgent.model },
       contextTokens,
       contextWindow,
@@ -432,6 +447,7 @@ export class Machine<Owner, Turn> {
         ...(run.usage && { usage: run.usage }),
         threadId: thread.id,
         turnId: turnId ?? "",
+        ...(run.review && { output: run.review }),
         ...extras,
       };
       const { lastAnswer } = run.answer;

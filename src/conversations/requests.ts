@@ -74,7 +74,9 @@ export interface Verdict {
 
 /** What an answer comes to among the decisions on offer. Nothing if it is none of them. */
 export function verdictOf(answer: unknown, offered: readonly Decision[]): Verdict | undefined {
-  const { decision: given = answer, reason } = Object(answer);
+  const { decision: given = answer, reason, ...others } = typeof answer === "string" ? {} : Object(answer);
+  // Such as `{ decision: "accept", decline: "no" }`, which says both.
+  if (Object.keys(others).length > 0 && given !== "decline" && given !== "cancel") return undefined;
   // Anything can be refused, and the turn ended with it.
   if (given === "decline" || given === "cancel")
     return typeof reason === "string" && reason ? { decision: given, reason } : { decision: given };

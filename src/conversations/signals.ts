@@ -1,5 +1,5 @@
 import type { AdapterError } from "../errors.js";
-import type { MessageLabel, Progress, Summary, ToolCall } from "./events.js";
+import type { MessageLabel, Progress, Review, Summary, ToolCall } from "./events.js";
 import type { ToolAnswer } from "./input.js";
 import type { Decision, Inquiry, Proposal, UserInputAnswer } from "./requests.js";
 import type { Usage } from "./usage.js";
@@ -39,10 +39,14 @@ export type Notice = { threadId: string; turnId?: string } & (
   | { type: "progress"; event: Progress }
   /** Some input is now in the thread's history: that which was sent under this receipt, if it had one. */
   | { type: "recorded"; receipt: string | undefined }
-  /** `last` is one model call; `total`, where given, is the thread's running total and overrules it. */
-  | { type: "usage"; last?: Usage; total?: Usage; contextTokens?: number; contextWindow?: number }
+  /**
+   * `last` is one model call; `total`, where given, is the thread's running total and overrules it.
+   * `uncounted` tells of a model request that was cut short, and for which the server will give no counts.
+   */
+  | { type: "usage"; uncounted?: true; last?: Usage; total?: Usage; contextTokens?: number; contextWindow?: number }
   /** The agent has asked the user something, and works on without waiting for the answer. */
   | { type: "asked"; inquiry: Inquiry & { type: "questions" } }
+  | { type: "verdict"; review: Review }
   | { type: "rerouted"; model: string }
   /** The turn seems to be over, and `ended` should follow. */
   | { type: "quiet"; error?: AdapterError }

@@ -64,6 +64,8 @@ export interface ServerOptions {
   attended: boolean;
   /** Whether every action of the server's own tools must be admitted first. */
   holdsActions: boolean;
+  /** Whether a turn may end only once `Surroundings.beforeStop` has let it. */
+  checksStops: boolean;
   /** Whether the child must be fit for isolated keys. */
   isolates: boolean;
   /** Whether someone else started the server, so that none of our options is on its command line. */
@@ -193,6 +195,8 @@ export interface Thread {
 export interface ToolResults {
   /** How many bytes of a tool's output reach this model. The server cuts the rest without a word. */
   outputLimit(model: string | undefined): Promise<number> | undefined;
+  /** Whether the model has the tool `READ_RESULT`, for a result that is longer than that. */
+  readonly offersReader: boolean;
   /** Whether `startTurn` can take this late result. One that it can is not lost to a compaction before the turn. */
   carries(result: LateResult): boolean;
   /** Puts late results into the history of an idle thread. They are recorded when it resolves. */
@@ -302,12 +306,20 @@ export interface Line {
 
 /** What a client is given by its session: the way to its server, and whom to tell what it hears. */
 export interface Surroundings {
+  /** The server that all threads share. A dialect with no `command` has none, and this is then never read or written. */
   transport: Transport;
   pid: number | undefined;
   env: NodeJS.ProcessEnv;
-  bounds: Record<"maxLineBytes" | "requestMs" | "graceMs", number>;
+  bounds: Record<"maxLineBytes" | "handshakeMs" | "requestMs" | "graceMs" | "closeMs" | "livenessMs", number>;
   transcript: Transcript | undefined;
   admit(action: Action): Promise<Admission>;
+  /**
+   * The agent is about to end the turn of a key's own thread. Call this only after all that it has said was passed to
+   * `receive`. It gives the reason with which the agent must go on in the same turn, or nothing. It never rejects.
+   */
+  beforeStop(threadId: string, signal: AbortSignal): Promise<string | undefined>;
+  /** Starts one more child, for a dialect that has one for each thread. It ends with the session at the latest. */
+  spawn(command: { executable: string; args: string[]; cwd: string | undefined; env: NodeJS.ProcessEnv }): Transport;
   /** Takes what the server said. A request that has to wait for a replay is read `again` afterwards. */
   receive(signal: Signal, again?: () => Signal): void;
   /** Shows the host's raw listeners a notification. */
@@ -329,7 +341,8 @@ export interface DialectFront {
   readonly vendor?: string;
   /** The most text that the server takes in one message, in characters. */
   readonly maxMessageLength?: number;
-  command(
+  /** How to start the server that all threads share. A dialect that has a child for each thread has none. */
+  command?(
     options: ServerOptions,
     env: NodeJS.ProcessEnv,
   ): { executable: string; args: string[]; env?: NodeJS.ProcessEnv };

@@ -1,9 +1,9 @@
 // The points at which a feature attaches to a key. The core calls these, and imports no feature.
 
 import type { Metered, Outcome } from "../conversations/effects.js";
-import type { Progress } from "../conversations/events.js";
-import type { Parts } from "../conversations/input.js";
-import type { Remembered, TurnRecord } from "../store/records.js";
+import type { Progress, ToolCall } from "../conversations/events.js";
+import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
+import type { InboxEntry, Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
 import type { Invocation } from "../tools/dispatch.js";
@@ -24,6 +24,10 @@ export interface Feature {
   answer?(key: Key, asked: Asked): Promise<Conclusion> | undefined;
   /** A turn has been accepted, or the server has started one. */
   turn?(key: Key, request: TurnRequest): TurnHooks | undefined;
+  /** A tool's result is on its way to the model. This may give the text that goes in its place. */
+  result?(key: Key, result: LateResult): Promise<string> | undefined;
+  /** The model has called a tool that the host does not have. A feature whose own tool that is gives the answer. */
+  call?(key: Key, call: ToolCall): Promise<ToolAnswer> | undefined;
   /** What to store in the same write as a turn's end. */
   stores?(key: Key, record: TurnRecord, ending: Remembered): Change[];
   /** The server has reported usage while no turn was running. */
@@ -44,6 +48,8 @@ export interface TurnHooks {
   named?(turn: RunningTurn): void;
   /** Sees each event before the consumer does. */
   event?(event: Progress): void;
+  /** These inbox entries go into the turn. */
+  took?(entries: readonly InboxEntry[]): void;
   /** Input or a tool's result has entered the model's context. */
   entered?(parts: Parts): void;
   /** The model, or one of its sub-agents, has set a piece of work going. */
@@ -51,6 +57,10 @@ export interface TurnHooks {
   /** Wraps the running of one of the host's tools. */
   around?(invocation: Invocation, run: () => Promise<CallResult>): Promise<CallResult>;
   metered?(metered: Metered): void;
+  /** The agent is about to end the turn. A reason sends it back to work. This must not reject. */
+  stopping?(turn: RunningTurn, signal: AbortSignal): Promise<string | undefined>;
+  /** It has been sent back. */
+  sentBack?(): void;
   /** The turn and its tools have ended. This may change the outcome before it is stored, and must not reject. */
   after?(turn: RunningTurn, outcome: Outcome): Promise<Outcome> | undefined;
   /** The caller has its outcome, whether or not the turn ever ran. */

@@ -1,4 +1,5 @@
-import type { Input, Parts } from "../conversations/input.js";
+import type { TurnResult } from "../conversations/events.js";
+import type { Input, LateResult, Parts } from "../conversations/input.js";
 import type { Activity, Verdict } from "../conversations/key-machine.js";
 import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
@@ -25,8 +26,9 @@ import type { Handlers } from "./turn/approvals.js";
 import type { DeferredApprovals } from "./turn/deferred-approvals.js";
 import type { Hooks } from "./turn/hooks.js";
 import type { Questions } from "./turn/questions.js";
+import type { TurnRequest } from "./turn/request.js";
 import { TurnStarter } from "./turn/start.js";
-import type { Turn } from "./turn/turn.js";
+import type { Turn, TurnOptions } from "./turn/turn.js";
 import { KeyTurns } from "./turn/turns.js";
 
 /** What all of an adapter's keys share. */
@@ -38,7 +40,8 @@ export interface Shared extends Handlers, Hooks {
   settings: SettingsSource;
   supervisor: Supervisor;
   store: RecordStore;
-  sandbox: Sandbox;
+  /** Where code-mode cells run. It is loaded on first use. */
+  sandbox(): Promise<Sandbox>;
   keys: KeyRegistry;
   mailbox: Mailbox;
   feeds: Feeds;
@@ -57,6 +60,8 @@ export interface Shared extends Handlers, Hooks {
   /** Aborts once the state is `closed`. */
   closed: AbortSignal;
   onTurn: ((turn: Turn) => unknown) | undefined;
+  /** Runs a turn for one of the `caller`'s tools. */
+  delegate(caller: TurnRequest, key: string, input: Input, options: TurnOptions): Promise<TurnResult<unknown>>;
   /** The host's own members for the request that starts a thread or a turn. */
   extra(what: "thread" | "turn", key: string, context?: unknown): object | undefined;
   /** Checks input against our limits and the server's, and returns a copy of it as a list. */
@@ -173,6 +178,14 @@ export class Key implements RunnerHooks {
   async endWork(): Promise<void> {
     this.shared.questions.drop(this.name);
     await Promise.all([this.jobs.cancel("dropped"), this.thread.endWork(), this.shared.approvals.withdraw(this)]);
+  }
+
+  /** A tool's result as the model is to get it. */
+  async forModel<Result extends LateResult>(result: Result): Promise<Result> {
+    let { output } = result;
+    for (const feature of this.shared.features)
+      output = (feature.result && (await feature.result(this, { ...result, output }))) ?? output;
+    return output === result.output ? result : { ...result, output };
   }
 
   /** Tells the features that the key's conversation has been closed, deleted or replaced. */

@@ -15,6 +15,16 @@ export function listenerFor(keys: KeyRegistry): Omit<SessionListener, "answer" |
       const key = name === undefined ? undefined : keys.peek(name);
       return key ? key.runner.hold(() => admit(key, action)) : { decline: "the conversation is not open" };
     },
+    async beforeStop(name, signal) {
+      const turn = name === undefined ? undefined : keys.peek(name)?.runner.active?.running;
+      // The question comes by another way than the reply that names its turn, and can overtake that.
+      await turn?.named.promise.catch(ignore);
+      if (!turn?.steerable) return undefined;
+      for (const { stopping } of turn.request.hooks) {
+        const reason = await stopping?.(turn, AbortSignal.any([signal, turn.cutShort]));
+        if (reason !== undefined) return reason;
+      }
+    },
     usage(name, metered) {
       const key = keys.peek(name);
       const request = key?.runner.active;

@@ -154,9 +154,10 @@ export class KeyRecords {
     return this.write("fact", gone ? threads.map((id) => remove("closed", this.key, id)) : this.#toDelete(threads));
   }
 
-  addEntries(entries: InboxEntry[]): Promise<void> {
-    const added = this.#entered(entries);
-    return this.#intend(added, () => undone(added));
+  addEntries(entries: InboxEntry[], also: Change[] = []): Promise<void> {
+    const added = [...this.#entered(entries), ...also];
+    // Entries that take the place of other records must stay if they land late, or both would be gone.
+    return this.#intend(added, () => (also.some(({ op }) => op === "delete") ? [] : undone(added)));
   }
 
   /** Changes entries in their places, and deletes others. */

@@ -1,5 +1,6 @@
 import type { DialectFront, ServerOptions } from "../dialects/dialect.js";
 import { spawnChild } from "../process/child.js";
+import { Children } from "../process/children.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import { childEnvironment } from "../process/environment.js";
 import type { Transport } from "../rpc/transport.js";
@@ -30,8 +31,9 @@ export function launch(
   env: NodeJS.ProcessEnv,
   diagnostics: Diagnostics,
 ): Launched {
-  const command = dialect.command(server, env);
+  const command = dialect.command?.(server, env);
   const stderr = { tail: "", isStarting: true };
+  if (!command) return { executable: server.executable ?? "", transport: new Children(), stderr, release: ignore };
   const transport = spawnChild({ ...command, cwd: server.cwd, env: { ...env, ...command.env } }, (chunk) => {
     diagnostics.append(chunk);
     if (stderr.isStarting) stderr.tail = (stderr.tail + chunk).slice(-8192);

@@ -91,6 +91,7 @@ export class Seams {
 /** A name for what a replay could say a second time. */
 function nameOf(signal: Signal): string | undefined {
   if (signal.type === "opening" || signal.type === "message") return `${signal.type} ${signal.itemId}`;
+  if (signal.type === "recorded") return `recorded ${signal.receipt}`;
   if (signal.type === "asked") return JSON.stringify(signal.inquiry);
   if (signal.type !== "progress") return undefined;
   const { event } = signal;

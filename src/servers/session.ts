@@ -5,6 +5,8 @@ import type { Ask, Reply, Signal } from "../conversations/signals.js";
 import type { Client, Dialect, ServerOptions, Sought, Thread } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
+import { spawnChild } from "../process/child.js";
+import { Children } from "../process/children.js";
 import type { Diagnostics } from "../process/diagnostics.js";
 import type { Address } from "../rpc/socket.js";
 import type { Transcript } from "../rpc/transcript.js";
@@ -31,6 +33,7 @@ export interface SessionListener {
   unloaded(key: string): void;
   threadOf(key: string): Thread | undefined;
   admit(key: string | undefined, action: Action): Promise<Admission>;
+  beforeStop(key: string | undefined, signal: AbortSignal): Promise<string | undefined>;
   notification(method: string, params: unknown): void;
   /** The host's own answer to a request that we don't know, if it has a handler. */
   answer(method: string, params: unknown): Promise<unknown> | undefined;
@@ -46,7 +49,7 @@ export interface SessionSetup {
     inheritEnv?: boolean;
     limits: Record<"maxLineBytes" | "maxHeldEvents" | "maxOpenCalls" | "maxRestarts", number>;
     timeouts: Record<
-      "requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs" | "reconnectMs" | "overrunMs",
+      "handshakeMs" | "requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs" | "reconnectMs" | "overrunMs",
       number
     >;
   };
@@ -89,8 +92,15 @@ export class ServerSession {
     this.overruns = new Overruns(timeouts);
     this.client = dialect.connect(setup.server, {
       ...{ transport, pid: transport.pid, env, transcript: setup.transcript, log: setup.log },
-      bounds: { maxLineBytes: limits.maxLineBytes, requestMs: timeouts.requestMs, graceMs: timeouts.graceMs },
+      bounds: { maxLineBytes: limits.maxLineBytes, ...timeouts },
       admit: (action) => listener.admit(this.machine.ownerOf(action.threadId), action),
+      beforeStop: (threadId, signal) => listener.beforeStop(this.machine.ownerOf(threadId), signal),
+      spawn: (command) => {
+        if (this.#closed) throw this.#closed;
+        if (!(transport instanceof Children))
+          throw new TypeError("a dialect with a `command` has no children of its own");
+        return transport.add(spawnChild(command, (chunk) => setup.diagnostics.append(chunk)));
+      },
       receive: seams ? (signal, again) => seams.take(signal, again) : pass,
       tap: listener.notification,
       answer: listener.answer,
@@ -143,7 +153,8 @@ export class ServerSession {
     };
     const hasWork = (): boolean => this.machine.hasTurns || line.isWaiting;
     const ping = (): void => line.ping();
-    if (livenessMs > 0)
+    // A dialect with a child for each thread watches those itself.
+    if (livenessMs > 0 && !(this.transport instanceof Children))
       this.whenClosed(watchLiveness({ output: this.transport.stdout, hasWork, ping, dead }, livenessMs));
   }
 

@@ -22,6 +22,12 @@ export const LIMITS = {
   maxConcurrentTurns: Number.POSITIVE_INFINITY,
   /** Entries in one key's inbox. */
   maxInboxEntries: 10_000,
+  /** The ids of inbox entries that are remembered, per key. */
+  maxEntryIds: 100_000,
+  /** Tool results that are kept for `read_result`, per key. */
+  maxLongResults: 32,
+  /** How often `beforeStop` may send one turn back. */
+  maxStopRounds: 10,
   /** Threads loaded in the child. The longest idle one makes room. */
   maxLoadedThreads: 1000,
   /** Background jobs running for one key. */

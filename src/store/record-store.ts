@@ -1,4 +1,4 @@
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
@@ -18,6 +18,8 @@ const FORMAT = 1;
 /** How many records are read before the event loop gets a turn. */
 const SCAN_BATCH = 2000;
 
+const [LOCK_POLL_MS, LOCK_TRIES] = [20, 500];
+
 const anyObject = z.object({});
 const withId = z.object({ id: z.string() });
 const call = withId.extend({ callId: z.string(), name: z.string() });
@@ -36,6 +38,11 @@ const SHAPES: Record<Kind, z.ZodType> = {
   rewinding: anyObject,
   repository: withId,
   checkpoint: z.object({ turnId: z.string(), cwd: z.string(), before: z.string() }),
+  timed: withId.extend({ at: z.number() }),
+  taken: anyObject,
+  result: z.object({ text: z.string() }),
+  took: z.object({ entries: z.array(withId) }),
+  usage: z.object({ report: anyObject }),
   mail: z.object({ from: z.string() }),
   feed: anyObject,
   page: z.object({ log: z.string(), runs: z.array(anyObject) }),
@@ -55,6 +62,7 @@ export class RecordStore {
   readonly #log: Log;
 
   readonly #ms: number | undefined;
+  readonly #locks = new Map<string, Promise<unknown>>();
   readonly #late = new LateWrites((changes) => this.write(changes));
 
   private constructor(session: StoreSession, log: Log, ms: number | undefined) {
@@ -76,6 +84,29 @@ export class RecordStore {
 
   release(key: string): Promise<void> {
     return attempt("written", this.#ms, () => this.#session.release(key));
+  }
+
+  /** Runs `work` while no other work with the same lock runs, in this process or any other. It must be quick. */
+  exclusively<Result>(lock: string, work: () => Promise<Result>): Promise<Result> {
+    const name = `\0lock ${lock}`;
+    const attempt = async (): Promise<Result> => {
+      for (let tries = 0; !(await this.claim(name)); tries++) {
+        if (tries === LOCK_TRIES)
+          throw new AdapterError(
+            "Timeout",
+            "another process holds a lock in the store, and has not finished. Try again",
+          );
+        await sleep(LOCK_POLL_MS);
+      }
+      return work().finally(() => this.release(name).catch(ignore));
+    };
+    // A session can claim a lock that it has, so this process's own work goes in line.
+    const done = (this.#locks.get(name) ?? Promise.resolve()).then(attempt);
+    const over: Promise<unknown> = done
+      .catch(ignore)
+      .then(() => this.#locks.get(name) === over && this.#locks.delete(name));
+    this.#locks.set(name, over);
+    return done;
   }
 
   get<K extends Kind>(kind: K, key: string, id = ""): Promise<Records[K] | undefined> {

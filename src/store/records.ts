@@ -1,5 +1,5 @@
 import type { Delivery } from "../conversations/deliveries.js";
-import type { Artifact, MessageLabel, Progress, Summary, TurnResult } from "../conversations/events.js";
+import type { Artifact, Progress, Review, Summary, TurnResult } from "../conversations/events.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { ApprovalRequest, Verdict } from "../conversations/requests.js";
 import type { Budget, Usage } from "../conversations/usage.js";
@@ -41,7 +41,7 @@ export type Deliver = "next" | "now" | "wake";
 export type StoredContext = { json: unknown; name?: undefined } | { name: string };
 
 /** Something that waits to enter a thread's history. */
-export type InboxEntry = { id: string; deliver: Deliver; context?: StoredContext } & (
+export type InboxEntry = { id: string; deliver: Deliver; context?: StoredContext; at?: number } & (
   | { input: Parts; result?: undefined }
   | { result: LateResult }
 );
@@ -114,7 +114,7 @@ export interface Description {
 
 /** What a repeat of an idempotency key gets. */
 export type Remembered = { inputHash?: string } & (
-  | { outcome: { status: "completed" | "interrupted"; summary: Summary } }
+  | { outcome: { status: "completed" | "interrupted"; summary: Summary & { output?: Review } } }
   | { failure: { kind: ErrorKind; message: string; code?: string } }
   /** The host died under the turn, and only the server can say how far it got. */
   | { cutOff: TurnRecord }
@@ -136,8 +136,6 @@ export interface Run {
   offset: number;
   event: Progress;
   more: string[];
-  message?: MessageLabel;
-  withdrawn?: string;
 }
 
 /** Some of a turn's events, for watchers in other processes. */
@@ -148,7 +146,7 @@ export interface Page {
   /** The oldest span that the log still has. */
   first: number;
   runs: Run[];
-  end?: { result?: TurnResult<unknown>; error?: StoredError; withdrawn?: string };
+  end?: { result?: TurnResult<unknown>; error?: StoredError };
 }
 
 /** What is stored under each kind. Changing one of these shapes changes the format's version. */
@@ -177,6 +175,16 @@ export interface Records {
   approval: ApprovalRecord;
   /** The answer to the `approval` with this id, from any process, until the key's owner has acted on it. */
   decision: Verdict & { wake: boolean };
+  /** Inbox entries whose time has not come. */
+  timed: InboxEntry & { at: number };
+  /** The ids that the host has given to inbox entries. Each is taken once. */
+  taken: Record<string, never>;
+  /** By call id, tool results that were too long for the model. */
+  result: { text: string };
+  /** By turn id, the host's inbox entries that a turn took, for a rewind to give back. */
+  took: { entries: InboxEntry[] };
+  /** Usage reports that `onUsage` has not accepted yet. They outlast their key. */
+  usage: { report: unknown };
   mail: Letter;
   /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
   feed: { first?: number; next?: number };
@@ -208,4 +216,8 @@ export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome"
   "approval",
   "decision",
   "nudge",
+  "timed",
+  "taken",
+  "result",
+  "took",
 ];

@@ -1,15 +1,15 @@
 // The path of every call of a host tool, direct or nested: validate → pass the gate → execute → answer.
 
 import type { Call } from "../conversations/actions.js";
-import type { Artifact, Item, Progress, ToolCall } from "../conversations/events.js";
-import type { ToolAnswer } from "../conversations/input.js";
+import type { Artifact, Item, Progress, ToolCall, TurnResult } from "../conversations/events.js";
+import type { Input, ToolAnswer } from "../conversations/input.js";
 import type { Proposal, Verdict } from "../conversations/requests.js";
 import { messageOf } from "../errors.js";
 import { unlessAborted } from "../waiting.js";
 import { ASYNC_TOOL_ACKNOWLEDGEMENT, CallFailure, type CallResult, failure, outputOf, toText } from "./results.js";
 import type { Checked } from "./schema.js";
 import type { Stop } from "./stop.js";
-import type { ToolContext } from "./tool.js";
+import type { RunOptions, ToolContext } from "./tool.js";
 import type { ReadyTool } from "./toolbox.js";
 
 /** A call on its way to a tool. */
@@ -60,6 +60,8 @@ export interface Scope {
   emit(event: Progress): void;
   /** Wraps the running of a call. */
   around(invocation: Invocation, work: () => Promise<CallResult>): Promise<CallResult>;
+  /** Runs a turn on another key, on behalf of this one. */
+  run(key: string, input: Input, options: RunOptions & { signal: AbortSignal }): Promise<TurnResult<unknown>>;
   /** Counts the call against the turn's budget, which may stop the turn. */
   count(): void;
   /** Shows the host a `toolCall`, in its place among the events but not before `written`, and awaits the answer. */
@@ -160,6 +162,7 @@ async function execute(
       parent?.onOutput(delta);
       if (!(timed ?? stop).aborted) scope.emit({ type: "output", itemId: call.callId, delta });
     },
+    run: (key, input, options) => scope.run(key, input, { ...options, signal: context.signal }) as never,
     recordArtifact: (artifact) => void artifacts.push(artifact),
     requestPermission: (reason) => permit(call, reason, context.signal, scope),
   };

@@ -1,4 +1,6 @@
-import type { Artifact } from "../conversations/events.js";
+import type { Artifact, TurnResult } from "../conversations/events.js";
+import type { Input } from "../conversations/input.js";
+import type { Budget } from "../conversations/usage.js";
 import type { Infer, Schema } from "./schema.js";
 
 /** What a running tool is given beside its arguments. */
@@ -17,6 +19,24 @@ export interface ToolContext<Context = unknown> {
   recordArtifact(artifact: Artifact): void;
   /** Waits for `onApproval`. It throws unless the request is accepted, so nothing after it runs. */
   requestPermission(reason?: string): Promise<true>;
+  /**
+   * Runs a turn on another key, such as a specialist with settings of its own, once that key is free. The turn has
+   * this call's `context` and `signal`, and what it spends counts to this call's turn.
+   */
+  run<Given extends Schema | undefined = undefined>(
+    key: string,
+    input: Input,
+    options?: RunOptions<Given>,
+  ): Promise<TurnResult<Given extends undefined ? undefined : Infer<Given>>>;
+}
+
+/** What holds for a turn that a tool runs. */
+export interface RunOptions<Given extends Schema | undefined = Schema | undefined> {
+  model?: string;
+  reasoningEffort?: string;
+  outputSchema?: Given;
+  /** It holds beside the caller's own. */
+  budget?: Budget;
 }
 
 /** One of the host's functions, offered to the model. */

@@ -110,8 +110,9 @@ test("entries tell messages apart, mark commentary and what a retry withdrew, an
   const watcher = adapter.watch("alpha");
   await adapter.run("alpha", "go");
   const messages = new Map();
-  for (const { event, messageId: id, phase, withdrawn } of await upTo(watcher, "done")) {
-    if (withdrawn) expect(messages.delete(withdrawn)).toBe(true);
+  for (const { event } of await upTo(watcher, "done")) {
+    const { messageId: id, phase } = event;
+    if (event.type === "withdrawn") expect(messages.delete(id)).toBe(true);
     if (event.type === "text") messages.set(id, { id, phase, text: (messages.get(id)?.text ?? "") + event.delta });
   }
   expect([...messages.values()]).toMatchObject([

@@ -82,6 +82,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
   readonly wasAtWork: boolean;
+  readonly offersReader = false;
   readonly results: ToolResults = this;
   readonly receipts: Receipts = this;
   readonly leftovers: Leftovers = this;

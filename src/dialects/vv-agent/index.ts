@@ -51,6 +51,7 @@ export const vvAgent: DialectFront = {
       ...(tools.length > 0 ? ["host `tools`"] : []),
       ...IGNORED.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
       ...(Object.keys(config).length > 0 ? ["`config`"] : []),
+      ...(settings.checksStops ? ["`beforeStop`"] : []),
       ...(settings.holdsActions ? ["`beforeTool`, `afterTool`"] : []),
       ...(builtinTools === false ? ["`builtinTools: false`"] : []),
     ];

@@ -20,7 +20,9 @@ export const budgets: Feature = {
         if (!bySubAgent) spending?.note("work");
         enforce(spending?.toolCall());
       },
-      metered: ({ spent, subAgent }) => enforce(spent && spending?.modelCall(spent, subAgent !== undefined)),
+      sentBack: () => enforce(spending?.goOn()),
+      metered: ({ spent, uncounted, subAgent }) =>
+        enforce(spent || uncounted ? spending?.modelCall(spent, subAgent !== undefined) : undefined),
     };
   },
 };
@@ -41,17 +43,22 @@ class Spending {
     this.#answering = what === "text";
   }
 
+  /** The model's answer was not the turn's last, so another model call follows. */
+  goOn(): AdapterError | undefined {
+    return this.#over("modelCalls", 1);
+  }
+
   toolCall(): AdapterError | undefined {
     this.#used.toolCalls++;
     return this.#over("toolCalls", 0);
   }
 
   /** The server reports a model call once its tools have run, just before it makes the next. */
-  modelCall({ inputTokens, outputTokens }: Usage, bySubAgent: boolean): AdapterError | undefined {
+  modelCall(spent: Usage | undefined, bySubAgent: boolean): AdapterError | undefined {
     const next = bySubAgent || this.#answering ? 0 : 1;
     if (!bySubAgent) this.#answering = false;
     this.#used.modelCalls++;
-    this.#used.tokens += inputTokens + outputTokens;
+    this.#used.tokens += spent ? spent.inputTokens + spent.outputTokens : 0;
     return this.#over("tokens", 0) ?? this.#over("modelCalls", next);
   }
 

@@ -1,28 +1,16 @@
 // A conversation's context is our estimate plus a correction: the server's last count, less the estimate then.
 
+import { randomUUID } from "node:crypto";
 import type { Metered, Outcome } from "../../conversations/effects.js";
 import type { Progress } from "../../conversations/events.js";
 import type { Parts } from "../../conversations/input.js";
-import { addUsage, type Usage } from "../../conversations/usage.js";
+import { addUsage } from "../../conversations/usage.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
 import type { RunningTurn } from "../../keys/turn/running-turn.js";
 import { callHost } from "../../log.js";
 import type { ContextGauge } from "../../store/records.js";
-
-/** What one model call spent. */
-export interface UsageReport<Context = unknown> {
-  key: string;
-  threadId: string;
-  turnId: string | undefined;
-  model: string | undefined;
-  source: "turn" | "compaction" | "subAgent";
-  usage: Usage;
-  /** The turn's `context`. */
-  context: Context | undefined;
-}
-
-type OnUsage = ((report: UsageReport) => unknown) | undefined;
+import type { UsageReports } from "./reports.js";
 
 const CHARACTERS_PER_TOKEN = 4;
 
@@ -36,11 +24,11 @@ function tokensIn(text: string): number {
 }
 
 /** Keeps each key's context size and totals, and tells the host of each model call. */
-export function metering(onUsage: OnUsage): Feature {
+export function metering(reports: UsageReports | undefined): Feature {
   return {
-    metered: (key, metered) => new Meter(key, onUsage).report(metered, undefined),
+    metered: (key, metered) => new Meter(key, reports).report(metered, undefined),
     turn(key, request) {
-      const meter = new Meter(key, onUsage);
+      const meter = new Meter(key, reports);
       return {
         event: (event) => meter.observe(event),
         entered: (parts) => meter.count(estimateTokens(parts)),
@@ -53,15 +41,15 @@ export function metering(onUsage: OnUsage): Feature {
 
 class Meter {
   readonly #key: Key;
-  readonly #onUsage: OnUsage;
+  readonly #reports: UsageReports | undefined;
   /** The tokens of the deltas that the conversation's record has yet to count. */
   #streamed = 0;
   /** The compaction in progress, with the context's new size once the server has given it. */
   #compaction: { size: number } | undefined;
 
-  constructor(key: Key, onUsage: OnUsage) {
+  constructor(key: Key, reports: UsageReports | undefined) {
     this.#key = key;
-    this.#onUsage = onUsage;
+    this.#reports = reports;
   }
 
   /** Counts tokens that have entered the context. */
@@ -87,11 +75,11 @@ class Meter {
 
   /** Adds one of the server's usage reports to the totals, and tells the host. */
   report(metered: Metered, turn: RunningTurn | undefined): void {
-    const { name: key, records, thread, shared } = this.#key;
-    const { threadId, spent, subAgent, contextTokens = 0, contextWindow } = metered;
+    const { name: key, records, runner, thread, shared } = this.#key;
+    const { threadId, spent, uncounted, subAgent, contextTokens = 0, contextWindow } = metered;
     if (!records.conversation) return;
     this.count(0);
-    if (!subAgent) {
+    if (!subAgent && !uncounted) {
       const corrects = !this.#compaction && contextTokens > 0 && (spent || !turn);
       if (this.#compaction) this.#compaction.size = spent ? 0 : contextTokens;
       this.#change(({ window, estimate, correction }) => ({
@@ -99,15 +87,27 @@ class Meter {
         correction: corrects ? contextTokens - estimate : correction,
       }));
     }
-    if (!spent) return;
-    records.update({ total: addUsage(records.conversation.total, spent) });
+    if (!spent && !uncounted) return;
+    if (spent) records.update({ total: addUsage(records.conversation.total, spent) });
     const turnId = (subAgent && turn?.id) || (metered.turnId ?? turn?.id);
     const model = subAgent?.model ?? turn?.model ?? thread.loaded?.thread.model;
     const source = subAgent ? "subAgent" : this.#compaction ? "compaction" : "turn";
     shared.log("info", { key, turnId, model, source, ...spent, contextTokens }, "model call");
-    const report: UsageReport = { key, threadId, turnId, model, source, usage: { ...spent }, context: turn?.context };
-    if (this.#onUsage) void callHost(shared.log, "onUsage", () => this.#onUsage?.(report));
-    if (!turn) void callHost(shared.log, "storing usage", () => records.saveConversation());
+    const counts = spent ? { usage: spent } : { usage: { inputTokens: 0, outputTokens: 0 }, uncounted };
+    // A turn that a tool has run is reported as its caller's.
+    if (!turn?.request.caller)
+      this.#reports?.send({
+        id: randomUUID(),
+        key,
+        threadId,
+        turnId,
+        model,
+        source,
+        ...counts,
+        context: turn?.context,
+      });
+    if (turn?.request !== runner.active || !turn)
+      void callHost(shared.log, "storing usage", () => records.saveConversation());
   }
 
   /** The turn has ended, and with it any compaction that it left unfinished. */

@@ -33,7 +33,7 @@ export class Blocks {
 
   *text(delta: string, label: Label): Generator<Part> {
     yield* this.endReasoning();
-    if (this.#again?.text && this.#again.label?.id !== label?.id) yield* this.#endText();
+    if (this.#again?.text && this.#again.label?.messageId !== label?.messageId) yield* this.#endText();
     if (this.#again && this.#text) {
       const { shown } = this.#text;
       const text = this.#again.text + delta;
@@ -43,7 +43,7 @@ export class Blocks {
       this.#text.label = label;
       delta = text.slice(shown.length);
     }
-    if (this.#text?.label?.id !== label?.id) yield* this.#endText();
+    if (this.#text?.label?.messageId !== label?.messageId) yield* this.#endText();
     if (!this.#text) {
       this.#text = { id: crypto.randomUUID(), label, shown: "" };
       yield { type: "text-start", id: this.#text.id, ...stamped(this.#source, label) };
@@ -73,9 +73,9 @@ export class Blocks {
     yield* this.#endText();
   }
 
-  /** A message that is not whole may yet be withdrawn, so its part stays open. */
+  /** The part of a withdrawn message stays open, for the next message to go on in. */
   *#endWholeText(): Generator<Part> {
-    if (!this.#text?.label || this.#text.label.whole) yield* this.#endText();
+    if (!this.#again) yield* this.#endText();
   }
 
   *#endText(): Generator<Part> {

@@ -1,7 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
 import { type Adapter, AdapterError, type ToolCall, type Turn, type TurnEvent } from "../../index.js";
-import type { Origin } from "../../keys/turn/event-stream.js";
-import { originOf } from "../../keys/turn/handle.js";
 import { ignore, within } from "../../waiting.js";
 import { type Branches, isAlone } from "./branching.js";
 import type { Call } from "./call.js";
@@ -70,7 +68,7 @@ export class Bridge {
   }
 
   /** The events of one step, which ends with `done` or with tool calls. */
-  async *step(): AsyncGenerator<Origin & { event: Event }> {
+  async *step(): AsyncGenerator<Event> {
     const { turn, events } = await this.#started;
     const calls: ToolCall[] = [];
     try {
@@ -81,12 +79,11 @@ export class Bridge {
         const event: Event = (await this.#reading).value;
         this.#reading = undefined;
         this.#stop.signal.throwIfAborted();
-        const origin = originOf(events);
         if (event.type === "done") await this.stop();
         // A thread that keeps its settings still offers its tools.
         if (event.type === "toolCall" && this.#first.toolless) await turn.respond(event.call.callId, NO_TOOLS);
         else if (event.type === "toolCall") calls.push(event.call);
-        else yield { ...origin, event };
+        else yield event;
         if (event.type === "done") return;
       }
       this.#stop.signal.throwIfAborted();
@@ -96,7 +93,7 @@ export class Bridge {
     // Nothing tells a model that its caller has stopped stepping.
     this.#waiting = { calls, timer: setTimeout(() => void this.stop(), this.#shared.toolResultMs).unref() };
     // Only now, so that the caller runs no tool for a turn that has ended.
-    for (const call of calls) yield { event: { type: "toolCall", call } };
+    for (const call of calls) yield { type: "toolCall", call };
   }
 
   /** Interrupts the turn unless it has ended, and resolves once its key is free. */

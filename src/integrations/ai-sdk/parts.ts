@@ -27,15 +27,16 @@ export async function* toParts(
   let result: TurnResult<unknown> | undefined;
   let answer: string | undefined;
   try {
-    for await (const { event, message: label, withdrawn } of bridge.step()) {
+    for await (const event of bridge.step()) {
       if (raw) yield { type: "raw", rawValue: event };
-      if (withdrawn && answerOnly) held = held.filter(({ label }) => label?.id !== withdrawn);
-      else if (withdrawn) blocks.withdraw();
-      if (event.type === "text" && answerOnly) {
+      if (event.type === "withdrawn" && answerOnly)
+        held = held.filter(({ label }) => label?.messageId !== event.messageId);
+      else if (event.type === "withdrawn") blocks.withdraw();
+      else if (event.type === "text" && answerOnly) {
         const last = held.at(-1);
-        if (last && last.label?.id === label?.id) last.text += event.delta;
-        else held.push({ text: event.delta, label });
-      } else if (event.type === "text") yield* blocks.text(event.delta, label);
+        if (last && last.label?.messageId === event.messageId) last.text += event.delta;
+        else held.push({ text: event.delta, label: event });
+      } else if (event.type === "text") yield* blocks.text(event.delta, event);
       else if (event.type === "reasoning") yield* blocks.reasoning(event.delta);
       else if (event.type === "retry") yield* blocks.endReasoning();
       // The AI SDK would take a call that was refused for a breach of `toolChoice`.
@@ -58,7 +59,9 @@ export async function* toParts(
     }
     answer = error.text;
   }
-  const final = turnOptions.outputSchema ? held.at(-1) : held.findLast(({ text }) => answer && text.endsWith(answer));
+  const final = turnOptions.outputSchema
+    ? held.at(-1)
+    : held.findLast(({ text }) => answer && (text.endsWith(answer) || answer.endsWith(text)));
   if (answer && final) held = [{ ...final, text: answer }];
   for (const { text, label } of held) yield* blocks.text(text, label);
   yield* [...blocks.end(), ...calls];

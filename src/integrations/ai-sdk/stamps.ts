@@ -16,7 +16,7 @@ export function stamped(
   message?: MessageLabel,
   withdrawn?: true,
 ): { providerMetadata: SharedV3ProviderMetadata } {
-  const stamp = defined({ ...source, messageId: message?.id, phase: message?.phase, withdrawn });
+  const stamp = defined({ ...source, messageId: message?.messageId, phase: message?.phase, withdrawn });
   return { providerMetadata: { [PROVIDER]: stamp } };
 }
 

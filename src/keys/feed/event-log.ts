@@ -1,4 +1,4 @@
-import type { MessageLabel, Progress, TurnResult } from "../../conversations/events.js";
+import type { Progress, TurnResult } from "../../conversations/events.js";
 import type { AdapterError } from "../../errors.js";
 import type { Run } from "../../store/records.js";
 
@@ -10,9 +10,6 @@ export interface Span {
   readonly event: Progress;
   /** The later deltas, without an object each. */
   readonly more: string[];
-  readonly message: MessageLabel | undefined;
-  /** The message that was taken back just before this. */
-  readonly withdrawn: string | undefined;
   /** How many events there are up to here, if a stream of deltas counts as one. */
   readonly ordinal: number;
   /** The log's weight before this. */
@@ -42,7 +39,6 @@ export class EventLog {
   #last: Span | undefined;
   #first = 0;
   #weight = 0;
-  #withdrawn: string | undefined;
   #conclusion: Conclusion | undefined;
 
   constructor(maxWeight: number) {
@@ -67,11 +63,6 @@ export class EventLog {
     return this.#conclusion;
   }
 
-  /** A message that was taken back after the last span. */
-  get withdrawn(): string | undefined {
-    return this.#withdrawn;
-  }
-
   /** Moves `place` on to the next event that may be read, and gives its span. Nothing if there is none yet. */
   seek(place: Place): Span | undefined {
     for (;;) {
@@ -86,19 +77,18 @@ export class EventLog {
   }
 
   /** Adds an event. The spans from number `unread` on are kept, whatever they weigh. */
-  add(event: Progress, message: MessageLabel | undefined, size: number, unread: number, hold?: "waiting"): Span {
+  add(event: Progress, size: number, unread: number, hold?: "waiting"): Span {
     let span = this.#last;
-    const continues = span?.message === message && this.#withdrawn === undefined && isMore(span?.event, event);
+    const continues = isMore(span?.event, event);
     if (span && continues && span.more.length < SPAN_DELTAS) {
       span.more.push(event.delta);
       this.#weight += size + DELTA_WEIGHT;
     } else {
       if (this.weight > this.#maxWeight) this.#forget(unread);
       const ordinal = (span?.ordinal ?? 0) + (continues ? 0 : 1);
-      span = { event, more: [], message, withdrawn: this.#withdrawn, ordinal, weightBefore: this.#weight, hold };
+      span = { event, more: [], ordinal, weightBefore: this.#weight, hold };
       this.#spans.push(span);
       this.#last = span;
-      this.#withdrawn = undefined;
       this.#weight += size + SPAN_WEIGHT;
     }
     this.onChange?.();
@@ -110,16 +100,15 @@ export class EventLog {
     if (place.span < this.#first) Object.assign(place, { span: this.#first, offset: 0 });
     const runs: Run[] = [];
     for (let span = this.seek(place); span; span = this.seek(place)) {
-      const { message, withdrawn, more } = span;
-      runs.push({ ...place, event: eventAt(span, place.offset), more: more.slice(place.offset), message, withdrawn });
-      place.offset = more.length + 1;
+      runs.push({ ...place, event: eventAt(span, place.offset), more: span.more.slice(place.offset) });
+      place.offset = span.more.length + 1;
     }
     return runs;
   }
 
   /** Adds such runs to this copy, each at its own place. `first` is the oldest span that the original still had. */
   addRuns(runs: Run[], first: number): void {
-    for (const { span: number, offset, event, more, message, withdrawn } of runs) {
+    for (const { span: number, offset, event, more } of runs) {
       const next = this.#first + this.#spans.length;
       const weightBefore = this.#weight;
       this.#weight += more.reduce((sum, delta) => sum + delta.length + DELTA_WEIGHT, sizeOf(event) + SPAN_WEIGHT);
@@ -127,18 +116,13 @@ export class EventLog {
       else if (offset > 0) this.#restartAt(number + 1);
       else if (number >= next) {
         if (first > next) this.#restartAt(first);
-        this.#last = { event, more, message, withdrawn, ordinal: 0, weightBefore, hold: undefined };
+        this.#last = { event, more, ordinal: 0, weightBefore, hold: undefined };
         // The spans in between were taken back before anyone saw them.
         while (this.#first + this.#spans.length < number) this.#spans.push({ ...this.#last, hold: "dropped" });
         this.#spans.push(this.#last);
       }
     }
     if (this.weight > this.#maxWeight) this.#forget(Number.POSITIVE_INFINITY);
-  }
-
-  /** The text of this message, which was never finished, no longer counts. */
-  withdraw(messageId: string): void {
-    this.#withdrawn = messageId;
   }
 
   release(span: Span, verdict: "deliver" | "drop"): void {
@@ -175,14 +159,21 @@ export class EventLog {
 export function eventAt({ event, more }: Span, offset: number): Progress {
   const delta = offset > 0 ? more[offset - 1] : undefined;
   if (delta === undefined) return event;
-  return event.type === "text" ? { type: "text", delta } : ({ ...event, delta } as Progress);
+  if (event.type !== "text") return { ...event, delta } as Progress;
+  // Spelled out, as a spread would take longer than all the rest of a delta's way.
+  const { messageId, phase } = event;
+  return messageId === undefined
+    ? { type: "text", delta }
+    : phase
+      ? { type: "text", delta, messageId, phase }
+      : { type: "text", delta, messageId };
 }
 
 /** Whether an event is a delta of the same thing as the one before it. */
 export function isMore(before: Progress | undefined, event: Progress): event is Extract<Progress, { delta: string }> {
   if (before?.type !== event.type) return false;
   if (event.type === "output") return "itemId" in before && before.itemId === event.itemId;
-  return event.type === "text" || event.type === "reasoning";
+  return event.type === "text" ? (before as typeof event).messageId === event.messageId : event.type === "reasoning";
 }
 
 /** About how many characters of text an event holds. */

@@ -162,7 +162,6 @@ export class StoredFeed {
     const known = feed.turns.findLast((turn) => turn.name === name);
     const turn = known ?? feed.add(turnId, new EventLog(this.#shared.limits.maxWatchBytes), name);
     turn.log.addRuns(runs, known ? first : (runs[0]?.span ?? first));
-    if (end?.withdrawn) turn.log.withdraw(end.withdrawn);
     if (end?.error) turn.log.conclude({ error: fromStoredError(end.error) });
     if (end?.result) turn.log.conclude({ result: end.result });
     const last = runs.at(-1);
@@ -220,11 +219,11 @@ export class StoredFeed {
 function pageOf(turn: Watchable): { turn: Watchable; page: Page; stored: Watchable["stored"] } | undefined {
   if (turn.stored === "whole") return undefined;
   const { name, id, log } = turn;
-  const { conclusion, withdrawn } = log;
+  const { conclusion } = log;
   const place = { span: 0, offset: 0, ...turn.stored };
   const runs = log.runsFrom(place);
   if (runs.length === 0 && !conclusion && turn.stored) return undefined;
-  const end = conclusion && { ...conclusion, error: conclusion.error && toStoredError(conclusion.error), withdrawn };
+  const end = conclusion && { ...conclusion, error: conclusion.error && toStoredError(conclusion.error) };
   // A tool's artifacts may hold what JSON cannot.
   const page = JSON.parse(toJson({ log: name, turnId: id, first: log.first, runs, end }) ?? "");
   return { turn, page, stored: conclusion ? "whole" : place };

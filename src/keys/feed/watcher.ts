@@ -2,7 +2,6 @@
 // slow or forgotten costs nothing, and finds a gap.
 
 import type { TurnEvent } from "../../conversations/events.js";
-import { defined } from "../../defined.js";
 import type { AdapterError } from "../../errors.js";
 import { type Deferred, deferred } from "../../waiting.js";
 import { eventAt, type Place, type Span } from "./event-log.js";
@@ -16,12 +15,6 @@ export interface WatchEntry {
   turnId: string;
   /** `gap` says that events are missing here: `history` has what became of them. */
   event: TurnEvent<unknown> | { type: "failed"; error: AdapterError } | { type: "gap" };
-  /** For `text`, the message that it is part of, by its id in `history`. */
-  messageId?: string;
-  /** For `text`, where the model says. */
-  phase?: "commentary" | "final";
-  /** Before this entry, the message with this id was cut off and is no part of the conversation. Take its text back. */
-  withdrawn?: string;
 }
 
 /** Where to start watching, and when to stop. */
@@ -125,20 +118,15 @@ function next({ id: turnId, log }: Watchable, cursor: Cursor): WatchEntry | unde
       cursor.stemOf = span;
       cursor.stem = idOf({ ...cursor, offset: 0 }).slice(0, -1);
     }
-    const id = `${cursor.stem}${cursor.offset}`;
-    const event = eventAt(span, offset);
-    const entry: WatchEntry = span.message ? { id, turnId, event, messageId: span.message.id } : { id, turnId, event };
-    if (span.message?.phase) entry.phase = span.message.phase;
-    if (span.withdrawn && offset === 0) entry.withdrawn = span.withdrawn;
-    return entry;
+    return { id: `${cursor.stem}${cursor.offset}`, turnId, event: eventAt(span, offset) };
   }
-  const { conclusion, withdrawn } = log;
+  const { conclusion } = log;
   if (!conclusion) return undefined;
   Object.assign(cursor, endOf(cursor.log));
   const event: WatchEntry["event"] = conclusion.error
     ? { type: "failed", error: conclusion.error }
     : { type: "done", result: conclusion.result };
-  return defined({ id: idOf(cursor), turnId, event, withdrawn });
+  return { id: idOf(cursor), turnId, event };
 }
 
 function endOf(log: string): Cursor {

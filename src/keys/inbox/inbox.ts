@@ -4,17 +4,11 @@ import { randomUUID } from "node:crypto";
 import PQueue from "p-queue";
 import { closeAsFound, closeByReceipt, type OpenDelivery } from "../../conversations/deliveries.js";
 import type { Progress } from "../../conversations/events.js";
-import {
-  joinInputs,
-  type LateResult,
-  LINE_MARGIN,
-  lengthOf,
-  type Parts,
-  wireBytes,
-} from "../../conversations/input.js";
+import { joinInputs, LINE_MARGIN, lengthOf, type Parts, wireBytes } from "../../conversations/input.js";
 import type { Thread, TurnSettings } from "../../dialects/dialect.js";
 import { AdapterError, messageOf, unlessMissing } from "../../errors.js";
 import type { InboxEntry } from "../../store/records.js";
+import type { Change } from "../../store/store.js";
 import { ignore, within } from "../../waiting.js";
 import { isSameContext } from "../contexts.js";
 import type { Key } from "../key.js";
@@ -35,7 +29,6 @@ export interface Opening {
   /** Of the entries in `input`. */
   receipt: string | undefined;
   late: TurnSettings["late"];
-  results: LateResult[];
   messages: Message[];
   warnings: Progress[];
   deliveries: OpenDelivery[];
@@ -123,11 +116,14 @@ export class KeyInbox {
     });
   }
 
-  /** Stores the host's entries, and sends on those that cannot wait. */
-  async add(entries: InboxEntry[]): Promise<void> {
+  /**
+   * Stores the host's entries, `also` a feature's changes, and sends on the entries that cannot wait. Entries that
+   * were counted against the inbox's limit before are not refused.
+   */
+  async add(entries: InboxEntry[], also: Change[] = [], wasCounted = false): Promise<void> {
     const { name, ownership, shared } = this.#key;
     const isOurs = await this.inOrder(async () => {
-      await this.#store(entries);
+      await this.#store(entries, also, wasCounted);
       const isUrgent = entries.some(({ deliver }) => deliver !== "next");
       if (isUrgent && shared.sharesStore && !(await ownership.claim().catch(() => false))) return false;
       await this.#passOn(entries);
@@ -218,10 +214,14 @@ export class KeyInbox {
           return !warnings.push(this.setAside(entry, refusal));
         }
       });
-      const entries = await this.#sortOut(unsent, request);
+      const entries = (await this.#sortOut(unsent, request)).map((entry) => formFor(thread, entry));
       this.#behind = false;
       if (woken ? this.#key.runner.state.waking.length === 0 : entries.length + own.length === 0) return undefined;
-      const ended = entries.filter((entry) => entry.result !== undefined);
+      const ended = await Promise.all(
+        entries.flatMap((entry) =>
+          entry.result ? this.#key.forModel(entry.result).then((result) => ({ ...entry, result })) : [],
+        ),
+      );
       const carried = ended.filter(({ result }) => thread.results?.carries(result));
       const injected = ended.filter(({ result }) => !thread.results?.carries(result));
       if (injected.length > 0) {
@@ -244,7 +244,6 @@ export class KeyInbox {
         input: joinInputs([...messages.map(({ input }) => input), own]),
         receipt: said?.id,
         late: late && { results: carried.map(({ result }) => result), receipt: late.id },
-        results: ended.map(({ result }) => result),
         ...{ messages, warnings, deliveries },
       };
     });
@@ -343,13 +342,13 @@ export class KeyInbox {
     return overflow < 0 ? messages : messages.slice(0, overflow);
   }
 
-  async #store(entries: InboxEntry[]): Promise<void> {
+  async #store(entries: InboxEntry[], also: Change[] = [], wasCounted = false): Promise<void> {
     const { maxInboxEntries } = this.#key.shared.limits;
-    if ((await this.#key.records.inboxSize()) + entries.length > maxInboxEntries) {
+    if (!wasCounted && (await this.#key.records.inboxSize()) + entries.length > maxInboxEntries) {
       const message = `the inbox holds at most ${maxInboxEntries} entries (limits.maxInboxEntries). Run a turn to drain it`;
       throw new AdapterError("LimitExceeded", message);
     }
-    await this.#key.records.addEntries(entries);
+    await this.#key.records.addEntries(entries, also);
   }
 
   /** Sends stored entries that cannot wait into the running turn, or has them start one. It never rejects. */
@@ -367,7 +366,10 @@ export class KeyInbox {
       const urgent = (wasBehind ? await records.inbox() : added).filter(
         ({ id, deliver }) => deliver !== "next" && !sent.has(id),
       );
-      for (const entry of await this.#sortOut(urgent, turn.request)) if (!(await this.#sendInto(turn, entry))) return;
+      for (const entry of await this.#sortOut(urgent, turn.request)) {
+        if (!(await this.#sendInto(turn, formFor(turn.thread, entry)))) return;
+        for (const { took } of turn.request.hooks) took?.([entry]);
+      }
       this.#behind = false;
     } catch (err) {
       this.#key.shared.log("warn", { key: records.key, err }, "inbox entries wait for the next turn");
@@ -377,19 +379,19 @@ export class KeyInbox {
   async #sendInto(turn: RunningTurn, entry: InboxEntry): Promise<boolean> {
     const { thread } = turn;
     const delivery = this.#newDelivery(thread, [entry]);
-    if (entry.result) await turn.checkLength(entry.result);
+    const result = entry.result && (await this.#key.forModel(entry.result));
     await this.#key.records.openDeliveries([delivery]);
     let refused = true;
     try {
       if (!turn.steerable) return false;
       let turnId: string | undefined;
-      if (entry.result) turnId = await thread.results?.handIn(entry.result, delivery.id);
+      if (entry.result) turnId = await thread.results?.handIn(result ?? entry.result, delivery.id);
       else if (!(await thread.steer(turn.id, entry.input, delivery.id))) return false;
       // Only now, for a turn's success says nothing of input that the server has not accepted.
       delivery.turn = turnId ?? turn;
       if (turnId !== undefined && turnId !== turn.id) turn.yieldTo(turnId);
       refused = false;
-      turn.count(entry.result ? [entry.result.output] : entry.input);
+      turn.count(entry.result ? [result?.output ?? ""] : entry.input);
       return true;
     } catch (error) {
       // Without the server's answer, it may have the input all the same.
@@ -415,5 +417,12 @@ export class KeyInbox {
 
 /** Whether an entry only informs: a job's result that wakes nobody, or a note for whichever turn comes next. */
 function isNobodys({ result, deliver, context }: InboxEntry): boolean {
-  return result ? deliver !== "wake" : deliver === "next" && !context;
+  return !context && (result ? deliver !== "wake" : deliver === "next");
+}
+
+/** A server with no tools of the host's has no way to take a result, so a note goes to it as a message. */
+function formFor(thread: Thread, entry: InboxEntry): InboxEntry {
+  return entry.result && !thread.results
+    ? { id: entry.id, deliver: entry.deliver, input: [entry.result.output] }
+    : entry;
 }

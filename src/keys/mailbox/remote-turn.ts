@@ -31,11 +31,19 @@ export async function runElsewhere(key: Key, request: TurnRequest): Promise<Conc
   return follow(key, request, reply.value, stop);
 }
 
-async function toLetter({ name, shared }: Key, { input, review, options, record }: TurnRequest): Promise<TurnLetter> {
+async function toLetter(
+  { name, shared }: Key,
+  { input, review, options, record, caller }: TurnRequest,
+): Promise<TurnLetter> {
   const { signal, context, outputSchema, ...rest } = options;
   const { toolbox } = await shared.settings(name);
   const answeredHere = [...toolbox.values()].find(({ definition, nested }) => !definition.execute && !nested);
   const isCarried = context === undefined || isJson(context);
+  const uncarried = [
+    !isCarried && "a `context` that is not JSON",
+    answeredHere && `the tool "${answeredHere.declared.name}", which has no \`execute\``,
+    caller && "a caller here that pays for it",
+  ].find((reason) => typeof reason === "string");
   return defined({
     type: "turn",
     id: record.id,
@@ -46,9 +54,7 @@ async function toLetter({ name, shared }: Key, { input, review, options, record 
       context: isCarried ? context : undefined,
       outputSchema: outputSchema && toJsonSchema(outputSchema, "outputSchema"),
     },
-    uncarried: isCarried
-      ? answeredHere && `the tool "${answeredHere.declared.name}", which has no \`execute\``
-      : "a `context` that is not JSON",
+    uncarried,
   });
 }
 
@@ -78,23 +84,13 @@ async function follow(
   let conclusion: Conclusion = {
     error: new AdapterError("Interrupted", "the adapter was closed. The turn goes on in the key's owner"),
   };
-  for await (const { event, messageId, phase, withdrawn } of shared.feeds.watchLog(
-    name,
-    log,
-    AbortSignal.any([shared.closed, givenUp.signal]),
-  )) {
-    if (withdrawn) stream.log.withdraw(withdrawn);
+  for await (const { event } of shared.feeds.watchLog(name, log, AbortSignal.any([shared.closed, givenUp.signal]))) {
     if (event.type === "done" || event.type === "failed") {
       conclusion = event.type === "failed" ? { error: event.error } : await withOwnSchema(request, event);
       break;
     }
-    if (event.type !== "gap") {
-      const last = stream.log.last?.message;
-      stream.push(
-        event,
-        messageId === undefined ? undefined : last?.id === messageId ? last : { id: messageId, phase },
-      );
-    } else if (stream.consumer !== "discarding" || !shared.feeds.logOf(name, turnId)) {
+    if (event.type !== "gap") stream.push(event);
+    else if (stream.consumer !== "discarding" || !shared.feeds.logOf(name, turnId)) {
       const message =
         "the turn's events came from the key's owner faster than the store took them (limits.maxWatchBytes)";
       conclusion = { error: new AdapterError("LimitExceeded", message) };
@@ -110,10 +106,10 @@ async function follow(
 
 /** The owner had the schema as JSON. A schema library may check more, and change the value. */
 async function withOwnSchema(
-  { options }: TurnRequest,
+  { options, review }: TurnRequest,
   { result }: Extract<Conclusion, { result: unknown }>,
 ): Promise<Conclusion> {
-  if (result.status !== "completed") return { result };
+  if (result.status !== "completed" || review) return { result };
   if (!options.outputSchema) return { result: { ...result, output: undefined } };
   const checked = await (await validatorOf(options.outputSchema, "outputSchema"))(result.output);
   if (checked.fault !== undefined) return { error: invalidOutput(checked.fault, result.text) };

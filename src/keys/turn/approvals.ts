@@ -78,9 +78,13 @@ export async function inquire(
   const answer = await consult(turn, "onUserInput", signal, async () => {
     return JSON.parse(JSON.stringify((await shared.onUserInput?.(request, { signal, context })) ?? null));
   });
-  return typeof answer === "object" && answer !== null && !Array.isArray(answer)
-    ? (answer as UserInputAnswer)
-    : "decline";
+  if (typeof answer !== "object" || answer === null || Array.isArray(answer)) return "decline";
+  // Any object accepts an elicitation, so one such as `{ declined: true }` must not pass for the form's content.
+  const fields = inquiry.type === "elicitation" && Object(Object(inquiry.schema).properties);
+  const isRefusal =
+    fields &&
+    Object.keys(answer).some((name) => /^(decision|declined?|action)$/.test(name) && !Object.hasOwn(fields, name));
+  return isRefusal ? "decline" : (answer as UserInputAnswer);
 }
 
 async function consult(

@@ -3,7 +3,6 @@ import type { ToolAnswer } from "../../conversations/input.js";
 import type { Decision, Proposal } from "../../conversations/requests.js";
 import type { Ask } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
-import { execFor } from "../../tools/code-mode/exec.js";
 import { dispatch, type Invocation, type Scope } from "../../tools/dispatch.js";
 import { type CallResult, failure, toAnswer, toJson, tooLarge } from "../../tools/results.js";
 import { Stop } from "../../tools/stop.js";
@@ -60,6 +59,7 @@ export class Calls {
         ),
       handOver: (invocation, written) => this.#handOver(invocation, written),
       count: () => turn.countWork(false),
+      run: (name, input, options) => shared.delegate(request, name, input, options),
     };
   }
 
@@ -133,16 +133,19 @@ export class Calls {
     if (ask.kind === "approval") return ask.encode(await this.#approve(ask.proposal, stop.signal));
     if (ask.kind === "inquiry") return ask.encode(await inquire(this.#turn, ask.inquiry, stop.signal));
     const { call, inCell } = ask;
+    const { parts, shared, toolbox } = this.#turn;
+    const own = !toolbox.has(call.name) && shared.features.map((feature) => feature.call?.(parts, call)).find(Boolean);
+    if (own) return ask.encode(await own);
     if (this.#turn.begun?.has(call.callId)) return ask.encode(MAY_HAVE_RUN);
     if (this.#turn.request.hasLostContext) return ask.encode(NO_CONTEXT);
     const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
-    const answer = await toAnswer(result, this.#turn.shared.limits);
+    const answer = await toAnswer(result, shared.limits);
     // The model sees only what the cell makes of it.
     if (inCell)
       return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);
-    this.#turn.count([answer.output]);
-    await this.#turn.checkLength({ name: call.name, callId: call.callId, output: answer.output });
-    return ask.encode(answer);
+    const { output } = await parts.forModel({ ...answer, name: call.name, callId: call.callId });
+    this.#turn.count([output]);
+    return ask.encode({ ...answer, output });
   }
 
   async #approve(proposal: Proposal, signal: AbortSignal): Promise<Decision> {
@@ -150,7 +153,7 @@ export class Calls {
     if (this.#turn.settings.thread.isolation && proposal.type !== "tool") return "decline";
     const { decision, reason } = await decide(this.#turn, proposal, signal);
     // The server's answer has no room for a reason, so that goes before it, as a message.
-    if (reason && !signal.aborted) await this.#turn.tell(`I declined your request for approval: ${reason}`);
+    if (reason && !signal.aborted) await this.#turn.tell(`Your request for approval was declined: ${reason}`);
     return decision;
   }
 
@@ -173,7 +176,8 @@ export class Calls {
     }
     this.#inCell = true;
     try {
-      return await dispatch(execFor(tool, this.#scope, shared.sandbox), invocation, this.#scope);
+      const [{ execFor }, sandbox] = await Promise.all([import("../../tools/code-mode/exec.js"), shared.sandbox()]);
+      return await dispatch(execFor(tool, this.#scope, sandbox), invocation, this.#scope);
     } finally {
       this.#inCell = false;
     }
@@ -197,7 +201,7 @@ export class Calls {
     };
     this.#handedOver.set(call.callId, handed);
     stop.signal.addEventListener("abort", giveUp, { once: true });
-    handed.span = stream.push({ type: "toolCall", call }, undefined, "waiting");
+    handed.span = stream.push({ type: "toolCall", call }, "waiting");
     written.then(
       () => stream.release(handed.span, "deliver"),
       () => {

@@ -1,7 +1,7 @@
 // Requests for approval that wait in the store. Any process may add a decision, under a lock that only one gets.
 // Only the key's owner acts on it: it answers the request if its turn still waits, and otherwise tells the model.
 
-import { setImmediate, setTimeout as sleep } from "node:timers/promises";
+import { setImmediate } from "node:timers/promises";
 import {
   type ApprovalRequest,
   actionOf,
@@ -14,10 +14,10 @@ import type { RecordStore } from "../../store/record-store.js";
 import type { ApprovalRecord, InboxEntry } from "../../store/records.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
 import { isSameContext } from "../contexts.js";
+import { toNote } from "../inbox/notes.js";
 import type { Key } from "../key.js";
 import type { RunningTurn } from "./running-turn.js";
 
-const [LOCK_POLL_MS, LOCK_TRIES] = [20, 500];
 const MAX_ACTION_LENGTH = 20_000;
 
 /** The deferred requests of all keys. */
@@ -27,8 +27,6 @@ export class DeferredApprovals {
   readonly #waiting = new Map<string, Deferred<Verdict>>();
   /** Those that are being stored. */
   readonly #arriving = new Map<string, Promise<unknown>>();
-  /** A session can claim a lock that it has, so this adapter's own decisions go in line. */
-  #deciding: Promise<unknown> = Promise.resolve();
 
   constructor(store: RecordStore) {
     this.#store = store;
@@ -70,30 +68,14 @@ export class DeferredApprovals {
         "InvalidArgument",
         `that decision is not on offer. Choose from ${record.request.decisions.join(", ")}`,
       );
-    const lock = `approval ${id}`;
-    const attempt = async (): Promise<string | undefined> => {
-      for (let tries = 0; !(await store.claim(lock)); tries++) {
-        if (tries === LOCK_TRIES)
-          throw new AdapterError(
-            "Timeout",
-            "another process is deciding this request, and has not finished. Try again",
-          );
-        await sleep(LOCK_POLL_MS);
-      }
-      try {
-        // In this order, because the owner deletes both at once.
-        if (await store.get("decision", key, id)) return undefined;
-        const open = await store.get("approval", key, id);
-        if (!open || open.granted) return undefined;
-        await write(key, verdict);
-        return key;
-      } finally {
-        await store.release(lock).catch(ignore);
-      }
-    };
-    const decided = this.#deciding.then(attempt);
-    this.#deciding = decided.catch(ignore);
-    return decided;
+    return store.exclusively(`approval ${id}`, async () => {
+      // In this order, because the owner deletes both at once.
+      if (await store.get("decision", key, id)) return undefined;
+      const open = await store.get("approval", key, id);
+      if (!open || open.granted) return undefined;
+      await write(key, verdict);
+      return key;
+    });
   }
 
   /** Acts on the decisions for a key that this adapter owns. */
@@ -110,7 +92,7 @@ export class DeferredApprovals {
       else if (!turn?.steerable || turn.id !== open.request.turnId) {
         const grant = verdict.decision.startsWith("accept") ? { ...open, granted: verdict.decision } : undefined;
         const deliver = wake && verdict.decision !== "cancel" ? "wake" : "now";
-        const word: InboxEntry = { id, deliver, context: open.context, input: [wordFor(open.request, verdict)] };
+        const word: InboxEntry = { ...toNote(id, wordFor(open.request, verdict), deliver), context: open.context };
         const written = records.closeApprovals([id], grant, word);
         written.catch(ignore);
         await inbox.report(

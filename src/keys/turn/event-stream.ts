@@ -1,13 +1,10 @@
-import type { MessageLabel, Progress, TurnEvent } from "../../conversations/events.js";
+import type { Progress, TurnEvent } from "../../conversations/events.js";
 import { AdapterError } from "../../errors.js";
 import { type Deferred, deferred } from "../../waiting.js";
 import { type Conclusion, EventLog, eventAt, isMore, type Place, type Span, sizeOf } from "../feed/event-log.js";
 
 /** How far a consumer may fall behind, and how much is kept for watchers. */
 export type StreamLimits = Record<"maxHeldEvents" | "maxHeldText" | "maxWatchBytes", number>;
-
-/** What a watcher is told beside an event: its message, and the one that was taken back just before it. */
-export type Origin = Partial<Pick<Span, "message" | "withdrawn">>;
 
 type Step = IteratorResult<TurnEvent<unknown>, undefined>;
 
@@ -24,9 +21,8 @@ export class EventStream {
   #consumer: "absent" | "iterating" | "discarding" | "finished" = "absent";
   #heldEvents = 0;
   #heldText = 0;
-  /** The span that was read last, and whether at its start. */
+  /** The span that was read last. */
   #read: Span | undefined;
-  #atStart = false;
   /** Once an event has been dropped, so are all later ones: nobody must read across a gap. */
   #overflowed = false;
   #readers: Deferred<Step>[] = [];
@@ -41,19 +37,13 @@ export class EventStream {
     return this.#consumer;
   }
 
-  /** The origin of the event that the consumer was given last. */
-  get origin(): Origin {
-    if (this.#consumer === "finished") return { withdrawn: this.log.withdrawn };
-    return { message: this.#read?.message, withdrawn: this.#atStart ? this.#read?.withdrawn : undefined };
-  }
-
   /** Adds an event. One that is `waiting` holds back all later ones until it is released. */
-  push(event: Progress, message?: MessageLabel, hold?: "waiting"): Span | undefined {
+  push(event: Progress, hold?: "waiting"): Span | undefined {
     const { log } = this;
     if (log.conclusion || this.#overflowed) return undefined;
     const size = sizeOf(event);
     if (this.#consumer === "discarding" || this.#consumer === "finished")
-      return log.add(event, message, size, Number.POSITIVE_INFINITY, hold);
+      return log.add(event, size, Number.POSITIVE_INFINITY, hold);
     const { maxHeldEvents, maxHeldText } = this.#limits;
     if (this.#heldEvents > 0 || this.#readers.length === 0) {
       if (this.#heldText + size > maxHeldText)
@@ -63,7 +53,7 @@ export class EventStream {
     }
     this.#heldEvents++;
     this.#heldText += size;
-    const span = log.add(event, message, size, this.#place.span, hold);
+    const span = log.add(event, size, this.#place.span, hold);
     if (this.#readers.length > 0) this.#serve();
     return span;
   }
@@ -135,7 +125,6 @@ export class EventStream {
       this.#heldEvents -= rest.length;
     }
     this.#heldText -= sizeOf(event);
-    this.#atStart = span !== this.#read;
     this.#read = span;
     return event;
   }

@@ -4,7 +4,7 @@ import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
 import type { Conclusion } from "../feed/event-log.js";
 import type { Shared } from "../key.js";
-import { EventStream, type Origin } from "./event-stream.js";
+import { EventStream } from "./event-stream.js";
 import type { RunningTurn } from "./running-turn.js";
 import type { Turn } from "./turn.js";
 
@@ -25,13 +25,6 @@ export const NO_CALLS: Driven["calls"] = {
   respond: () => Promise.reject(new AdapterError("InvalidToolResult", "this turn has no calls to answer")),
   leaveUnattended: ignore,
 };
-
-const streams = new WeakMap<object, EventStream>();
-
-/** For our own integrations: the origin of the event that a turn's iterator gave last. */
-export function originOf(iterator: object): Origin {
-  return streams.get(iterator)?.origin ?? {};
-}
 
 /** The `Turn` that the host sees. It shows nothing of the inside. */
 export function toHandle(turn: Driven, { result, steer, addDiagnostics }: Controls): Turn<unknown> {
@@ -71,7 +64,6 @@ export function toHandle(turn: Driven, { result, steer, addDiagnostics }: Contro
       }
       taken = true;
       stream.take();
-      streams.set(iterator, stream);
       return iterator;
     },
     [Symbol.asyncDispose]: leave,

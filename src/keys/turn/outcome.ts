@@ -9,7 +9,7 @@ export async function conclude(outcome: Outcome, format: AnswerFormat | undefine
   if (outcome.status === "failed") return { error: outcome.error };
   const { status, summary } = outcome;
   if (status === "interrupted") return { result: { status, ...summary } };
-  if (!format) return { result: { status, ...summary, output: undefined } };
+  if (!format) return { result: { status, ...summary, output: summary.output } };
   const { text, output, fault, cause } = await format.read(summary.text);
   if (fault === undefined) return { result: { status, ...summary, text, output } };
   return { error: invalidOutput(fault, text, cause) };

@@ -3,6 +3,7 @@ import type { TurnResult } from "../../conversations/events.js";
 import type { Parts, ReviewTarget } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import type { StoredContext, TurnRecord } from "../../store/records.js";
+import type { AnswerFormat } from "../../tools/answer-format.js";
 import { deferred, unlessAborted } from "../../waiting.js";
 import type { TurnHooks } from "../feature.js";
 import type { Conclusion } from "../feed/event-log.js";
@@ -16,6 +17,8 @@ export interface Asked {
   input: Parts;
   options: TurnOptions;
   review?: ReviewTarget;
+  /** The turn whose tool has asked for this one. */
+  caller?: TurnRequest;
 }
 
 /** A turn that has been accepted, as its caller waits for it: in line, being prepared, or running. */
@@ -23,6 +26,11 @@ export class TurnRequest implements Asked, Work {
   readonly input: Parts;
   readonly options: TurnOptions;
   readonly review: ReviewTarget | undefined;
+  readonly caller: TurnRequest | undefined;
+  /** The key's name. */
+  readonly key: string;
+  /** How its answer is read, once it has been sent. */
+  format: AnswerFormat | undefined;
   /** The features that take part in it. */
   readonly hooks: TurnHooks[];
   readonly request: TurnRequest = this;
@@ -39,10 +47,12 @@ export class TurnRequest implements Asked, Work {
   #sent: { running?: RunningTurn; handle: Turn<unknown>; stop(error: AdapterError): void } | undefined;
 
   /** `inherited` is the record of a turn that another host began. */
-  constructor(key: Key, { input, options, review }: Asked, inherited?: TurnRecord) {
+  constructor(key: Key, { input, options, review, caller }: Asked, inherited?: TurnRecord) {
     this.input = input;
     this.options = options;
     this.review = review;
+    this.caller = caller;
+    this.key = key.name;
     this.#key = key;
     this.#record = inherited ?? { id: randomUUID(), toolStarted: false, startedAt: Date.now() };
     this.#actor = inherited ? key.contexts.restore(inherited.context) : { context: options.context };

@@ -1,5 +1,6 @@
+import { randomUUID } from "node:crypto";
 import type { Outcome, TurnEffect } from "../../conversations/effects.js";
-import { type MessageLabel, type Progress, startsWork, type Warning } from "../../conversations/events.js";
+import { type Progress, startsWork, type Warning } from "../../conversations/events.js";
 import type { Input, Parts } from "../../conversations/input.js";
 import type { Ask, Ending } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
@@ -10,6 +11,7 @@ import type { Settings } from "../../settings/settings.js";
 import { Stop } from "../../tools/stop.js";
 import type { Toolbox } from "../../tools/toolbox.js";
 import { deferred, ignore, within } from "../../waiting.js";
+import { toNote } from "../inbox/notes.js";
 import type { Key, Shared } from "../key.js";
 import type { Loaded } from "../thread.js";
 import { Actions } from "./actions.js";
@@ -141,10 +143,8 @@ export class RunningTurn implements TurnHandle {
   apply(effect: TurnEffect<TurnHandle>): void {
     switch (effect.type) {
       case "emit":
-        this.emit(effect.event, effect.message);
+        this.emit(effect.event);
         return void (startsWork(effect.event) && this.countWork(false));
-      case "retract":
-        return void this.stream.log.withdraw(effect.messageId);
       case "delegated":
         return void this.countWork(true);
       case "ask":
@@ -180,19 +180,19 @@ export class RunningTurn implements TurnHandle {
   }
 
   /** Gives the consumer an event that the features have had no part in, or have made themselves. */
-  push(event: Progress, message?: MessageLabel): void {
+  push(event: Progress): void {
     if (event.type === "warning") this.warnings.push(defined({ message: event.message, code: event.code }));
-    this.stream.push(event, message);
+    this.stream.push(event);
   }
 
-  emit(event: Progress, message?: MessageLabel): void {
+  emit(event: Progress): void {
     if (event.type === "item") {
       if (event.item.type === "command") this.#ranCommand = true;
       // Any item but a search shows the agent acting on the world.
       if (event.item.type !== "webSearch") this.actions.noteWork();
     }
     for (const observe of this.#observers) observe(event);
-    this.push(event, message);
+    this.push(event);
   }
 
   /** Sends the answer to a request, unless it comes too late. */
@@ -205,11 +205,15 @@ export class RunningTurn implements TurnHandle {
     return this.parts.inbox.steer(this, this.shared.checkInput(input));
   }
 
-  /** The same for a message of our own. It never rejects. */
+  /** Adds a note of our own to the turn. It never rejects. */
   tell(text: string): Promise<void> {
-    return this.steer(text).catch((err) =>
-      this.shared.log("warn", { key: this.key, err }, "a decline's reason could not be passed on"),
-    );
+    const { inbox, records } = this.parts;
+    return inbox
+      .report(
+        () => toNote(randomUUID(), text, "now"),
+        (note) => records.addEntries([note]),
+      )
+      .catch((err) => this.shared.log("warn", { key: this.key, err }, "a decline's reason could not be passed on"));
   }
 
   /** Tells the features of input or a result that has entered the model's context. */
@@ -220,16 +224,6 @@ export class RunningTurn implements TurnHandle {
   /** Tells them of a piece of work that the model or a sub-agent has set going. */
   countWork(bySubAgent: boolean): void {
     for (const hooks of this.request.hooks) hooks.work?.(bySubAgent);
-  }
-
-  /** Warns if the server will cut a tool's output on its way to the model. */
-  async checkLength({ name, callId, output }: { name: string; callId: string; output: string }): Promise<void> {
-    const limit = await this.thread.results?.outputLimit(this.model)?.catch(ignore);
-    const bytes = Buffer.byteLength(output);
-    if (!limit || bytes <= limit) return;
-    const message = `the output of ${name} is ${bytes} bytes, and the server gives the model about ${limit} of them. Return less, or raise \`tool_output_token_limit\` in \`config\``;
-    this.shared.log("warn", { key: this.key, callId, bytes, limit, code: "toolOutputCut" }, message);
-    this.emit({ type: "warning", code: "toolOutputCut", message });
   }
 
   async #interruptOnServer(): Promise<void> {

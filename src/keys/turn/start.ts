@@ -58,7 +58,7 @@ export class TurnStarter {
       mayFollow && shared.supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns);
     const following = takesFollowUps ? this.#leaveWithServer(work, ahead) : undefined;
     following?.catch(ignore);
-    const origin = keys.isInTool ? "tool" : "caller";
+    const origin = asked.caller || keys.isInTool ? "tool" : "caller";
     work.run = async () => (following && (await following)) || this.#prepare(work, origin);
     runner.dispatch({ type: "accepted", kind: "turn", work });
     work.watch();
@@ -209,7 +209,7 @@ export class TurnStarter {
     for (const delivery of prepared.deliveries) delivery.turn = turn;
     for (const event of prepared.prelude) turn.push(event);
     turn.count(prepared.input);
-    for (const result of prepared.results) void turn.checkLength(result);
+    for (const { took } of work.hooks) took?.(prepared.messages);
     const settings = {
       model: options.model,
       reasoningEffort: options.reasoningEffort,
@@ -287,7 +287,6 @@ const NO_OPENING: Opening = {
   input: [],
   receipt: undefined,
   late: undefined,
-  results: [],
   messages: [],
   warnings: [],
   deliveries: [],

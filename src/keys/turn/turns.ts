@@ -119,7 +119,8 @@ export class KeyTurns {
     const key = this.#key;
     // Until the server's next turn, if it has one, has been adopted.
     key.runner.startHold();
-    const turn: RunningTurn = new RunningTurn(key, work, loaded, () => this.#finish(turn, format), begun);
+    work.format = format;
+    const turn: RunningTurn = new RunningTurn(key, work, loaded, () => this.#finish(turn), begun);
     loaded.session.machine.begin(loaded.thread.id, turn);
     for (const hooks of work.hooks) hooks.sent?.(turn);
     const { addDiagnostics } = key.shared;
@@ -127,9 +128,10 @@ export class KeyTurns {
     return turn;
   }
 
-  async #finish(turn: RunningTurn, format: AnswerFormat | undefined): Promise<void> {
+  async #finish(turn: RunningTurn): Promise<void> {
     const { runner, records, thread, shared } = this.#key;
     const { request: work, session, warnings } = turn;
+    const { format } = work;
     runner.dispatch({ type: "ended", work });
     // A key has one turn at a time, so the server's next must wait until this one is stored.
     const release = session.holdTurns(turn.thread.id);
