@@ -14,10 +14,15 @@ import { shell } from "../support/steps.js";
 async function setUp({ again = "echo x >> log", times = 1 } = {}) {
   const cwd = scratch();
   let left = 0;
+  let heard = "";
   const codex = await startCodex(({ lastUserText, lastToolOutput }) => {
-    const woken = lastUserText.startsWith("<approval_decision>");
-    if (lastToolOutput === undefined) left = /declined|nothing/.test(lastUserText) ? 0 : woken ? times : 1;
-    return left-- > 0 ? shell(woken ? again : "echo x >> log") : `done after: ${lastUserText}`;
+    // A note of ours comes as a tool's output does.
+    const isNote = lastToolOutput?.includes("<approval_decision>");
+    if (isNote || lastToolOutput === undefined) {
+      heard = lastToolOutput ?? lastUserText;
+      left = /declined|nothing/.test(heard) ? 0 : isNote ? times : 1;
+    }
+    return left-- > 0 ? shell(heard.includes("<approval_decision>") ? again : "echo x >> log") : `done after: ${heard}`;
   });
   const store = memoryStore();
   const asked = [];
@@ -106,7 +111,10 @@ test("a late decline is told to the model, in the next turn if it may wake none"
   const next = await start();
   await next.decide(request.id, { decision: "decline", reason: "too late" }, { wake: false });
   expect(codex.model.requests).toHaveLength(1);
-  expect((await next.run("alpha", "nothing more")).text).toMatch(/echo x >> log.*declined: too late/s);
+  await next.run("alpha", "nothing more");
+  expect(JSON.stringify(codex.model.requests[1].body.input)).toMatch(/echo x >> log.*declined: too late/s);
+  const said = (await next.history("alpha")).turns.flatMap(({ items }) => items.filter(({ role }) => role === "user"));
+  expect(said.map(({ text }) => text)).toEqual(["go", "nothing more"]);
 });
 
 test.for([
