@@ -27,11 +27,11 @@ export type {
 export type { Budget, Usage } from "./conversations/usage.js";
 export type { Account, Config, ConfigValue, Login, Model, ServerInfo, Tokens } from "./dialects/dialect.js";
 export { AdapterError, type ErrorCode, type ErrorKind } from "./errors.js";
+export type { StopRuling } from "./features/before-stop/before-stop.js";
 export type { Rewound } from "./features/checkpoints/checkpoints.js";
 export type { ForkedFiles } from "./features/checkpoints/fork-files.js";
 export type { FileData, FileEntry } from "./features/files/files.js";
 export type { Files } from "./features/files/handle.js";
-export type { StopRuling } from "./features/before-stop/before-stop.js";
 export type { Snapshot } from "./features/snapshots/snapshot.js";
 export type { UsageReport } from "./features/usage/reports.js";
 export type { WatchEntry, WatchOptions } from "./keys/feed/watcher.js";
