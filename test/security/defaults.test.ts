@@ -326,7 +326,10 @@ describe.runIf(LINUX)("where no command could run", () => {
         isolation,
         env,
       });
-      const seen = await it.attempt(adapter, shell(`touch made; cat ${it.home}/auth.json ${sessions}/*/*/*/* | wc -c`));
+      const seen = await it.attempt(
+        adapter,
+        shell(`touch made; cat ${it.home}/auth.json ${sessions}/*/*/*/* 2>/dev/null | wc -c`),
+      );
       expect([seen, existsSync(join(targets.cwd, "made"))]).toEqual([expect.stringMatching(/(\\n|")0\\n"/), true]);
     },
   );
