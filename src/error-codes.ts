@@ -44,6 +44,7 @@ type HostCode =
   | "restarted"
   | "resumeRefused"
   | "serverTooOld"
+  | "serverUnknown"
   | "settingOverruled"
   | "settingsChanged"
   | "settingsRefused"

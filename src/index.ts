@@ -1,4 +1,4 @@
-export { Adapter } from "./adapter/adapter.js";
+export { Adapter, type ServerOption } from "./adapter/adapter.js";
 export type { EntryOptions, Inbox, WaitingEntry } from "./adapter/inbox-handle.js";
 export type { AdapterOptions } from "./adapter/options.js";
 export type { ContextUsage, ConversationInfo, ConversationQuery, Stats } from "./adapter/reports.js";
@@ -41,6 +41,7 @@ export type { AfterToolContext, BeforeToolContext } from "./keys/turn/hooks.js";
 export type { ReviewOptions, Turn, TurnOptions } from "./keys/turn/turn.js";
 export type { Logger } from "./log.js";
 export type { Address } from "./rpc/socket.js";
+export type { ServerSetting } from "./servers/pool.js";
 export type { Limits, Timeouts } from "./settings/limits.js";
 export type { Isolation } from "./settings/reach.js";
 export type { ConversationSettings } from "./settings/settings.js";

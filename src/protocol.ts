@@ -53,7 +53,7 @@ export function raw(adapter: Adapter): Raw {
   const parts = internals.partsOf(adapter);
   return {
     request: (method, ...[params]) =>
-      internals.guard(adapter, async ({ supervisor }) =>
+      internals.guard(adapter, async ({ servers: { own: supervisor } }) =>
         offered((await supervisor.session()).client.line.rpc, "raw access", supervisor.info.dialect).request(
           method,
           params,

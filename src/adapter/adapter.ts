@@ -5,7 +5,7 @@ import type { HistoryPage, HistoryQuery } from "../conversations/history.js";
 import type { Input, ReviewTarget } from "../conversations/input.js";
 import type { ApprovalAnswer, ApprovalRequest, FileChange } from "../conversations/requests.js";
 import { isJson } from "../defined.js";
-import { type Account, type Login, type Model, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import { type Account, type Login, type Model, offered, type ServerInfo } from "../dialects/dialect.js";
 import { AdapterError, withDiagnostics } from "../errors.js";
 import type { Rewound } from "../features/checkpoints/checkpoints.js";
 import type { ForkedFiles } from "../features/checkpoints/fork-files.js";
@@ -16,10 +16,18 @@ import type { Job } from "../keys/inbox/jobs.js";
 import type { Key } from "../keys/key.js";
 import type { ReviewOptions, Turn, TurnOptions } from "../keys/turn/turn.js";
 import { Diagnostics } from "../process/diagnostics.js";
+import type { ServerSetting } from "../servers/pool.js";
+import type { Supervisor } from "../servers/supervisor.js";
 import type { JournalEntry, Recovered } from "../store/records.js";
 import type { Infer, Schema } from "../tools/schema.js";
 import { deferred, within } from "../waiting.js";
-import { checkCloseOptions, checkOptions, checkReviewOptions, checkTurnOptions } from "./arguments.js";
+import {
+  checkCloseOptions,
+  checkOptions,
+  checkReviewOptions,
+  checkServerOption,
+  checkTurnOptions,
+} from "./arguments.js";
 import type { Assembly } from "./assemble.js";
 import type { OwnerCall } from "./at-owner.js";
 import { type HeadStart, headStart } from "./head-start.js";
@@ -29,6 +37,11 @@ import type { ContextUsage, ConversationInfo, ConversationQuery, Stats } from ".
 
 /** The type of `result.output` for a turn's `outputSchema`. */
 type OutputOf<Given> = Given extends undefined ? undefined : Infer<Given>;
+
+/** Names one of the adapter's servers: by its id once a key has used it, and before that by its whole setting. */
+export interface ServerOption {
+  server?: string | ServerSetting;
+}
 
 /** Loaded by the first `open`, so it is there for every adapter. */
 let operations: typeof import("./operations.js");
@@ -93,7 +106,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** The server's version and what it offers. */
   get server(): ServerInfo {
-    return this.#parts.supervisor.info;
+    return this.#parts.servers.own.info;
   }
 
   /** Starts a turn on a key, and resolves once the server has accepted it. The key's first turn starts its thread. */
@@ -120,7 +133,6 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   /** Has the server's reviewer look at changes in the key's folder, as a turn whose `output` has the findings. */
   review(key: string, target: ReviewTarget, options: ReviewOptions<Context> = {}): Promise<Turn<Review>> {
     return this.#on(key, ({ starter }) => {
-      if (!this.server.capabilities.review) this.#lacks("reviews");
       const review = operations.checks.review(target);
       return starter.start({ input: [], options: { ...checkReviewOptions(options) }, review }) as Promise<Turn<Review>>;
     });
@@ -291,9 +303,9 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     );
   }
 
-  /** The adapter's gauges, as they are now. */
-  stats(): Stats {
-    return operations.stats(this.#parts);
+  /** The gauges of this process, as they are now: of all keys and the adapter's own server, or of one `server`. */
+  stats(options: { server?: string } = {}): Stats {
+    return operations.stats(this.#parts, this.#find(options));
   }
 
   /** The conversations in the store, or a page of them, in the order of their keys. */
@@ -321,27 +333,28 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   }
 
   /** The models that the server offers. */
-  models(): Promise<Model[]> {
-    return this.#guard(
-      async ({ supervisor }) => (await supervisor.session()).client.models?.() ?? this.#lacks("models"),
-    );
+  models(options: ServerOption = {}): Promise<Model[]> {
+    return this.#onServer(options, async (server) => {
+      const { client } = await server.session();
+      return offered(client.models?.bind(client), "models", server.setting.dialect)();
+    });
   }
 
   /** The server's login, and its rate limits. */
-  account(): Promise<Account> {
-    return this.#guard(
-      async ({ supervisor }) => (await supervisor.session()).client.accounts?.account() ?? this.#lacks("accounts"),
+  account(options: ServerOption = {}): Promise<Account> {
+    return this.#onServer(options, async (server) =>
+      offered((await server.session()).client.accounts, "accounts", server.setting.dialect).account(),
     );
   }
 
-  /** Logs the server in, for all keys that have no `provider`. By device code, it resolves once the user has done their part. */
-  login(login: Login): Promise<void> {
-    return this.#guard(({ supervisor }) => supervisor.login(operations.checks.login(login)));
+  /** Logs the server in, for all its keys that have no `provider`. By device code, it resolves once the user has done their part. */
+  login(login: Login, options: ServerOption = {}): Promise<void> {
+    return this.#onServer(options, (server) => server.login(operations.checks.login(login)));
   }
 
   /** Logs the server out, and deletes the stored login. */
-  logout(): Promise<void> {
-    return this.#guard(({ supervisor }) => supervisor.login(undefined));
+  logout(options: ServerOption = {}): Promise<void> {
+    return this.#onServer(options, (server) => server.login(undefined));
   }
 
   /** The turns and calls that were cut off when their host died or closed. Each is listed until its key is next used. */
@@ -350,15 +363,15 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   }
 
   /** The child's stderr: whole up to 1 MiB, beyond that its head and tail. */
-  diagnostics(): string {
-    return this.#diagnostics.read();
+  diagnostics(options: { server?: string } = {}): string {
+    return (this.#find(options)?.diagnostics ?? this.#diagnostics.read)();
   }
 
   /** Replaces the child. Running turns get up to `drainMs` and then fail with `Unavailable`; new ones wait. */
-  restart(options: { drainMs?: number } = {}): Promise<void> {
-    return this.#guard(({ supervisor, keys }) => {
+  restart({ server, ...options }: { drainMs?: number } & ServerOption = {}): Promise<void> {
+    return this.#onServer({ server }, (supervisor) => {
       const { drainMs } = checkCloseOptions(options, "restart");
-      return supervisor.replace(() => keys.drained(drainMs));
+      return supervisor.replace(() => this.#parts.keys.drained(supervisor, drainMs));
     });
   }
 
@@ -373,8 +386,31 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     return this.close();
   }
 
-  #lacks(what: string): never {
-    throw unsupported(what, this.server.dialect);
+  /** The server that an option names, which must be known by now. */
+  #find(options: ServerOption): Supervisor | undefined {
+    const given = checkServerOption(options);
+    const id = typeof given === "object" ? given.id : given;
+    const found = id === undefined ? undefined : this.#parts.servers.find(id);
+    if (found || id === undefined) return found;
+    const message = `no key has used a server with the id ${JSON.stringify(id)} yet. Pass its whole \`server\` setting, or run a turn on it first`;
+    throw new AdapterError("InvalidArgument", message, { code: "serverUnknown" });
+  }
+
+  /** Runs `work` on the server that an option names, which keeps its place meanwhile. */
+  #onServer<Result>(options: ServerOption, work: (server: Supervisor) => Promise<Result>): Promise<Result> {
+    return this.#guard(async ({ servers, closed }) => {
+      const given = checkServerOption(options);
+      const user = { isAtRest: false, evict: async () => {} };
+      const server = await servers.use(typeof given === "object" ? given : this.#find(options)?.setting, user, closed);
+      try {
+        return await work(server);
+      } catch (error) {
+        throw withDiagnostics(error, server.diagnostics);
+      } finally {
+        servers.touch(user);
+        servers.leave(user);
+      }
+    });
   }
 
   #on<Result>(key: string, work: (key: Key, parts: Assembly) => Promise<Result>): Promise<Result> {

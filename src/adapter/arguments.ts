@@ -9,6 +9,7 @@ import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import type { ReviewOptions, TurnOptions } from "../keys/turn/turn.js";
 import { checkAddress } from "../rpc/socket.js";
+import type { ServerSetting } from "../servers/pool.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "../settings/limits.js";
 import type { ConversationSettings } from "../settings/settings.js";
 import type { AdapterOptions } from "./options.js";
@@ -59,6 +60,27 @@ const budget = z
   .strictObject({ modelCalls: count, toolCalls: z.union([z.literal(0), count]), tokens: count })
   .partial();
 
+const serverMembers = {
+  executable: argument.min(1),
+  args: z.array(argument),
+  env: z.custom(
+    (env) =>
+      Object(env) === env &&
+      Object.values(env as object).every((value) => argument.optional().safeParse(value).success),
+    "expected an object of strings",
+  ),
+  connect: z.strictObject({
+    url: name,
+    token: z
+      .string()
+      .regex(/^[!-~]+$/, "expected one word of ASCII, with no newline")
+      .optional(),
+    insecure: z.boolean().optional(),
+  }),
+  dialect: z.enum(Object.keys(DIALECTS)),
+};
+const server = z.strictObject(serverMembers).partial().extend({ id: name });
+
 const settings = z
   .strictObject({
     model: name,
@@ -91,27 +113,13 @@ const settings = z
   })
   .partial();
 
+const keySettings = settings.extend({ server: server.optional() });
+
 const options = settings
   .extend({
-    executable: argument.min(1),
-    args: z.array(argument),
-    env: z.custom(
-      (env) =>
-        Object(env) === env &&
-        Object.values(env as object).every((value) => argument.optional().safeParse(value).success),
-      "expected an object of strings",
-    ),
+    ...serverMembers,
     inheritEnv: z.boolean(),
     inheritConfig: z.boolean(),
-    connect: z.strictObject({
-      url: name,
-      token: z
-        .string()
-        .regex(/^[!-~]+$/, "expected one word of ASCII, with no newline")
-        .optional(),
-      insecure: z.boolean().optional(),
-    }),
-    dialect: z.enum(Object.keys(DIALECTS)),
     conversation: callback,
     onApproval: callback,
     onUserInput: callback,
@@ -166,11 +174,7 @@ const parts = z.array(
 export function checkOptions(given: AdapterOptions): Options {
   checkConfigDepth(Object(given));
   check(options, given, "option");
-  if (given.connect) {
-    checkAddress(given.connect);
-    const clash = CHILD_ONLY.find((option) => given[option]);
-    if (clash) throw needsChild(`\`${clash}\``);
-  }
+  checkServer(given);
   return {
     ...asPlain(given, options),
     limits: layered(LIMITS, given.limits),
@@ -179,11 +183,26 @@ export function checkOptions(given: AdapterOptions): Options {
   };
 }
 
+/** Refuses what cannot go with a server's `connect`. */
+export function checkServer<Given extends AdapterOptions>(given: Given): Given {
+  if (!given.connect) return given;
+  checkAddress(given.connect);
+  const clash = CHILD_ONLY.find((option) => given[option]);
+  if (clash) throw needsChild(`\`${clash}\``);
+  return given;
+}
+
+/** Checks the option that names one of the adapter's servers. */
+export function checkServerOption(given: { server?: string | ServerSetting }): string | ServerSetting | undefined {
+  check(z.strictObject({ server: z.union([name, server]).optional() }), given, "option");
+  return given.server;
+}
+
 /** Checks what `conversation(key)` returned, and gives it as a plain object. */
 export function checkSettings(given: ConversationSettings): ConversationSettings {
   checkConfigDepth(given);
-  check(settings, given, "conversation setting");
-  return asPlain(given, settings);
+  check(keySettings, given, "conversation setting");
+  return asPlain(given, keySettings);
 }
 
 /** Checks a turn's options. */

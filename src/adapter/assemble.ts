@@ -10,6 +10,8 @@ import { compacting } from "../features/compaction/compaction.js";
 import { delegate, delegation } from "../features/delegation/delegation.js";
 import { idempotency } from "../features/idempotency/idempotency.js";
 import { longResults } from "../features/long-results/long-results.js";
+import { moving } from "../features/moving/moving.js";
+import { transcribing } from "../features/moving/transcript.js";
 import { followTurns, pickingUp } from "../features/pick-up/picking-up.js";
 import { mendStored, rewinding } from "../features/rewind/rewind.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
@@ -28,6 +30,7 @@ import { DeferredApprovals } from "../keys/turn/deferred-approvals.js";
 import { Questions } from "../keys/turn/questions.js";
 import { callHost } from "../log.js";
 import { Transcript } from "../rpc/transcript.js";
+import { OWN_SERVER, Servers } from "../servers/pool.js";
 import type { SessionListener } from "../servers/session.js";
 import { Supervisor } from "../servers/supervisor.js";
 import { Reaches } from "../settings/reach.js";
@@ -37,11 +40,14 @@ import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { ignore, within } from "../waiting.js";
 import { checkInput, checkTurnOptions, type Options } from "./arguments.js";
 import type { HeadStart } from "./head-start.js";
+import { superviseServer } from "./servers.js";
 import { openTracing } from "./tracing.js";
 
 /** One adapter's parts. Only the front holds them all. */
 export interface Assembly extends Shared {
   options: Options;
+  /** Of the adapter's own server. */
+  dialect: Dialect;
   checkpoints: Checkpoints;
   reaches: Reaches;
   timed: TimedEntries;
@@ -64,13 +70,23 @@ export async function assemble(
 ): Promise<Assembly> {
   const { options, diagnostics, log, server } = start;
   const { limits, timeouts, compaction, dialect: name = "codex" } = options;
-  const outlivesHosts = options.connect !== undefined;
-  let home: string | undefined;
-  const reaches = new Reaches(() => ({ CODEX_HOME: home, "the store": options.store?.path }));
-  const settings = start.settingsWith(async (key, isolation, { cwd = ".", sandbox }) => {
-    home ??= (await supervisor.session()).client.home;
-    return reaches.of(key, isolation, cwd, sandbox);
-  });
+  // A key may name a server to connect to.
+  const outlivesHosts = options.connect !== undefined || options.conversation !== undefined;
+  const homes = (but?: Supervisor): string[] => servers.all().flatMap((each) => (each !== but && each.home) || []);
+  const reaches = new Reaches(() => ({
+    ...Object.fromEntries(homes(supervisor).map((home) => [`the home ${home}`, home])),
+    CODEX_HOME: supervisor.home,
+    "the store": options.store?.path,
+  }));
+  const settings = start.settingsWith(
+    async (key, isolation, { server, thread: { cwd = ".", sandbox } }) => {
+      // A server says where its home is once it has started.
+      if (!servers.find(server?.id ?? OWN_SERVER)?.home)
+        await keys.use(key, async (it) => (await it.server.use(server)).session());
+      return reaches.of(key, isolation, cwd, sandbox);
+    },
+    (server) => homes(servers.find(server?.id ?? OWN_SERVER)),
+  );
   const tracing = options.tracer && (await openTracing(options.tracer, name, dialect.vendor ?? name));
   const onFailure = (err: unknown): void => log("error", { err }, "the transcript has stopped");
   const transcript = options.transcript
@@ -88,15 +104,21 @@ export async function assemble(
     },
   };
   const supervisor: Supervisor = new Supervisor(
-    { dialect, options, server, log, listener, transcript, diagnostics },
+    { setting: { id: OWN_SERVER, dialect: name }, dialect, options, server, log, listener, transcript, diagnostics },
     start.child,
+  );
+  const servers = new Servers(
+    supervisor,
+    (setting) => superviseServer(setting, options, { log, listener, transcript }),
+    { ...limits, ...timeouts },
   );
   const checkpoints = new Checkpoints(store, supervisor, options.store?.path);
   const closed = new AbortController();
   const reports = options.onUsage && new UsageReports(options.onUsage.bind(options), shared);
   let sandbox: Promise<Sandbox> | undefined;
   const parts: Assembly = {
-    ...{ options, dialect, log, limits, timeouts, settings, store, supervisor, keys, checkpoints, reaches },
+    ...{ options, dialect, log, limits, timeouts, settings, store, servers, keys, checkpoints, reaches },
+    hasKeySettings: options.conversation !== undefined,
     ...{ outlivesHosts, copiesInbox, sharesStore: options.store !== undefined, state: "open", closed: closed.signal },
     ...{ taps: new Map(), handlers: new Map(), extras: new Map() },
     // The host's handlers may be methods of its options.
@@ -115,6 +137,8 @@ export async function assemble(
       ...(options.beforeStop ? [checkingStops(options.beforeStop.bind(options))] : []),
       ...(compaction ? [compacting(compaction)] : []),
       checkpointing(checkpoints),
+      moving,
+      transcribing,
       rewinding(checkpoints),
       ...(outlivesHosts ? [pickingUp] : []),
     ],
@@ -127,7 +151,7 @@ export async function assemble(
       dialect.check(checkTurnOptions(given));
       return delegate(parts, caller, checkKey(key), parts.checkInput(input), given);
     },
-    recovery: new Recovery(store, outlivesHosts),
+    recovery: new Recovery(store, supervisor.outlivesHosts),
     approvals: new DeferredApprovals(store),
     questions: new Questions(),
     feeds: new Feeds(shared),
@@ -149,7 +173,7 @@ export async function assemble(
     await Promise.all([parts.timed.resume(), reports?.resume()]);
     if (parts.sharesStore) await mendStored(parts);
     if (parts.onTurn) await wakeStored(parts);
-    if (outlivesHosts) await followTurns(parts);
+    if (supervisor.outlivesHosts || (outlivesHosts && parts.sharesStore)) await followTurns(parts);
   } catch (error) {
     await supervisor.close(new AdapterError("Unavailable", "the adapter could not be opened"));
     await store.close().catch(ignore);
@@ -188,7 +212,7 @@ async function close(
   if (drainMs > 0) await within(keys.quiet(), drainMs);
   parts.state = "closed";
   parts.questions.drop();
-  const stopped = parts.supervisor.close(closed);
+  const stopped = parts.servers.close(closed);
   for (const { runner, jobs, records } of keys.all()) {
     runner.dropWaiting(dropped);
     void jobs.cancel("closing");

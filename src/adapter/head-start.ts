@@ -25,6 +25,15 @@ export interface HeadStart {
 export async function headStart(options: Options, diagnostics: Diagnostics): Promise<HeadStart> {
   const dialect = DIALECTS[options.dialect ?? "codex"];
   const log = createLog(options.logger);
+  const server = serverOptions(options, dialect, log);
+  const settingsWith = await openSettings(options, dialect, checkSettings);
+  const child =
+    options.connect || options.lazy ? undefined : launch(dialect, server, environmentOf(options), diagnostics);
+  return { options, diagnostics, dialect, log, server, settingsWith, child };
+}
+
+/** What a server is told of the adapter's options. It refuses those that its dialect cannot keep. */
+export function serverOptions(options: Options, dialect: DialectFront, log: Log): ServerOptions {
   const holdsActions = options.beforeTool !== undefined || options.afterTool !== undefined;
   const connected = options.connect !== undefined;
   // Under "never", the server also declines elicitations without asking.
@@ -38,8 +47,7 @@ export async function headStart(options: Options, diagnostics: Diagnostics): Pro
     args: options.args,
     onTokenRefresh: options.onTokenRefresh,
   });
-  const settingsWith = await openSettings(options, dialect, checkSettings);
-  const server = {
+  return {
     ...options,
     attended,
     holdsActions,
@@ -51,6 +59,4 @@ export async function headStart(options: Options, diagnostics: Diagnostics): Pro
     handshakeMs: options.timeouts.handshakeMs,
     warn: (message: string) => log("warn", {}, message),
   };
-  const child = connected || options.lazy ? undefined : launch(dialect, server, environmentOf(options), diagnostics);
-  return { options, diagnostics, dialect, log, server, settingsWith, child };
 }

@@ -73,7 +73,7 @@ export function inboxOf(
       const entries = inputs.map((given, index) => {
         const input = key.shared.checkInput(given);
         if (input.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
-        key.shared.dialect.checkEntry?.(input);
+        key.server.current.dialect.checkEntry?.(input);
         return { id: (index === 0 && id) || randomUUID(), deliver, context, input };
       });
       return timed.add(key, entries, { id, at: at?.getTime() });

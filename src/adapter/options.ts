@@ -14,7 +14,7 @@ import type { ConversationSettings } from "../settings/settings.js";
 import type { Store } from "../store/store.js";
 
 /** Everything `Adapter.open` takes. Its conversation settings are the defaults for every key. */
-export interface AdapterOptions<Context = unknown> extends ConversationSettings<Context> {
+export interface AdapterOptions<Context = unknown> extends Omit<ConversationSettings<Context>, "server"> {
   /** The server's program. By default CODEX_HOST_EXECUTABLE, an installed `@openai/codex`, or `codex` on PATH. */
   executable?: string;
   /** Replaces `["app-server"]`. */

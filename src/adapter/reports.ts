@@ -8,6 +8,7 @@ import type { Usage } from "../conversations/usage.js";
 import { defined } from "../defined.js";
 import { readHistory } from "../keys/history.js";
 import type { Key } from "../keys/key.js";
+import type { Supervisor } from "../servers/supervisor.js";
 import type { Description, JournalEntry } from "../store/records.js";
 import { ignore } from "../waiting.js";
 import type { Assembly } from "./assemble.js";
@@ -94,9 +95,10 @@ export async function conversations({ store, keys }: Assembly, query: Conversati
 }
 
 /** An adapter's gauges. */
-export function stats({ keys, supervisor }: Pick<Assembly, "keys" | "supervisor">): Stats {
+export function stats({ keys, servers }: Assembly, only: Supervisor | undefined): Stats {
   const gauges = { runningTurns: 0, waitingTurns: 0, openCalls: 0, jobs: 0, loadedThreads: 0 };
-  for (const { runner, jobs, thread } of keys.all()) {
+  for (const { runner, jobs, thread, server } of keys.all()) {
+    if (only && server.current !== only) continue;
     const { active, requests } = runner;
     gauges.runningTurns += active ? 1 : 0;
     gauges.waitingTurns += requests.filter((request) => request !== active).length;
@@ -104,7 +106,7 @@ export function stats({ keys, supervisor }: Pick<Assembly, "keys" | "supervisor"
     gauges.jobs += jobs.list().length;
     gauges.loadedThreads += thread.loaded?.session.alive ? 1 : 0;
   }
-  return { ...gauges, ...supervisor.vitals };
+  return { ...gauges, ...(only ?? servers.own).vitals };
 }
 
 /** A key's context and totals. */

@@ -335,6 +335,7 @@ export class Machine<Owner, Turn> {
         run.answer.asked();
         return void this.#effects.push({ type: "recorded", turn, receipt: notice.receipt });
       case "asked":
+        run.answer.worked();
         return void this.#effects.push({ type: "asked", turn, inquiry: notice.inquiry });
       case "rerouted":
         return void this.#effects.push({ type: "rerouted", turn, model: notice.model });

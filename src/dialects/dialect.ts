@@ -362,6 +362,13 @@ export interface DialectFront {
   explainExit?(stderr: string): AdapterError | undefined;
   /** Whether the server alone decides which tools its agent has, so that no default of ours takes them away. */
   readonly fixedTools?: boolean;
+  /** The variable that names the server's home, by which a conversation is found there after its key has moved on. */
+  readonly homeVariable?: string;
+  /**
+   * Set for an agent that cannot be relied on for its history. The turns are then kept in the store, `history` reads
+   * them there, and a thread that is missing is replaced by one that is told what was said.
+   */
+  readonly needsTranscript?: boolean;
   /** Whether the server's threads may end with its process. */
   readonly forgetsThreads?: boolean;
   /** Loads the rest. */

@@ -3,3 +3,11 @@ import { vvAgent } from "./vv-agent/index.js";
 
 /** The dialects, by the name that the `dialect` option takes. */
 export const DIALECTS = { codex, "vv-agent": vvAgent };
+
+/** What the `dialect` option takes. */
+export type DialectName = keyof typeof DIALECTS;
+
+/** The dialect of a conversation whose record names none, for an adapter that has `own`. Only two are that old. */
+export function formerDialect(own: DialectName): DialectName {
+  return own === "vv-agent" ? own : "codex";
+}

@@ -2,7 +2,9 @@
 
 import type { Metered, Outcome } from "../conversations/effects.js";
 import type { Progress, ToolCall } from "../conversations/events.js";
+import type { HistoryTurn } from "../conversations/history.js";
 import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
+import type { Supervisor } from "../servers/supervisor.js";
 import type { InboxEntry, Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
@@ -20,6 +22,10 @@ export interface Feature {
   owned?(key: Key): Promise<void> | undefined;
   /** A turn or a task is about to begin, and has the key to itself. */
   beforeWork?(key: Key): Promise<void> | undefined;
+  /** The key's thread is out of reach for good, or on another server than `to`. This gives the conversation a new start there. */
+  move?(key: Key, to: Supervisor): Promise<void>;
+  /** The turns that come before those of the key's threads, oldest first. */
+  earlier?(key: Key): Promise<HistoryTurn[]>;
   /** A turn is asked for. A feature that knows its outcome without a place in the key's line gives that. */
   answer?(key: Key, asked: Asked): Promise<Conclusion> | undefined;
   /** A turn has been accepted, or the server has started one. */

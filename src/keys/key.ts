@@ -1,10 +1,9 @@
 import type { TurnResult } from "../conversations/events.js";
 import type { Input, LateResult, Parts } from "../conversations/input.js";
 import type { Activity, Verdict } from "../conversations/key-machine.js";
-import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { Log } from "../log.js";
-import type { Supervisor } from "../servers/supervisor.js";
+import type { Servers } from "../servers/pool.js";
 import type { Limits, Timeouts } from "../settings/limits.js";
 import type { SettingsSource } from "../settings/settings.js";
 import type { RecordStore } from "../store/record-store.js";
@@ -21,6 +20,7 @@ import { KeyRecords } from "./records.js";
 import type { Recovery } from "./recovery.js";
 import type { KeyRegistry } from "./registry.js";
 import { busy, KeyRunner, type RunnerHooks } from "./runner.js";
+import { KeyServer } from "./server.js";
 import { KeyThread } from "./thread.js";
 import type { Handlers } from "./turn/approvals.js";
 import type { DeferredApprovals } from "./turn/deferred-approvals.js";
@@ -36,9 +36,10 @@ export interface Shared extends Handlers, Hooks {
   log: Log;
   limits: Limits;
   timeouts: Timeouts;
-  dialect: Dialect;
   settings: SettingsSource;
-  supervisor: Supervisor;
+  servers: Servers;
+  /** Whether keys may have settings of their own. */
+  hasKeySettings: boolean;
   store: RecordStore;
   /** Where code-mode cells run. It is loaded on first use. */
   sandbox(): Promise<Sandbox>;
@@ -51,7 +52,7 @@ export interface Shared extends Handlers, Hooks {
   features: readonly Feature[];
   /** Whether other processes may be using the store. */
   sharesStore: boolean;
-  /** Whether the server and its turns go on when this process ends. */
+  /** Whether a key's server may be one that goes on, with its turns, when this process ends. */
   outlivesHosts: boolean;
   /** Whether each inbox entry gets a copy that outlasts its delivery, for a host whose threads can go back in time. */
   copiesInbox: boolean;
@@ -78,6 +79,7 @@ export class Key implements RunnerHooks {
   readonly records = new KeyRecords(this);
   readonly contexts = new Contexts();
   readonly inbox = new KeyInbox(this);
+  readonly server = new KeyServer(this);
   readonly thread = new KeyThread(this);
   readonly jobs = new KeyJobs(this);
   readonly turns = new KeyTurns(this);

@@ -72,7 +72,7 @@ export class Recovery {
 
   async #look(key: string): Promise<[TurnRecord[], JournalEntry[]]> {
     const [turns, calls] = await Promise.all([
-      this.#outliveHosts ? [] : this.#store.list("turn", key),
+      this.#outliveHosts ? [] : this.#store.list("turn", key).then((all) => all.filter(({ outlives }) => !outlives)),
       this.#store.list("launch", key),
     ]);
     this.#note(key, turns);

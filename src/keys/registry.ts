@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import PQueue from "p-queue";
 import type { Activity } from "../conversations/key-machine.js";
 import { AdapterError } from "../errors.js";
+import type { Supervisor } from "../servers/supervisor.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
 import { Key, type Shared } from "./key.js";
 import type { TurnRequest } from "./turn/request.js";
@@ -78,9 +79,10 @@ export class KeyRegistry {
     await this.#quiet.promise;
   }
 
-  /** Resolves once no key has a turn on the server or a task under way, or after `ms`. */
-  async drained(ms: number): Promise<void> {
-    const isUsingChild = ({ runner }: Key): boolean => !["idle", "preparing"].includes(runner.state.phase.name);
+  /** Resolves once no key has a turn on this server or a task under way there, or after `ms`. */
+  async drained(supervisor: Supervisor, ms: number): Promise<void> {
+    const isUsingChild = ({ runner, server }: Key): boolean =>
+      server.current === supervisor && !["idle", "preparing"].includes(runner.state.phase.name);
     const deadline = performance.now() + ms;
     while ([...this.#working].some(isUsingChild) && performance.now() < deadline) await sleep(DRAIN_POLL_MS);
   }
@@ -113,6 +115,7 @@ export class KeyRegistry {
     }
     if (activity !== "atRest") return;
     key.inbox.rest();
+    key.shared.servers.touch(key.server);
     if (key.thread.loaded) {
       this.#idle.set(key, performance.now());
       this.#sweep ??= setTimeout(() => this.#evictIdle(), this.#shared().timeouts.idleMs).unref();
@@ -120,6 +123,7 @@ export class KeyRegistry {
     }
     this.#all.delete(key.name);
     this.#loaded.delete(key);
+    key.shared.servers.leave(key.server);
     void key.ownership.release();
   }
 

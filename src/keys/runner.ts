@@ -50,6 +50,10 @@ export class KeyRunner {
     return this.#state;
   }
 
+  get isAtRest(): boolean {
+    return this.#activity === "atRest";
+  }
+
   /** The turns that have not settled, oldest first. */
   get requests(): TurnRequest[] {
     return this.#state.open.flatMap(({ request }) => request ?? []);

@@ -4,9 +4,10 @@ import { offered, type Thread } from "../dialects/dialect.js";
 import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
 import type { ServerSession } from "../servers/session.js";
 import { changedSettings, type Settings } from "../settings/settings.js";
-import type { ConversationRecord } from "../store/records.js";
+import type { ConversationRecord, ServerPlace } from "../store/records.js";
 import { ignore, within } from "../waiting.js";
 import type { Key } from "./key.js";
+import { placeIn } from "./server.js";
 
 /** A key's thread, while the child has it loaded. */
 export interface Loaded {
@@ -30,7 +31,8 @@ export class KeyThread {
 
   /** Has the thread loaded with these settings, and no delivery left open: as it is, resumed, migrated or started. */
   async load(settings: Settings): Promise<Loaded> {
-    const { records, inbox } = this.#key;
+    const { records, inbox, server } = this.#key;
+    await server.named(settings);
     const migrating = mustMigrate(records.conversation, settings);
     if (records.deliveries.length > 0) await inbox.resolve((await this.#load(settings, false)).thread);
     return this.#load(settings, migrating);
@@ -38,6 +40,7 @@ export class KeyThread {
 
   /** Has the thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
   async reopen(settings: Settings): Promise<Loaded> {
+    await this.#key.server.named(settings);
     // For its refusal of settings that the thread cannot follow.
     mustMigrate(this.#key.records.conversation, settings);
     return this.#load(settings, false);
@@ -46,7 +49,7 @@ export class KeyThread {
   /** If the server is still running an interrupted turn on the thread, loaded or not, waits for that to end. */
   overrun(signal?: AbortSignal): Promise<Ending | undefined> | undefined {
     const threadId = this.#key.records.conversation?.threadId;
-    return threadId === undefined ? undefined : this.#key.shared.supervisor.overruns?.wait(threadId, signal);
+    return threadId === undefined ? undefined : this.#key.server.current.overruns?.wait(threadId, signal);
   }
 
   /** Unloads the thread, if it is loaded. It stays on disk. */
@@ -98,11 +101,11 @@ export class KeyThread {
 
   async #load(settings: Settings, migrating: boolean): Promise<Loaded> {
     const { records } = this.#key;
-    const { supervisor } = this.#key.shared;
+    const supervisor = this.#key.server.current;
     const loaded = this.#loaded;
     const { cwd } = settings.thread;
     // A server that we did not start may be on another machine.
-    if (cwd && !this.#key.shared.outlivesHosts && !existsSync(cwd)) {
+    if (cwd && !supervisor.outlivesHosts && !existsSync(cwd)) {
       const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
       throw new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
     }
@@ -113,8 +116,8 @@ export class KeyThread {
     const session = await supervisor.session();
     await this.#key.shared.keys.takePlace(this.#key);
     const record = records.conversation;
-    const resumed = record && !migrating ? await this.#resume(session, record, settings) : undefined;
-    return resumed ?? this.#start(session, settings, migrating ? record : undefined);
+    const resumed = record?.threadId && !migrating ? await this.#resume(session, record, settings) : undefined;
+    return resumed || this.#start(session, settings, migrating ? record : undefined);
   }
 
   async #resume(session: ServerSession, record: ConversationRecord, settings: Settings): Promise<Loaded | undefined> {
@@ -145,7 +148,11 @@ export class KeyThread {
       return this.#loaded;
     } catch (error) {
       session.machine.detach(record.threadId);
-      return unlessLost(record, error);
+      const { current } = this.#key.server;
+      if (!current.dialect.needsTranscript) return unlessLost(record, error);
+      unlessMissing(error);
+      for (const feature of this.#key.shared.features) await feature.move?.(this.#key, current);
+      return undefined;
     } finally {
       if (mustBeIdle) session.seams?.mend(record.threadId);
       release();
@@ -155,9 +162,9 @@ export class KeyThread {
   /** Starts the key's thread. With a `former` one, it carries on from that. */
   async #start(session: ServerSession, settings: Settings, former: ConversationRecord | undefined): Promise<Loaded> {
     const { records } = this.#key;
-    const { supervisor } = this.#key.shared;
+    const supervisor = this.#key.server.current;
     const thread = await session.client.startThread(settings.thread, this.#key.shared.extra("thread", records.key));
-    let record = newRecord(thread, settings.fingerprint);
+    let record = newRecord(thread, settings.fingerprint, placeIn(supervisor));
     try {
       if (former) {
         const editing = offered(thread.editing, 'onSettingsChange: "migrate"', supervisor.info.dialect);
@@ -165,7 +172,7 @@ export class KeyThread {
         const { hasHistory, total, context, formerThreads = [], threadId: id } = former;
         record = { ...record, hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] };
       }
-      await records.setConversation(record);
+      await records.setConversation({ ...record, total: records.conversation?.total });
     } catch (error) {
       await thread.unload().catch(ignore);
       throw error;
@@ -180,19 +187,20 @@ export class KeyThread {
 export function newRecord(
   { id, memo }: Pick<Thread, "id" | "memo">,
   fingerprint: Settings["fingerprint"],
+  server: ServerPlace,
 ): ConversationRecord {
   const context = { estimate: 0, correction: 0 };
-  return { threadId: id, memo, fingerprint, hasHistory: false, context, updatedAt: Date.now() };
+  return { threadId: id, server, memo, fingerprint, hasHistory: false, context, updatedAt: Date.now() };
 }
 
 /** The threads that go when a conversation does, the newest first. */
 export function ownThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
-  return [threadId, ...formerThreads.flatMap(({ id, own }) => (own ? id : [])).reverse()];
+  return [threadId, ...formerThreads.flatMap(({ id, own }) => (own ? id : [])).reverse()].filter(Boolean);
 }
 
 /** The threads that hold a conversation's history, its own or not, oldest first. */
 export function allThreads({ threadId, formerThreads = [] }: ConversationRecord): string[] {
-  return [...formerThreads.map(({ id }) => id), threadId];
+  return [...formerThreads.map(({ id }) => id), threadId].filter(Boolean);
 }
 
 /** Rethrows an error, unless it says that a thread is missing which never recorded anything. */
@@ -204,7 +212,7 @@ export function unlessLost({ hasHistory }: ConversationRecord, error: unknown): 
 }
 
 function mustMigrate(record: ConversationRecord | undefined, settings: Settings): boolean {
-  const changed = record ? changedSettings(record.fingerprint, settings.fingerprint) : [];
+  const changed = record?.threadId ? changedSettings(record.fingerprint, settings.fingerprint) : [];
   // Keeping the old provider would spend somebody else's credentials.
   if (changed.length === 0 || (settings.onChange === "keep" && !changed.includes("provider"))) return false;
   if (settings.onChange === "migrate") return true;

@@ -3,6 +3,7 @@ import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
 import type { Ask, Reply, Signal } from "../conversations/signals.js";
 import type { Client, Dialect, ServerOptions, Sought, Thread } from "../dialects/dialect.js";
+import type { DialectName } from "../dialects/index.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import { spawnChild } from "../process/child.js";
@@ -13,6 +14,7 @@ import type { Transcript } from "../rpc/transcript.js";
 import type { Transport } from "../rpc/transport.js";
 import { watchLiveness } from "./liveness.js";
 import { Overruns } from "./overruns.js";
+import type { ServerSetting } from "./pool.js";
 import { Seams } from "./seams.js";
 
 /** A turn, as the session sees it. */
@@ -41,6 +43,8 @@ export interface SessionListener {
 
 /** What every session of an adapter is made with. */
 export interface SessionSetup {
+  /** How keys name the server. */
+  setting: ServerSetting & { dialect: DialectName };
   dialect: Dialect;
   options: {
     connect?: Address;

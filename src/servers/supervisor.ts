@@ -1,5 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Login, needsChild, offered, type Restart, type ServerInfo, unsupported } from "../dialects/dialect.js";
+import {
+  type Dialect,
+  type Login,
+  needsChild,
+  offered,
+  type Restart,
+  type ServerInfo,
+  unsupported,
+} from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { openSocket } from "../rpc/socket.js";
 import type { Transport } from "../rpc/transport.js";
@@ -32,10 +40,41 @@ export class Supervisor {
     this.#setup = setup;
   }
 
+  /** Names it among the adapter's servers. */
+  get setting(): SessionSetup["setting"] {
+    return this.#setup.setting;
+  }
+
+  get dialect(): Dialect {
+    return this.#setup.dialect;
+  }
+
+  /** Whether someone else started the server, so that it and its turns outlive this process. */
+  get outlivesHosts(): boolean {
+    return this.#setup.options.connect !== undefined;
+  }
+
+  /** Its children's stderr. */
+  get diagnostics(): () => string {
+    return this.#setup.diagnostics.read;
+  }
+
   /** What the latest child said of itself. */
   get info(): ServerInfo {
     if (!this.#info) throw new AdapterError("Unavailable", "the app-server has not started");
     return this.#info;
+  }
+
+  /** Whether the server is known to have a capability. */
+  offers(capability: keyof ServerInfo["capabilities"]): boolean {
+    return this.#info?.capabilities[capability] === true;
+  }
+
+  /** The session, if the server has a capability. Otherwise it rejects, and names `what` is not offered. */
+  async sessionWith(capability: keyof ServerInfo["capabilities"], what: string): Promise<ServerSession> {
+    const session = await this.session();
+    offered(this.offers(capability) || undefined, what, this.setting.dialect);
+    return session;
   }
 
   /** Where the latest server keeps its threads, if it has said. */
@@ -84,6 +123,12 @@ export class Supervisor {
       this.#replacing = undefined;
     });
     return this.#replacing;
+  }
+
+  /** Stops a child that nothing uses. The next use starts another. */
+  async rest(): Promise<void> {
+    await this.#starting?.catch(ignore);
+    await this.#latest?.close(new AdapterError("Unavailable", "the app-server was idle", { code: "restarted" }));
   }
 
   /** Logs the server in or, with nothing, out. */

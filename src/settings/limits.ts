@@ -28,6 +28,8 @@ export const LIMITS = {
   maxLongResults: 32,
   /** How often `beforeStop` may send one turn back. */
   maxStopRounds: 10,
+  /** Servers running at once beside the adapter's own. The longest idle one makes room, or else the turn waits. */
+  maxServers: 16,
   /** Threads loaded in the child. The longest idle one makes room. */
   maxLoadedThreads: 1000,
   /** Background jobs running for one key. */

@@ -1,11 +1,13 @@
 import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { Budget } from "../conversations/usage.js";
-import { canonical } from "../defined.js";
+import { canonical, defined } from "../defined.js";
 import type { Config, DialectFront, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
 import { needsChild } from "../dialects/dialect.js";
+import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { realOr } from "../paths.js";
+import { OWN_SERVER, type ServerSetting } from "../servers/pool.js";
 import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
@@ -51,6 +53,8 @@ export interface ConversationSettings<Context = unknown> {
   config?: Config;
   /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
   onSettingsChange?: "error" | "keep" | "migrate";
+  /** The server that the key lives on, if not the adapter's own. */
+  server?: ServerSetting;
   /** vv-agent only: which agent to talk to. */
   agentKey?: string;
   /** vv-agent only: kept with the thread. */
@@ -68,6 +72,7 @@ type Options = ConversationSettings & {
 
 /** A key's settings for one turn. */
 export interface Settings {
+  server: ServerSetting | undefined;
   thread: ThreadSettings;
   toolbox: Toolbox;
   budget: Budget | undefined;
@@ -82,32 +87,45 @@ export interface Settings {
 /** Gives a key's settings. */
 export type SettingsSource = (key: string) => Promise<Settings>;
 
-type ReachOf = (key: string, isolation: Exclude<Isolation, false>, settings: ThreadSettings) => Promise<Reach>;
+type ReachOf = (key: string, isolation: Exclude<Isolation, false>, settings: Settings) => Promise<Reach>;
 
 /** Checks the adapter's own settings. What it returns makes the source that lays each key's over them. */
 export async function openSettings(
   options: Options,
   dialect: DialectFront,
   checkSettings: (given: ConversationSettings) => ConversationSettings,
-): Promise<(reachOf: ReachOf) => SettingsSource> {
+): Promise<(reachOf: ReachOf, otherHomes: (server: ServerSetting | undefined) => string[]) => SettingsSource> {
   // The adapter's own `config` is on the command line, so a thread needs only its key's.
   const shared: ConversationSettings = { ...options, config: undefined };
   const cwd = resolve(options.cwd ?? ".");
   dialect.check({ compaction: options.compaction, config: options.config });
   const queues: Queues = new Map();
   const defaults = await compile({ ...withDefaults(shared, {}, dialect), cwd }, dialect, queues);
-  return (reachOf) => async (key) => {
+  return (reachOf, otherHomes) => async (key) => {
     const answer = options.conversation && (await ask(options, key));
     const own = answer == null ? undefined : checkSettings(answer);
-    const given = withDefaults(shared, own ?? {}, dialect);
+    const { server } = own ?? {};
+    if (server?.id === OWN_SERVER && Object.keys(defined(server)).length > 1)
+      throw new AdapterError(
+        "InvalidArgument",
+        `the server id "${OWN_SERVER}" names the adapter's own. Give this one another`,
+      );
+    const its = server?.dialect ? DIALECTS[server.dialect] : dialect;
+    const given = withDefaults(shared, own ?? {}, its);
+    const startsChild = server?.executable ?? server?.args ?? server?.env ?? (its !== dialect || undefined);
     try {
-      if (given.isolation && options.connect) throw needsChild("`isolation`");
-      const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, dialect, queues) : defaults;
+      if (given.isolation && (server?.connect ?? (options.connect && !startsChild))) throw needsChild("`isolation`");
+      const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, its, queues) : defaults;
       if (given.builtinTools === false && !given.isolation) return settings;
-      const isolation = given.isolation ? await reachOf(key, given.isolation, settings.thread) : undefined;
+      const isolation = given.isolation ? await reachOf(key, given.isolation, settings) : undefined;
       const hidden = hiddenPaths(options.store?.path, options.env?.HOME);
       const reach = { isolation, hidden, readable: given.readable?.map(realOr) };
-      return { ...settings, thread: { ...settings.thread, ...reach }, hash: digest([settings.hash, reach]) };
+      // The homes of other servers are left out of the hash, or each new server would reload every thread.
+      return {
+        ...settings,
+        thread: { ...settings.thread, ...reach, hidden: [...hidden, ...otherHomes(server).map(realOr)] },
+        hash: digest([settings.hash, reach]),
+      };
     } catch (error) {
       throw given.isolation && (own?.isolation ?? shared.isolation) === undefined ? withWayOut(error) : error;
     }
@@ -152,6 +170,7 @@ async function compile(given: ConversationSettings, dialect: DialectFront, queue
   const frozen = Object.entries(dialect.frozen(thread)).filter(([, value]) => value !== undefined);
   const fingerprint = Object.fromEntries(frozen.map(([name, value]) => [name, digest(value)]));
   return {
+    server: given.server,
     thread,
     toolbox,
     budget: given.budget,

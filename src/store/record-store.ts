@@ -43,6 +43,8 @@ const SHAPES: Record<Kind, z.ZodType> = {
   result: z.object({ text: z.string() }),
   took: z.object({ entries: z.array(withId) }),
   usage: z.object({ report: anyObject }),
+  past: withId.extend({ items: z.array(anyObject) }),
+  left: z.object({ server: withId, threads: z.array(z.string()) }),
   mail: z.object({ from: z.string() }),
   feed: anyObject,
   page: z.object({ log: z.string(), runs: z.array(anyObject) }),

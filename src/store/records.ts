@@ -1,5 +1,6 @@
 import type { Delivery } from "../conversations/deliveries.js";
 import type { Artifact, Progress, Review, Summary, TurnResult } from "../conversations/events.js";
+import type { HistoryTurn } from "../conversations/history.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { ApprovalRequest, Verdict } from "../conversations/requests.js";
 import type { Budget, Usage } from "../conversations/usage.js";
@@ -17,9 +18,19 @@ export interface ContextGauge {
   compacted?: boolean;
 }
 
+/** Where a thread lives. */
+export interface ServerPlace {
+  id: string;
+  dialect: string;
+  home?: string;
+}
+
 /** A key's thread. It holds no setting, only hashes of those that a thread cannot change. */
 export interface ConversationRecord {
+  /** Empty between a move to another server and the start of a thread there. */
   threadId: string;
+  /** Absent in a record from before keys could name a server. */
+  server?: ServerPlace;
   /** What the dialect needs to resume the thread. */
   memo?: string;
   fingerprint: Record<string, string>;
@@ -54,6 +65,8 @@ export interface TurnRecord {
   idempotencyKey?: string;
   /** A hash of the input that goes with the idempotency key. */
   inputHash?: string;
+  /** Set on one whose server outlives this host. */
+  outlives?: true;
   /** These three are the turn's own, for a host that picks it up. */
   budget?: Budget;
   context?: StoredContext;
@@ -185,6 +198,10 @@ export interface Records {
   took: { entries: InboxEntry[] };
   /** Usage reports that `onUsage` has not accepted yet. They outlast their key. */
   usage: { report: unknown };
+  /** The turns that no server can list: those from before a move, and those of an agent that keeps no history. */
+  past: HistoryTurn;
+  /** The threads that a conversation has left on other servers. */
+  left: { server: ServerPlace; threads: string[] };
   mail: Letter;
   /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
   feed: { first?: number; next?: number };
@@ -217,6 +234,8 @@ export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome"
   "decision",
   "nudge",
   "timed",
+  "past",
+  "left",
   "taken",
   "result",
   "took",

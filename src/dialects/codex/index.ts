@@ -15,6 +15,7 @@ const MAX_MESSAGE_LENGTH = 2 ** 20;
 /** OpenAI's `codex app-server`. */
 export const codex: DialectFront = {
   vendor: "openai",
+  homeVariable: "CODEX_HOME",
   maxMessageLength: MAX_MESSAGE_LENGTH,
 
   command({ executable, args, cwd, reasoningEffort, config, holdsActions, isolates, inheritConfig }, env) {

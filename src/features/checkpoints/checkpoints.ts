@@ -53,14 +53,14 @@ export class Checkpoints {
   }
 
   /** Starts to delete what killed hosts have left under the server's home. */
-  open({ supervisor, log }: Shared): void {
+  open({ servers: { own: supervisor }, log }: Shared): void {
     if (!supervisor.home) return;
     const sweeping = new Folders(supervisor.home).sweep();
     this.#track(sweeping).catch((err) => log("warn", { err }, "the checkpoints of a killed host could not be deleted"));
   }
 
   /** Gives the turns that are ending a moment for their last checkpoint, and then stops all work. */
-  async close({ supervisor, keys, timeouts, closed, log }: Shared): Promise<void> {
+  async close({ servers: { own: supervisor }, keys, timeouts, closed, log }: Shared): Promise<void> {
     // The adapter may first let its turns finish.
     if (!closed.aborted) await once(closed, "abort");
     await within(keys.quiet(), timeouts.closeMs);

@@ -1,4 +1,3 @@
-import { offered } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
 import type { Key } from "../../keys/key.js";
 import { isWithin, realOr } from "../../paths.js";
@@ -17,9 +16,15 @@ export interface ForkedFiles {
  * Gives the folder of `target` the files of `source`, as they were before a turn or else as they are. It comes before
  * the fork of the conversation, so the new key never runs without its files, and after a crash it is simply done again.
  */
-export function forkFiles(checkpoints: Checkpoints, source: Key, target: Key, turnId?: string): Promise<ForkedFiles> {
-  const { store, supervisor, settings } = source.shared;
-  offered(supervisor.info.capabilities.fork || undefined, "forks", supervisor.info.dialect);
+export async function forkFiles(
+  checkpoints: Checkpoints,
+  source: Key,
+  target: Key,
+  turnId?: string,
+): Promise<ForkedFiles> {
+  const { store, settings } = source.shared;
+  const supervisor = await source.server.holding(await store.get("conversation", source.name));
+  await supervisor.sessionWith("fork", "forks");
   return target.whileIdle(async () => {
     refuseExisting(target);
     // Checked before the second key is taken, so that two opposite forks cannot wait for each other.

@@ -1,5 +1,4 @@
 import type { Progress } from "../../conversations/events.js";
-import { offered } from "../../dialects/dialect.js";
 import { AdapterError, asAdapterError, messageOf } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
@@ -35,9 +34,8 @@ export function compacting(threshold: Threshold): Feature {
 /** Compacts a key now, and resolves when that has finished. */
 export function compactNow(key: Key, occasion: Occasion): Promise<void> {
   const { name, records, thread, shared } = key;
-  const { dialect, capabilities } = shared.supervisor.info;
-  offered(capabilities.compaction || undefined, "compaction", dialect);
   return key.whileIdle(async () => {
+    await (await key.server.holding(records.conversation)).sessionWith("compaction", "compaction");
     const overrun = thread.overrun(occasion.signal);
     if (overrun) await orInterrupted(overrun, occasion.signal);
     if (records.conversation?.hasHistory) await compact(key, await thread.load(await shared.settings(name)), occasion);

@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from "node:fs";
 import type { Readable } from "node:stream";
 import { AdapterError } from "../../errors.js";
-import type { Supervisor } from "../../servers/supervisor.js";
+import type { Servers } from "../../servers/pool.js";
 import type { SettingsSource } from "../../settings/settings.js";
 import type { Access, FileData, FileEntry } from "./files.js";
 
@@ -20,7 +20,7 @@ export interface Files {
 
 interface Parts {
   settings: SettingsSource;
-  supervisor: Supervisor;
+  servers: Servers;
   options: { cwd?: string; connect?: unknown; store?: { path?: string }; limits: Record<"maxFileBytes", number> };
 }
 
@@ -49,7 +49,7 @@ export function filesOf(
   };
 }
 
-async function accessOf(key: string, { settings, supervisor, options }: Parts): Promise<Access> {
+async function accessOf(key: string, { settings, servers: { own: supervisor }, options }: Parts): Promise<Access> {
   const [{ thread }, { closedTo, matcherOf }, { missingCwd }] = await Promise.all([
     settings(key),
     import("../../workspace/ours.js"),

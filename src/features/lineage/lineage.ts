@@ -2,8 +2,10 @@
 
 import { defined } from "../../defined.js";
 import { type Client, offered } from "../../dialects/dialect.js";
+import { DIALECTS, type DialectName } from "../../dialects/index.js";
 import { AdapterError } from "../../errors.js";
 import type { Key } from "../../keys/key.js";
+import { placeIn } from "../../keys/server.js";
 import { newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
 import { put, remove } from "../../store/record-store.js";
 import type { ConversationRecord, Description } from "../../store/records.js";
@@ -11,9 +13,9 @@ import { ignore } from "../../waiting.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
 export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
-  const { store, supervisor, settings } = source.shared;
-  const { dialect, capabilities } = supervisor.info;
-  offered(capabilities.fork || undefined, "forks", dialect);
+  const { store, settings } = source.shared;
+  const supervisor = await source.server.holding(await store.get("conversation", source.name));
+  await supervisor.sessionWith("fork", "forks");
   return target.whileIdle(async () => {
     refuseExisting(target);
     // Checked before the second key is taken, so that two opposite forks cannot wait for each other.
@@ -32,13 +34,17 @@ export async function fork(source: Key, target: Key, beforeTurnId?: string): Pro
       await thread.unload();
       const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
       return {
-        ...newRecord(thread, record.fingerprint),
+        ...newRecord(thread, record.fingerprint, source.server.placeOf(record)),
         hasHistory: true,
         formerThreads,
         context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
       };
     });
-    await target.records.setConversation(forked);
+    const past = await store.list("past", source.name);
+    await target.records.setConversation(
+      forked,
+      past.map((turn) => put("past", target.name, turn.id, turn)),
+    );
   });
 }
 
@@ -48,7 +54,8 @@ export function attach(key: Key, threadId: string): Promise<void> {
   return key.whileIdle(async () => {
     refuseExisting(key);
     const settings = await shared.settings(key.name);
-    const { client } = await shared.supervisor.session();
+    const supervisor = await key.server.named(settings);
+    const { client } = await supervisor.session();
     const differing = (await client.archive?.mismatches(threadId, settings.thread)) ?? [];
     const stored = await shared.store.scan("conversation");
     const held = shared.keys.all().map(({ name, records }) => ({ key: name, record: records.conversation }));
@@ -59,7 +66,10 @@ export function attach(key: Key, threadId: string): Promise<void> {
       throw new AdapterError("InvalidArgument", message);
     }
     const fingerprint = { ...settings.fingerprint, ...Object.fromEntries(differing.map((name) => [name, "foreign"])) };
-    const record = { ...newRecord({ id: threadId, memo: undefined }, fingerprint), hasHistory: true };
+    const record = {
+      ...newRecord({ id: threadId, memo: undefined }, fingerprint, placeIn(supervisor)),
+      hasHistory: true,
+    };
     try {
       await records.tryConversation(record, async () => (await thread.load(settings)).thread.memo);
     } catch (error) {
@@ -71,7 +81,7 @@ export function attach(key: Key, threadId: string): Promise<void> {
 
 /** Ends a key's conversation. What the host put in its inbox stays; its jobs and their results go. */
 export function close(key: Key): Promise<void> {
-  const { records, inbox, thread, shared } = key;
+  const { records, inbox, thread } = key;
   return key.whileIdle(async () => {
     await key.endWork();
     await inbox.inOrder(async () => {
@@ -79,7 +89,9 @@ export function close(key: Key): Promise<void> {
       const record = records.conversation;
       // The threads of a server that forgets them could not be deleted later.
       await records.endConversation(
-        record && !shared.dialect.forgetsThreads ? ownThreads(record).reverse() : [],
+        record && !DIALECTS[key.server.placeOf(record).dialect as DialectName]?.forgetsThreads
+          ? ownThreads(record).reverse()
+          : [],
         results,
       );
     });
@@ -91,7 +103,7 @@ export function close(key: Key): Promise<void> {
 /** Erases every thread that a key has had and all that the store has on it, or else nothing. */
 export function erase(key: Key): Promise<void> {
   const { name, records, inbox, thread } = key;
-  const { store, supervisor, feeds, mailbox, recovery } = key.shared;
+  const { store, feeds, mailbox, recovery } = key.shared;
   return key.whileIdle(async () => {
     const closed = (await store.scan("closed", name)).map(({ id }) => id).reverse();
     const others = closed[0] ? (await store.scan("conversation")).filter((other) => other.key !== name) : [];
@@ -99,9 +111,12 @@ export function erase(key: Key): Promise<void> {
     const taken = new Set(others.flatMap(({ record }) => ownThreads(record)));
     const current = records.conversation ? ownThreads(records.conversation) : [];
     const [first, ...rest] = new Set([...current, ...closed.filter((id) => !taken.has(id))]);
-    const client = first === undefined ? undefined : (await supervisor.session()).client;
+    const supervisor = first === undefined ? undefined : await key.server.holding(records.conversation);
+    const client = (await supervisor?.session())?.client;
     const archive =
-      client && offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect);
+      client &&
+      supervisor &&
+      offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect);
     if (archive && first !== undefined) {
       if (rest.length > 0) await archive.refuseIfForked([first, ...rest]);
       // The server unloads a thread, without a word, even when it refuses to delete it.

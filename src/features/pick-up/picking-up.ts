@@ -19,18 +19,22 @@ const CHECK_MS = 500;
 export const pickingUp: Feature = {
   owned: pickUp,
   turn: ({ records, shared }, request) => ({
-    async before() {
+    async before({ session }) {
+      if (!session.seams) return;
       const { budget, outputSchema } = request.options;
       const schema = outputSchema && toJsonSchema(outputSchema, "outputSchema");
-      request.note({ budget, context: request.storeContext(), outputSchema: schema });
+      request.note({ outlives: true, budget, context: request.storeContext(), outputSchema: schema });
     },
-    named: (turn) =>
-      void records.saveTurn(request.record).then(
+    named(turn) {
+      if (!turn.session.seams) return;
+      request.note({ outlives: true });
+      records.saveTurn(request.record).then(
         () => shared.store.notices.send(TOPIC),
         (error) => turn.stop(error),
-      ),
+      );
+    },
     // This host may have given the turn up, and left its record.
-    settled: ({ error }) => void (error && shared.store.notices.send(TOPIC)),
+    settled: ({ error }) => void (error && request.record.outlives && shared.store.notices.send(TOPIC)),
   }),
 };
 
@@ -40,7 +44,9 @@ export async function followTurns(shared: Shared): Promise<void> {
   let timer: NodeJS.Timeout | undefined;
   const look = async (): Promise<void> => {
     if (shared.state !== "open") return;
-    const names = new Set((await store.rows("turn")).map(({ key }) => key));
+    const names = new Set(
+      (await store.scan("turn")).flatMap(({ key, record }) => (outlives(shared, record) ? key : [])),
+    );
     const others = [...names].filter((key) => !keys.peek(key)?.ownership.owned);
     for (const key of others) void takeOver(shared, key);
     if (others.length > 0) lookSoon();
@@ -59,7 +65,7 @@ export async function followTurns(shared: Shared): Promise<void> {
 /** Picks up the turn of a key that has just been taken. If it rejects, the turn is left for another try. */
 async function pickUp(key: Key): Promise<void> {
   const { store, log, recovery } = key.shared;
-  const left = await store.list("turn", key.name);
+  const left = (await store.list("turn", key.name)).filter((turn) => outlives(key.shared, turn));
   const last = left.at(-1);
   if (!last) return;
   // A thread that is at work keeps the settings that it has. So any will do, and the key's next turn loads it afresh.
@@ -78,8 +84,14 @@ async function pickUp(key: Key): Promise<void> {
   if (over.length > 0) await recovery.cutOff(key.records, over);
 }
 
+/** A record from before keys could name a server does not say, and its turn ran on the adapter's own. */
+function outlives({ servers }: Shared, record: TurnRecord): boolean {
+  return record.outlives ?? servers.own.outlivesHosts;
+}
+
 async function goOnWith(key: Key, settings: Settings, record: TurnRecord): Promise<boolean> {
-  const { store, supervisor } = key.shared;
+  const { store } = key.shared;
+  const supervisor = await key.server.named(settings);
   const threadId = key.records.conversation?.threadId;
   const [session, calls, format] = await Promise.all([
     supervisor.session(),

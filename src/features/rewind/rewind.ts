@@ -1,7 +1,6 @@
 // A rewind is noted in the store, then done to the thread, then to the files. Whoever finds the note asks the thread:
 // if the turn is still there, nothing has happened, and otherwise the rest is done.
 
-import { offered } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key, Shared } from "../../keys/key.js";
@@ -14,9 +13,8 @@ import { noConversation, turnsFrom } from "../lineage/lineage.js";
 /** Drops a turn and all after it from a key's conversation and, with `files`, undoes them in its folder. */
 export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string, files: boolean): Promise<Rewound> {
   const { name, records, shared } = key;
-  const { dialect, capabilities } = shared.supervisor.info;
-  offered(capabilities.rewind || undefined, "rewinding", dialect);
   return key.whileIdle(async () => {
+    await (await key.server.holding(records.conversation)).sessionWith("rewind", "rewinding");
     if (!records.conversation) throw noConversation(name);
     await key.thread.overrun();
     const settings = await shared.settings(name);

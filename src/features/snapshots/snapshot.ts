@@ -3,6 +3,7 @@ import * as z from "zod";
 import { offered, unsupported } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
 import type { Key } from "../../keys/key.js";
+import { placeIn } from "../../keys/server.js";
 import { allThreads, ownThreads, unlessLost } from "../../keys/thread.js";
 import { decode, isRecord, put } from "../../store/record-store.js";
 import type { ConversationRecord, Records } from "../../store/records.js";
@@ -20,7 +21,7 @@ export interface Snapshot {
 const VERSION = 1;
 
 /** The kinds of record that move with a conversation. */
-const CARRIED = ["inbox", "journal", "receipt", "aside", "description"] as const;
+const CARRIED = ["inbox", "journal", "receipt", "aside", "description", "past", "timed", "taken"] as const;
 
 const envelope = z.object({ version: z.int().positive(), sha256: z.string(), data: z.string() });
 const contents = z.object({
@@ -37,11 +38,12 @@ const contents = z.object({
 
 /** A key's conversation, with its inbox, journal and idempotency keys. */
 export function exportConversation(key: Key): Promise<Snapshot> {
-  const { store, supervisor, settings } = key.shared;
+  const { store, settings } = key.shared;
   const { name, records } = key;
   return key.whileIdle(async () => {
     // Or an entry might be both in the history and in the inbox.
     if (records.deliveries.length > 0) await key.thread.load(await settings(name));
+    const supervisor = await key.server.holding(records.conversation);
     const { client } = await supervisor.session();
     const { dialect } = supervisor.info;
     const archive = offered(client.archive, "snapshots", dialect);
@@ -65,9 +67,10 @@ export function exportConversation(key: Key): Promise<Snapshot> {
 /** Gives a key the conversation in a snapshot. With `replace`, only its history, in place of any that it has. */
 export function importConversation(key: Key, snapshot: Snapshot, replace: boolean): Promise<void> {
   const { dialect, conversation: given, threads, records } = unpack(snapshot);
-  const { supervisor, settings } = key.shared;
+  const { settings } = key.shared;
   return key.whileIdle(async () => {
-    const own = (await settings(key.name)).thread;
+    const { thread: own, server } = await settings(key.name);
+    const supervisor = await key.server.use(server);
     const { client } = await supervisor.session();
     const { archive } = client;
     if (!archive || dialect !== supervisor.info.dialect) {
@@ -86,7 +89,7 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
         await (id === threadId ? opening : opening.catch(ignore));
       }
       await key.records.setConversation(
-        threadId ? { ...given, threadId, formerThreads } : undefined,
+        threadId ? { ...given, threadId, formerThreads, server: placeIn(supervisor) } : undefined,
         replace ? [] : records.map(({ kind, id, record }) => put(kind, key.name, id, record)),
       );
     } catch (error) {

@@ -208,7 +208,7 @@ export class KeyInbox {
       const sent = await records.sentEntries();
       const unsent = (await this.#waiting()).filter((entry) => {
         try {
-          if (!entry.result) this.#key.shared.dialect.checkEntry?.(entry.input);
+          if (!entry.result) this.#key.server.current.dialect.checkEntry?.(entry.input);
           return !sent.has(entry.id);
         } catch (refusal) {
           return !warnings.push(this.setAside(entry, refusal));
@@ -328,8 +328,8 @@ export class KeyInbox {
 
   /** As many entries as fit in one message with the turn's own input. The rest wait for the next turn. */
   #fitting<Entry extends { input: Parts }>(messages: Entry[], own: Parts): Entry[] {
-    const { dialect, limits } = this.#key.shared;
-    const { maxMessageLength = Number.POSITIVE_INFINITY } = dialect;
+    const { limits } = this.#key.shared;
+    const { maxMessageLength = Number.POSITIVE_INFINITY } = this.#key.server.current.dialect;
     if (messages.length === 0) return messages;
     let characters = maxMessageLength - lengthOf(own) + (own.length > 0 ? 0 : 1);
     let bytes = Math.min(limits.maxInputBytes, limits.maxLineBytes - LINE_MARGIN) - wireBytes(own);

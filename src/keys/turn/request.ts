@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { TurnResult } from "../../conversations/events.js";
 import type { Parts, ReviewTarget } from "../../conversations/input.js";
-import { AdapterError } from "../../errors.js";
+import { AdapterError, withDiagnostics } from "../../errors.js";
 import type { StoredContext, TurnRecord } from "../../store/records.js";
 import type { AnswerFormat } from "../../tools/answer-format.js";
 import { deferred, unlessAborted } from "../../waiting.js";
@@ -154,7 +154,7 @@ export class TurnRequest implements Asked, Work {
     if (!conclusion.error) this.#result.resolve(conclusion.result);
     else
       for (const waiting of [this.#started, this.#result])
-        waiting.reject(this.#key.shared.addDiagnostics(conclusion.error));
+        waiting.reject(withDiagnostics(conclusion.error, this.#key.server.current.diagnostics));
     for (const hooks of this.hooks) hooks.settled?.(conclusion);
   }
 

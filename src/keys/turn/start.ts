@@ -55,7 +55,7 @@ export class TurnStarter {
     // In the server's line a turn cannot be taken back, recognised as a repeat, or counted among the running ones.
     const mayFollow = ahead && input.length > 0 && !options.signal && !options.idempotencyKey;
     const takesFollowUps =
-      mayFollow && shared.supervisor.info.capabilities.followUp && !Number.isFinite(limits.maxConcurrentTurns);
+      mayFollow && this.#key.server.current.offers("followUp") && !Number.isFinite(limits.maxConcurrentTurns);
     const following = takesFollowUps ? this.#leaveWithServer(work, ahead) : undefined;
     following?.catch(ignore);
     const origin = asked.caller || keys.isInTool ? "tool" : "caller";
@@ -136,7 +136,7 @@ export class TurnStarter {
     const key = this.#key;
     const { name, runner, records, inbox, thread, ownership, shared } = key;
     const { signal, input, review, options } = work;
-    const { supervisor, keys } = shared;
+    const { keys } = shared;
     signal.throwIfAborted();
     const format = options.outputSchema && (await answerFormat(options.outputSchema));
     if (origin !== "tool") await keys.admit(key, work);
@@ -159,10 +159,16 @@ export class TurnStarter {
         "Unsupported",
         "a review needs the built-in tools, and this key has none. Give it a `cwd`, and leave out `builtinTools: false`",
       );
+    const supervisor = await key.server.named(settings, signal);
+    // The adapter has checked these against its own dialect only.
+    if (settings.server) supervisor.dialect.check(options, input);
     const prelude: Progress[] = [];
-    const isIdle = (): boolean => keys.all().every(({ runner }) => !runner.active && !runner.state.leftovers);
+    const isIdle = (): boolean =>
+      keys
+        .all()
+        .every(({ runner, server }) => server.current !== supervisor || !(runner.active || runner.state.leftovers));
     if (supervisor.needsNewLogin(isIdle))
-      supervisor.replace(() => keys.drained(shared.timeouts.requestMs)).catch(ignore);
+      supervisor.replace(() => keys.drained(supervisor, shared.timeouts.requestMs)).catch(ignore);
 
     // The server may start a turn of its own at any await, and the child may be replaced. This turn waits for either.
     for (;;) {
@@ -220,7 +226,7 @@ export class TurnStarter {
     const ask: Ask = (input, receipt, accepted) =>
       loaded.thread.startTurn(
         input,
-        receipt ?? (shared.outlivesHosts ? record.id : undefined),
+        receipt ?? (loaded.session.seams && record.id),
         { ...settings, extra: shared.extra("turn", turn.key, turn.context) },
         (id) => {
           accepted?.();

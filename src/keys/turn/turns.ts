@@ -143,13 +143,13 @@ export class KeyTurns {
       outcome = { ...outcome, summary: { ...outcome.summary, text, ...(warnings[0] && { warnings }) } };
     }
     const conclusion = await this.#store(turn, outcome, format);
-    if (shared.outlivesHosts && (!session.alive || session.outage) && shared.state !== "closed") {
+    if (session.seams && (!session.alive || session.outage) && shared.state !== "closed") {
       // Whoever takes the key next, which may be this adapter, stops the turn on the server.
       await records.saveTurn({ ...work.record, givenUp: true }).catch(ignore);
       thread.forget();
     }
     if (conclusion.error?.code === "unauthorized" && !turn.settings.thread.provider)
-      shared.supervisor.noteUnauthorized(session);
+      this.#key.server.current.noteUnauthorized(session);
     runner.conclude(work, conclusion, "finished");
     turn.stream.conclude(conclusion);
     release();
@@ -164,7 +164,7 @@ export class KeyTurns {
     const childLives = turn.session.alive;
     const completed = outcome.status === "completed";
     const unsaved = turn.warnings.findLast(({ code }) => code === "historyUnsaved")?.message;
-    if (completed) shared.supervisor.noteProgress();
+    if (completed) this.#key.server.current.noteProgress();
     records.update({ updatedAt: Date.now(), ...(completed && { hasHistory: true }) });
     let conclusion = await conclude(outcome, format);
     const lost = !completed && (!childLives || conclusion.error?.kind === "Timeout");

@@ -1,0 +1,103 @@
+// A conversation follows its key to another server. Within one dialect its thread is copied. Otherwise its turns go to
+// the store, where `history` finds them, and the new agent is told them in notes.
+
+import { randomUUID } from "node:crypto";
+import type { HistoryTurn } from "../../conversations/history.js";
+import { DIALECTS, type DialectName } from "../../dialects/index.js";
+import { unlessMissing } from "../../errors.js";
+import type { Feature } from "../../keys/feature.js";
+import { readPage, sourcesOf } from "../../keys/history.js";
+import { toNote } from "../../keys/inbox/notes.js";
+import type { Key } from "../../keys/key.js";
+import { placeIn } from "../../keys/server.js";
+import { ownThreads, unlessLost } from "../../keys/thread.js";
+import type { Supervisor } from "../../servers/supervisor.js";
+import { put, remove, trim } from "../../store/record-store.js";
+import type { ConversationRecord } from "../../store/records.js";
+import type { Change } from "../../store/store.js";
+import { recapOf } from "./recap.js";
+
+const RECAP = "recap ";
+
+/** Carries conversations from server to server. */
+export const moving: Feature = {
+  move,
+  async erased(key) {
+    const { name, records, server, shared } = key;
+    for (const { id, record } of await shared.store.scan("left", name)) {
+      const { archive } = (await (await server.at(record.server)).session()).client;
+      for (const thread of record.threads) await archive?.deleteThread(thread);
+      await records.write("fact", [remove("left", name, id)]);
+    }
+    if ((await shared.store.count("past", name)) > 0) await records.write("fact", [trim("past", name, 0)]);
+  },
+};
+
+async function move(key: Key, to: Supervisor): Promise<void> {
+  const { name, records, server, shared } = key;
+  const record = records.conversation;
+  if (!record) return;
+  const from = server.placeOf(record);
+  const { needsTranscript, forgetsThreads } = DIALECTS[from.dialect as DialectName] ?? {};
+  const keepsThreads = !needsTranscript && !forgetsThreads && record.threadId !== "";
+  const left = keepsThreads ? [put("left", name, record.threadId, { server: from, threads: ownThreads(record) })] : [];
+  if (from.dialect === to.setting.dialect && keepsThreads && (await copy(key, record, to, left))) return;
+
+  const before = await shared.store.list("past", name);
+  const latest = needsTranscript || !record.hasHistory ? [] : await turnsOf(await server.at(from), record);
+  const notes = recapOf([...before, ...latest]).map((text) => toNote(RECAP + randomUUID(), text, "next"));
+  const stale = (await records.inbox()).filter(({ id }) => id.startsWith(RECAP));
+  // A record with no thread yet, which the next load replaces by one that has.
+  const context = { estimate: 0, correction: 0 };
+  const unstarted = {
+    threadId: "",
+    server: placeIn(to),
+    fingerprint: {},
+    hasHistory: false,
+    total: record.total,
+    context,
+    updatedAt: Date.now(),
+  };
+  await records.setConversation(unstarted, [
+    ...left,
+    ...latest.map((turn) => put("past", name, turn.id, turn)),
+    ...stale.map(({ id }) => remove("inbox", name, id)),
+    ...notes.map((note) => put("inbox", name, note.id, note)),
+  ]);
+}
+
+/** Gives a server of the same dialect the conversation's thread. False if it cannot take one. */
+async function copy(key: Key, record: ConversationRecord, to: Supervisor, left: Change[]): Promise<boolean> {
+  const { records, server } = key;
+  const { client } = await to.session();
+  // The two may have one home, or be one server under two ids.
+  const hasIt = await client
+    .history?.(record.threadId, { limit: 1, order: "oldest" }, record.memo)
+    .catch(unlessMissing);
+  if (hasIt && (server.placeOf(record).home ?? client.home) === client.home) {
+    records.update({ server: placeIn(to) });
+    await records.saveConversation();
+    return true;
+  }
+  const from = await server.at(server.placeOf(record));
+  if (from.outlivesHosts || to.outlivesHosts || record.formerThreads?.[0]) return false;
+  const text = await (await from.session()).client.archive
+    ?.exportThread(record.threadId)
+    .catch((error) => unlessLost(record, error));
+  const target = text && (await (await server.use(to.setting)).session()).client.archive;
+  const [threadId] = (target && (await target.importThreads([text], new Set()))) || [];
+  if (threadId) await records.setConversation({ ...record, threadId, server: placeIn(to) }, left);
+  return threadId !== undefined;
+}
+
+async function turnsOf(supervisor: Supervisor, record: ConversationRecord): Promise<HistoryTurn[]> {
+  const sources = await sourcesOf(supervisor, record);
+  const turns: HistoryTurn[] = [];
+  let cursor: string | undefined;
+  do {
+    const page = await readPage(sources, { cursor, limit: 100, order: "oldest" });
+    turns.push(...page.turns);
+    cursor = page.nextCursor;
+  } while (cursor);
+  return turns;
+}

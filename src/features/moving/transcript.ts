@@ -1,0 +1,91 @@
+// The history of an agent that cannot be relied on for its own is written down here, from the events of its turns.
+
+import type { Progress } from "../../conversations/events.js";
+import type { HistoryItem, HistoryTurn } from "../../conversations/history.js";
+import type { ImagePart, Parts } from "../../conversations/input.js";
+import { defined } from "../../defined.js";
+import type { Feature } from "../../keys/feature.js";
+import type { Key } from "../../keys/key.js";
+import { put } from "../../store/record-store.js";
+import { toJson } from "../../tools/results.js";
+import { ignore } from "../../waiting.js";
+
+/** The turn that each key is running. */
+const running = new WeakMap<Key, () => HistoryTurn>();
+
+/**
+ * Stores each turn of a dialect that `needsTranscript`: as it starts, at each piece of work, and as it ends. It lists
+ * those, and the ones that a move has stored.
+ */
+export const transcribing: Feature = {
+  turn(key, request) {
+    let items: HistoryItem[] | undefined;
+    let status: HistoryTurn["status"] = "interrupted";
+    let endedAt: number | undefined;
+    const turnOf = (): HistoryTurn => {
+      const { turnId = "", startedAt } = request.record;
+      // A tool's artifacts may hold what JSON cannot.
+      return JSON.parse(toJson({ id: turnId, status, items, startedAt, endedAt }) ?? "");
+    };
+    const save = (): Promise<void> | undefined =>
+      items && request.record.turnId
+        ? key.records.write("fact", [put("past", key.name, request.record.turnId, turnOf())]).catch(ignore)
+        : undefined;
+    let hasOwnInput = false;
+    return {
+      sent() {
+        if (key.server.current.dialect.needsTranscript) items = [];
+      },
+      took(entries) {
+        for (const entry of entries)
+          items?.push(entry.result ? { type: "note", text: entry.result.output } : said(entry.input));
+        if (!hasOwnInput && request.input.length > 0) items?.push(said(request.input));
+        hasOwnInput = true;
+      },
+      named() {
+        if (items) running.set(key, () => ({ ...turnOf(), status: "running" }));
+        void save();
+      },
+      event(event) {
+        if (items && write(items, event)) void save();
+      },
+      after(_, outcome) {
+        status = outcome.status;
+        endedAt = Date.now();
+        running.delete(key);
+        return save()?.then(() => outcome);
+      },
+    };
+  },
+  async earlier(key) {
+    const live = running.get(key)?.();
+    const stored = await key.shared.store.list("past", key.name);
+    return live ? [...stored.filter(({ id }) => id !== live.id), live] : stored;
+  },
+};
+
+function said(input: Parts): HistoryItem {
+  const images = input.filter(
+    (part): part is ImagePart => typeof part === "object" && /^(localI|i)mage$/.test(part.type),
+  );
+  const text = input.filter((part) => typeof part === "string").join("\n");
+  return { type: "message", role: "user", text, ...(images[0] && { images }) };
+}
+
+/** Adds an event to a turn's items. True if it is work, of which a crash must leave a trace. */
+function write(items: HistoryItem[], event: Progress): boolean {
+  const last = items.at(-1);
+  if (event.type === "text") {
+    const { delta: text, messageId: id, phase } = event;
+    if (last?.type === "message" && last.role === "assistant" && last.id === id) last.text += text;
+    else items.push(defined({ type: "message", role: "assistant", text, id, phase }));
+  } else if (event.type === "withdrawn") {
+    const index = items.findIndex((item) => item.type === "message" && item.id === event.messageId);
+    if (index >= 0) items.splice(index, 1);
+  } else if (event.type === "item") {
+    const index = items.findIndex((item) => item.type === event.item.type && item.id === event.item.id);
+    items[index < 0 ? items.length : index] = event.item;
+    return index < 0;
+  }
+  return false;
+}

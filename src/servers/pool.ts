@@ -1,0 +1,156 @@
+// The servers that keys live on. The adapter's own always runs. Any other starts on first use, stops when it is idle,
+// and gives way when more are wanted than may run at once.
+
+import { canonical } from "../defined.js";
+import type { DialectName } from "../dialects/index.js";
+import { AdapterError } from "../errors.js";
+import type { Address } from "../rpc/socket.js";
+import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
+import type { Supervisor } from "./supervisor.js";
+
+/** The server that a key lives on. Keys with the same `id` share one. Members that are left out are the adapter's own. */
+export interface ServerSetting {
+  id: string;
+  /** With another dialect than the adapter's, `executable`, `args`, `connect` and `config` are not taken from it. */
+  dialect?: DialectName;
+  executable?: string;
+  args?: readonly string[];
+  env?: Record<string, string | undefined>;
+  connect?: Address;
+}
+
+/** The id of the adapter's own server. */
+export const OWN_SERVER = "default";
+
+/** A key, as far as the pool must know it. */
+export interface User {
+  /** Whether it could leave its server without harm. */
+  readonly isAtRest: boolean;
+  /** Unloads its thread, after which it leaves. */
+  evict(): Promise<void>;
+}
+
+interface Member {
+  setting: string;
+  supervisor: Supervisor;
+  users: Set<User>;
+  /** Whether it has a place among the servers that run. */
+  hasPlace: boolean;
+  usedAt: number;
+  timer?: NodeJS.Timeout;
+}
+
+/** All of an adapter's servers. */
+export class Servers {
+  readonly own: Supervisor;
+  readonly #make: (setting: ServerSetting) => Promise<Supervisor>;
+  readonly #bounds: { maxServers: number; idleMs: number };
+  readonly #members = new Map<string, Member>();
+  /** One change to the pool at a time. */
+  #changing: Promise<unknown> = Promise.resolve();
+  #rested: Deferred<void> = deferred();
+  #closed: AdapterError | undefined;
+
+  constructor(
+    own: Supervisor,
+    make: (setting: ServerSetting) => Promise<Supervisor>,
+    bounds: { maxServers: number; idleMs: number },
+  ) {
+    this.own = own;
+    this.#make = make;
+    this.#bounds = bounds;
+  }
+
+  all(): Supervisor[] {
+    return [this.own, ...Array.from(this.#members.values(), ({ supervisor }) => supervisor)];
+  }
+
+  /** The server with this id, if a key has named it so far. */
+  find(id: string): Supervisor | undefined {
+    return id === OWN_SERVER ? this.own : this.#members.get(id)?.supervisor;
+  }
+
+  /** Gives a server, which keeps its place until `user` leaves. It waits for a place while every other is in use. */
+  async use(setting: ServerSetting | undefined, user: User, signal: AbortSignal): Promise<Supervisor> {
+    if (!setting || setting.id === OWN_SERVER) return this.own;
+    for (;;) {
+      const member = this.#members.get(setting.id);
+      if (member?.hasPlace && member.setting === this.#spell(setting)) {
+        member.users.add(user);
+        return member.supervisor;
+      }
+      const rested = this.#rested.promise;
+      const placing = this.#changing.then(() => this.#place(setting, user));
+      this.#changing = placing.catch(ignore);
+      if (!(await placing)) await unlessAborted(rested, signal);
+    }
+  }
+
+  /** A key has come to rest, or has just been used. */
+  touch(user: User): void {
+    if (this.#members.size === 0) return;
+    for (const member of this.#members.values()) if (member.users.has(user)) member.usedAt = performance.now();
+    this.#rested.resolve();
+    this.#rested = deferred();
+  }
+
+  /** A key no longer needs any server, or any but `kept`. */
+  leave(user: User, kept?: Supervisor): void {
+    for (const member of this.#members.values()) {
+      if (member.supervisor === kept || !member.users.delete(user) || member.users.size > 0) continue;
+      clearTimeout(member.timer);
+      const stop = (): void => {
+        this.#changing = this.#changing.then(() => (member.users.size === 0 ? this.#stop(member) : undefined));
+      };
+      member.timer = setTimeout(stop, member.usedAt + this.#bounds.idleMs - performance.now()).unref();
+    }
+    this.touch(user);
+  }
+
+  /** Fails what is in progress with `error`, and stops every server for good. */
+  async close(error: AdapterError): Promise<void> {
+    this.#closed = error;
+    this.#rested.resolve();
+    for (const { timer } of this.#members.values()) clearTimeout(timer);
+    await Promise.all(this.all().map((supervisor) => supervisor.close(error)));
+  }
+
+  /** Gives a server a place, with these settings. False if one that would have to stop for that is in use. */
+  async #place(given: ServerSetting, user: User): Promise<boolean> {
+    const setting = this.#spell(given);
+    let member = this.#members.get(given.id);
+    const placed = [...this.#members.values()].filter(({ hasPlace }) => hasPlace);
+    if (!member?.hasPlace || member.setting !== setting) {
+      // A server that runs with other settings gives way to its successor. Otherwise the one that was used longest ago does.
+      const mayStop = member?.hasPlace ? [member] : placed.length < this.#bounds.maxServers ? undefined : placed;
+      const isIdle = ({ users }: Member): boolean => [...users].every((other) => other === user || other.isAtRest);
+      const idlest = mayStop?.filter(isIdle).sort((a, b) => a.usedAt - b.usedAt)[0];
+      if (mayStop && !idlest && !this.#closed) return false;
+      if (idlest) await this.#stop(idlest, user);
+    }
+    if (member?.setting !== setting) {
+      await member?.supervisor.close(
+        new AdapterError("Unavailable", "the server's settings have changed", { code: "restarted" }),
+      );
+      member = { setting, supervisor: await this.#make(given), users: new Set(), hasPlace: false, usedAt: 0 };
+    }
+    if (this.#closed) throw this.#closed;
+    this.#members.set(given.id, Object.assign(member, { hasPlace: true, usedAt: performance.now() }));
+    member.users.add(user);
+    return true;
+  }
+
+  #spell(setting: ServerSetting): string {
+    return canonical({ ...setting, dialect: setting.dialect ?? this.own.setting.dialect });
+  }
+
+  async #stop(member: Member, but?: User): Promise<void> {
+    member.hasPlace = false;
+    const others = [...member.users].filter((user) => user !== but);
+    member.users.clear();
+    await Promise.all(others.map((user) => user.evict().catch(ignore)));
+    await member.supervisor.rest();
+    this.#rested.resolve();
+    this.#rested = deferred();
+  }
+}
