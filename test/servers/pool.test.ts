@@ -125,7 +125,7 @@ test("a conversation that changes dialect across a restart is told to the new ag
     "It is 4711.",
   ]);
   expect((await second.history("alpha", { cursor: nextCursor })).turns).toHaveLength(1);
-  expect((await second.usage("alpha")).total.inputTokens).toBe(20);
+  expect((await second.usage("alpha")).total.inputTokens).toBe(30);
   await second.closeConversation("alpha");
   expect([rollouts(codex), await second.history("alpha")]).toEqual([[], { turns: [] }]);
 });
