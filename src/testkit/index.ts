@@ -8,6 +8,8 @@ export type { ModelReply, ModelStep } from "./model-reply.js";
 export type { ModelRequest } from "./model-request.js";
 export { type OfflineCodex, offlineCodex } from "./offline-codex.js";
 export { type OfflineHome, type OfflineOptions, offlineHome } from "./offline-home.js";
+export type { AgentUnderTest, Feature, OfflineAgent } from "./promises/trial.js";
+export { promiseSuite } from "./promises.js";
 export { type ReplayServer, replayServer } from "./replay-server.js";
 export { type ModelScript, type ScriptedModel, scriptedModel } from "./scripted-model.js";
 export { type StoreCase, storeContract } from "./store-contract.js";
