@@ -12,12 +12,7 @@ export function approverFor(
   { handle, flags }: Task,
   progress: Progress,
 ): NonNullable<AdapterOptions["onApproval"]> {
-  if (flags.approver === "wait") {
-    return (request) => {
-      tasks.addRequest(handle, request);
-      return "defer";
-    };
-  }
+  if (flags.approver === "wait") return () => "defer";
   const canAsk = flags.approver !== "decline" && process.stdin.isTTY && process.stderr.isTTY;
   const line = new PQueue({ concurrency: 1 });
   return async (request, { signal }) => {

@@ -22,10 +22,8 @@ export async function doctor(output: Output): Promise<void> {
     (check): Check => found.find((each) => each.check === check) ?? { check, status: "skipped", detail: "" },
   );
   checks.push(await checkStore());
-  output.print(
-    () => checks,
-    () => checks.map(({ check, status, detail }) => `${status.padEnd(7)}  ${check.padEnd(9)}  ${detail}`.trimEnd()),
-  );
+  for (const each of checks)
+    output.print(each, `${each.status.padEnd(7)}  ${each.check.padEnd(9)}  ${each.detail}`.trimEnd());
   const failed = checks.filter(({ status }) => status === "failed").map(({ check }) => check);
   if (failed.length > 0)
     throw new Failure(`these checks failed: ${failed.join(", ")}. Apply their remedies, and check again`, "doctor", {

@@ -1,14 +1,16 @@
 import { existsSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../errors.js";
 import { AdapterError, type ApprovalRequest } from "../index.js";
 import { Failure, type Output } from "./output.js";
 import { Progress } from "./progress.js";
-import { isRateLimit, Patience } from "./rate-limit.js";
+import { patience } from "./rate-limit.js";
 import { describeRequest } from "./requests.js";
-import { Run } from "./run.js";
+import { type Driver, run } from "./run.js";
 import type { Outcome, Tasks } from "./tasks.js";
 
 const SIGNALS = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143 };
+const FAULTS_OF_THE_TASK = ["Server", "Protocol", "InvalidOutput", "LimitExceeded"];
 
 /** Runs a task that this process has claimed, and records its outcome. If it throws, the task is resumable. */
 export async function drive(tasks: Tasks, handle: string, output: Output, sitOutMs?: number): Promise<void> {
@@ -28,54 +30,41 @@ export async function drive(tasks: Tasks, handle: string, output: Output, sitOut
     process.once(name, listener);
     return { name, listener };
   });
-  const late: Outcome = {
-    state: "failed",
-    error: `the deadline of ${(deadlineMs ?? 0) / 1000}s passed`,
-    code: "deadline",
+  if (deadlineMs) {
+    const late: Outcome = { state: "failed", error: `the deadline of ${deadlineMs / 1000}s passed`, code: "deadline" };
+    setTimeout(stop, deadlineMs, late).unref();
+  }
+  const pause = async (ms?: number): Promise<void> => {
+    // `cancel` interrupts a turn through the library. Between turns, its mark on the task is what stops the driver.
+    if (tasks.isCancelling(handle)) stop({ state: "cancelled" });
+    stopper.signal.throwIfAborted();
+    if (ms) await sleep(ms);
   };
-  if (deadlineMs) setTimeout(stop, deadlineMs, late).unref();
 
   const judge = (error: unknown): Outcome => {
-    const reason: Outcome | Error | undefined = stopper.signal.reason;
+    const reason = stopper.signal.reason ?? error;
     if (reason instanceof Failure) throw reason;
-    if (reason && !(reason instanceof Error)) return reason;
-    if (
-      error instanceof AdapterError &&
-      ["Server", "Protocol", "InvalidOutput", "LimitExceeded"].includes(error.kind)
-    ) {
+    if (stopper.signal.aborted && !(reason instanceof Error)) return reason;
+    if (error instanceof AdapterError && FAULTS_OF_THE_TASK.includes(error.kind))
       return { state: "failed", error: inOurWords(error), code: error.code ?? error.kind };
-    }
     // The fault is this machine's rather than the task's, and can be mended.
     const next =
       error instanceof AdapterError && !error.retryable && tasks.get(handle).runs === 0 ? "doctor" : `wait ${handle}`;
-    throw new Failure(`${messageOf(reason ?? error)}. Task ${handle} is resumable`, next, resumable);
+    throw new Failure(`${messageOf(reason)}. Task ${handle} is resumable`, next, resumable);
   };
 
-  const progress = await Progress.open(output);
-  const patience = new Patience(handle, sitOutMs ?? flags.sitOutMs ?? 0, progress);
-  const isStopped = (): boolean => {
-    if (tasks.isCancelling(handle)) stop({ state: "cancelled" });
-    return stopper.signal.aborted;
-  };
-  const run = async (answered: boolean): Promise<Outcome> => {
-    try {
-      return await new Run(tasks, tasks.get(handle), progress, output, stopper).toEnd(answered);
-    } catch (error) {
-      if (!isRateLimit(error)) return judge(error);
-      if (!isStopped()) await patience.sitOut(error, isStopped);
-      return isStopped() ? judge(error) : run(false);
-    }
-  };
+  const progress = await Progress.open(output, handle);
+  const driver: Driver = { tasks, progress, stopper, pause, heard: 0 };
+  const sitOut = patience(driver, handle, sitOutMs ?? flags.sitOutMs ?? 0);
   let outcome: Outcome | undefined;
   try {
     // The adapter is closed before the task ends, so that the conversation is free as soon as the task is seen to be.
     // Text that is sent in between gets another run.
     while (!tasks.get(handle).outcome) {
-      const ended = await run(outcome !== undefined);
-      outcome = ended;
+      outcome = await run(driver, tasks.get(handle), outcome).catch(sitOut).catch(judge);
       tasks.atomically(() => {
-        if (ended.state !== "succeeded" || tasks.messages(handle, "new").length === 0)
-          tasks.finish(handle, flags.failOnDecline ? unlessDeclined(ended, tasks.declined(handle)) : ended);
+        if (!outcome || (outcome.state === "succeeded" && tasks.latest("messages", handle) > driver.heard)) return;
+        tasks.finish(handle, flags.failOnDecline ? unlessDeclined(outcome, tasks.declined(handle)) : outcome);
       });
     }
   } finally {

@@ -1,6 +1,8 @@
 // The commands that see a task to its end.
 
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Adapter } from "../index.js";
+import { follow } from "./events.js";
 import { Failure, type Output } from "./output.js";
 import { Progress } from "./progress.js";
 import { readDuration } from "./reading.js";
@@ -19,10 +21,7 @@ export async function wait(given: string[], sitOut: string | undefined, output: 
   if (isSeveral) for (const handle of handles) await Tasks.use(handle, async (tasks) => void tasks.get(handle));
   const exitCodes: number[] = [];
   for (const handle of handles) {
-    output.print(
-      () => [],
-      () => (isSeveral ? [`==> ${handle} <==`] : []),
-    );
+    if (isSeveral) output.print(undefined, `==> ${handle} <==`);
     await waitFor(handle, sitOutMs, output).catch((error) => {
       const wasSignalled = error instanceof Failure && error.exitCode > 128;
       if (wasSignalled) throw error;
@@ -36,18 +35,21 @@ export async function wait(given: string[], sitOut: string | undefined, output: 
 
 function waitFor(handle: string, sitOutMs: number | undefined, output: Output): Promise<void> {
   return Tasks.use(handle, async (tasks) => {
-    const announce = announcer(handle, output);
-    for (let first = true; !tasks.get(handle).outcome; first = false) {
-      const claimed = tasks.get(handle).state === "resumable" && tasks.claim(handle);
-      // `spawn --detached` waits for this word.
-      if (first) process.send?.("started", undefined, undefined, () => {});
-      if (claimed) await driveHere(tasks, handle, output, sitOutMs);
-      else if (first) output.note(`task ${handle}: waiting for the process that is running its conversation`);
-      else {
-        announce(tasks.requests(handle));
-        await sleep(POLL_MS);
-      }
+    const task = tasks.get(handle);
+    let isClaimed = !task.outcome && (await tasks.claim(task));
+    // `spawn --detached` waits for this word.
+    process.send?.("started", undefined, undefined, () => {});
+    if (!task.outcome && !isClaimed) {
+      output.note(`task ${handle}: waiting for the process that is running its conversation`);
+      const announce = announcer(handle, output);
+      await withoutServer(async (adapter) => {
+        for (; !isClaimed && !tasks.get(handle).outcome; isClaimed = await tasks.claim(task)) {
+          announce(await tasks.requests(adapter, task));
+          await sleep(POLL_MS);
+        }
+      });
     }
+    if (isClaimed) await driveHere(tasks, handle, output, sitOutMs);
     conclude(tasks, handle, output);
   });
 }
@@ -56,39 +58,29 @@ function waitFor(handle: string, sitOutMs: number | undefined, output: Output): 
 export function watch(handle: string, output: Output): Promise<void> {
   return Tasks.use(handle, async (tasks) => {
     let task = tasks.get(handle);
-    const progress = await Progress.open(output);
-    const announce = announcer(handle, output, (text) => progress.say(text));
-    // A decision is recorded by the command that makes it, and again by a turn that was there to get it.
-    const decided = new Set<string>();
+    const progress = await Progress.open(output, handle, true);
+    let next = `wait ${handle}`;
     try {
-      // The state is read before the events, so that a task's last events are not missed.
-      for (let seen = 0; ; task = tasks.get(handle)) {
-        const requests = tasks.requests(handle);
-        for (const { position, event } of tasks.events(handle, seen)) {
-          seen = position;
-          if (event.type === "decision") {
-            if (decided.has(event.requestId)) continue;
-            decided.add(event.requestId);
-          }
-          output.print(
-            () => [{ task: handle, ...event }],
-            () => [],
-          );
-          progress.show(event);
-        }
-        announce(requests);
-        if (task.state !== "running") break;
-        await sleep(POLL_MS);
+      if (task.outcome) for (const { event } of tasks.events(handle)) progress.show(event);
+      else {
+        await withoutServer(async (adapter) => {
+          task = await follow(tasks, task, adapter, progress);
+          const [request] = await tasks.requests(adapter, task);
+          if (request) next = hintTo("approve", handle, request);
+        });
       }
     } finally {
       progress.close(task.state === "succeeded");
     }
     if (task.outcome) return conclude(tasks, handle, output, hintAfter(task));
     output.note(`task ${handle}: resumable; nothing is running it`);
-    const [request] = tasks.requests(handle);
-    const next = request ? hintTo("approve", handle, request) : `wait ${handle}`;
     output.succeed({ task: handle, state: task.state, usage: task.usage }, undefined, next);
   });
+}
+
+/** A finished task is read without loading the library. */
+async function withoutServer(work: (adapter: Adapter) => Promise<void>): Promise<void> {
+  await (await import("./task-store.js")).withoutServer(work);
 }
 
 /** Drives a task that this process has claimed. */

@@ -3,7 +3,7 @@ import { type Database, readDatabase } from "../store/sqlite/database.js";
 import { command, type Output, printable, printableJson } from "./output.js";
 import { describeWait, hintTo } from "./requests.js";
 import { storePath } from "./store-path.js";
-import { firstOf, requestsOf, type Selection, select, TASKS } from "./task-table.js";
+import { firstOf, type Selection, select, TASKS } from "./task-table.js";
 import { flagFor, workspaceAt } from "./workspace.js";
 
 // SQLite writes the lines itself: making an object of each row and formatting that takes several times as long.
@@ -30,7 +30,7 @@ const WAITING = ":waiting -> format('$.\"%s\"', handle)";
 const FOLDER = "format('$.\"%s\"', workspace)";
 
 /** `list`. It creates nothing. */
-export function list({ C, all }: { C?: string; all?: true }, output: Output): void {
+export async function list({ C, all }: { C?: string; all?: true }, output: Output): Promise<void> {
   const { key, folder } = workspaceAt(C);
   const scope = all ? "all" : "workspace";
   const where = flagFor(folder);
@@ -48,7 +48,7 @@ export function list({ C, all }: { C?: string; all?: true }, output: Output): vo
     }
     const busy = busyConversations(database, tasks);
     const more = output.json ? { busy: JSON.stringify(busy), afresh: printableJson(afresh).slice(1, -1) } : {};
-    const waiting = [...requestsOf(database, scope, key)];
+    const waiting = await waitingIn(database, all ? "" : key);
     const title = all ? `format('%s  %s', :folders ->> ${FOLDER}, title)` : "title";
     let line = output.json ? JSON_LINE : textLine("state", title);
     if (all && output.json) line = `json_patch(${line}, json_object('folder', :folders -> ${FOLDER}))`;
@@ -76,6 +76,23 @@ export function list({ C, all }: { C?: string; all?: true }, output: Output): vo
   }
 }
 
+/** The tasks that wait for approval in one workspace or in all, with their requests. */
+async function waitingIn({ db }: Database, workspace: string): Promise<[string, ApprovalRequest[]][]> {
+  const sql = `SELECT handle FROM tasks WHERE ?1 IN ('', workspace)
+    AND iif(standing = 'resumable' AND runs > 0, flags ->> 'approver' = 'wait', FALSE) ORDER BY activity`;
+  const asking = db.prepare(sql).all(workspace);
+  // Loading the library would take longer than all the rest of the command.
+  if (asking.length === 0) return [];
+  const [{ Tasks }, { withoutServer }] = await Promise.all([import("./tasks.js"), import("./task-store.js")]);
+  const waiting: [string, ApprovalRequest[]][] = [];
+  await Tasks.use(undefined, (tasks) =>
+    withoutServer(async (adapter) => {
+      for (const { handle } of asking) waiting.push([handle, await tasks.requests(adapter, tasks.get(handle))]);
+    }),
+  );
+  return waiting.filter(([, requests]) => requests.length > 0);
+}
+
 function membersFor(waiting: [string, ApprovalRequest[]][]): string {
   const members = waiting.map(([handle, requests]) => [
     handle,
@@ -94,7 +111,7 @@ function foldersOf({ db }: Database, { json }: Output): string {
 }
 
 function busyConversations({ db }: Database, { parameters }: Selection): string[] {
-  const sql = "SELECT conversation FROM tasks WHERE driver NOTNULL AND driver IN (SELECT value FROM json_each(?))";
+  const sql = "SELECT conversation FROM tasks WHERE state = 'open' AND handle IN (SELECT value FROM json_each(?))";
   return db
     .prepare(sql)
     .all(parameters.live)

@@ -108,14 +108,18 @@ program
   .argument("<handle>")
   .argument("[request]", REQUEST_HELP)
   .option("--always", "allow repeats too, for as long as the task's driver runs")
-  .action(async (handle, id, { always }) => (await import("./decide.js")).approve(handle, id, always, output));
+  .action(async (handle, id, { always }) =>
+    (await import("./decide.js")).decide(handle, id, always ? "acceptForSession" : "accept", undefined, output),
+  );
 program
   .command("decline")
   .description("refuse what a task waits to do; the task goes on")
   .argument("<handle>")
   .argument("[request]", REQUEST_HELP)
   .option("--reason <text>", "what the model is told; - reads it from stdin")
-  .action(async (handle, id, { reason }) => (await import("./decide.js")).decline(handle, id, reason, output));
+  .action(async (handle, id, { reason }) =>
+    (await import("./decide.js")).decide(handle, id, "decline", reason, output),
+  );
 program
   .command("cancel")
   .description("interrupt a task for good")

@@ -20,6 +20,15 @@ export function usageError(message: string, next = "spawn --help"): Failure {
   return new Failure(message, next, {}, 2);
 }
 
+/** A failure that is due to the state of a task. */
+export function refusal(
+  { handle, state }: { handle: string; state: string },
+  message: string,
+  next = `watch ${handle}`,
+): Failure {
+  return new Failure(message, next, { task: handle, state });
+}
+
 /** All that a command prints. Text goes through here, so none of it can carry a control character to a terminal. */
 export class Output {
   readonly json: boolean;
@@ -36,10 +45,10 @@ export class Output {
     process.stderr.on("error", () => {});
   }
 
-  /** Prints on stdout: objects under `--json`, and otherwise lines of text. */
-  print(objects: () => object[], lines: () => string[]): void {
-    const text = this.json ? objects().map(printableJson) : lines().map(printable);
-    if (text.length > 0) process.stdout.write(`${text.join("\n")}\n`);
+  /** Prints a line on stdout: the object under `--json`, and otherwise the text. Either may be left out. */
+  print(object: object | undefined, text?: string): void {
+    const line = this.json ? object && printableJson(object) : text && printable(text);
+    if (line !== undefined) process.stdout.write(`${line}\n`);
   }
 
   /** Prints lines on stdout that were made of `printable` and `printableJson` texts, with no second look at them. */
@@ -55,10 +64,7 @@ export class Output {
 
   /** Ends a command that succeeded. */
   succeed(fields: object, text: string | undefined, next: string): void {
-    this.print(
-      () => [{ ...fields, next: command(next) }],
-      () => (text === undefined ? [] : [text]),
-    );
+    this.print({ ...fields, next: command(next) }, text);
     this.hint(next);
   }
 
@@ -67,10 +73,7 @@ export class Output {
     const { message, next, details, exitCode } =
       error instanceof Failure ? error : new Failure(messageOf(error), "doctor");
     process.exitCode = exitCode;
-    this.print(
-      () => [{ ...details, error: message, next: command(next) }],
-      () => [],
-    );
+    this.print({ ...details, error: message, next: command(next) });
     this.note(`error: ${message}`);
     this.hint(next);
   }

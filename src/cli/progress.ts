@@ -1,6 +1,6 @@
 import type { Item } from "../index.js";
 import { excerpt, type Output, printable } from "./output.js";
-import { describeRequest } from "./requests.js";
+import { announcer, describeRequest } from "./requests.js";
 import type { TaskEvent } from "./tasks.js";
 
 /** The bottom of a terminal, which is redrawn in place. */
@@ -10,36 +10,49 @@ const LIVE_LINES = 8;
 
 /** Shows a task's events on stderr: live on a terminal, and otherwise as plain lines. */
 export class Progress {
+  /** Tells of each request for approval once. */
+  readonly announce: ReturnType<typeof announcer>;
   readonly #output: Output;
+  /** The task's handle, if `--json` prints its events. */
+  readonly #task: string | false;
   readonly #screen: Screen | undefined;
   readonly #since = Date.now();
   readonly #requests = new Map<string, string>();
+  readonly #decided = new Set<string>();
   readonly #warned = new Set<string>();
   readonly #timer: NodeJS.Timeout | undefined;
   /** What the model has said in one message since anything else happened. If nothing else does, it is the answer. */
   #text = "";
   /** The message that `#text` is from. */
-  #message: Pick<TaskEvent, "messageId" | "phase"> = {};
+  #message: { messageId?: string; phase?: string } = {};
   /** What has been printed of that message already. */
   #printed = "";
   #tokens = 0;
   /** Lines that wait while the terminal is lent out. */
   #held: string[] | undefined;
 
-  private constructor(output: Output, screen: Screen | undefined) {
+  private constructor(output: Output, handle: string, printsEvents: boolean, screen: Screen | undefined) {
+    this.announce = announcer(handle, output, (text) => this.say(text));
     this.#output = output;
+    this.#task = printsEvents && handle;
     this.#screen = screen;
     this.#timer = screen && setInterval(() => this.#draw(), 80).unref();
   }
 
-  static async open(output: Output): Promise<Progress> {
-    if (output.json || !process.stderr.isTTY || process.env.TERM === "dumb") return new Progress(output, undefined);
-    const { createLogUpdate } = await import("log-update");
-    return new Progress(output, createLogUpdate(process.stderr, { showCursor: true }));
+  static async open(output: Output, handle: string, printsEvents = false): Promise<Progress> {
+    const isLive = !output.json && process.stderr.isTTY && process.env.TERM !== "dumb";
+    const screen = isLive
+      ? (await import("log-update")).createLogUpdate(process.stderr, { showCursor: true })
+      : undefined;
+    return new Progress(output, handle, printsEvents, screen);
   }
 
   show(event: TaskEvent): void {
-    if (event.withdrawn !== undefined && event.withdrawn === this.#message.messageId) this.#withdraw();
+    // A decision is recorded by the command that makes it, and again by a turn that was there to get it.
+    if (event.type === "decision" && this.#decided.has(event.requestId)) return;
+    if (event.type === "decision") this.#decided.add(event.requestId);
+    if (this.#task) this.#output.print({ task: this.#task, ...event });
+    if (event.type === "withdrawn" && event.messageId === this.#message.messageId) this.#withdraw();
     if (event.type === "text") {
       if (event.messageId !== this.#message.messageId) {
         this.#keepText();
@@ -101,7 +114,7 @@ export class Progress {
       case "approval":
         return void this.#requests.set(event.request.id, describeRequest(event.request));
       case "decision":
-        return `${event.decision.startsWith("accept") ? "allowed" : "declined"}: ${this.#requests.get(event.requestId)}`;
+        return `${event.decision.startsWith("accept") ? "allowed" : "declined"}: ${this.#requests.get(event.requestId) ?? "the request"}`;
       default:
         return undefined;
     }

@@ -58,10 +58,7 @@ export function announcer(
   return (requests) => {
     for (const request of requests.filter(({ id }) => !told.has(id))) {
       told.add(request.id);
-      output.print(
-        () => [{ task: handle, type: "waiting", request, next: command(hintTo("approve", handle, request)) }],
-        () => [],
-      );
+      output.print({ task: handle, type: "waiting", request, next: command(hintTo("approve", handle, request)) });
       say(describeWait(handle, request));
     }
   };

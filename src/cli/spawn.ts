@@ -4,7 +4,7 @@ import { once } from "node:events";
 import { MARK } from "../process/descendants.js";
 import { checkFlags, type Given, withInherited } from "./flags.js";
 import { conclude, driveHere } from "./follow.js";
-import { Failure, type Output, usageError } from "./output.js";
+import { Failure, type Output, refusal, usageError } from "./output.js";
 import { readText } from "./reading.js";
 import { type Flags, type Task, Tasks } from "./tasks.js";
 import { flagFor, type Workspace, workspaceAt } from "./workspace.js";
@@ -49,23 +49,15 @@ async function start(prompt: string, flags: Flags, workspace: Workspace, given: 
   const handle = `${workspace.key}/${randomBytes(5).toString("hex")}`;
 
   await Tasks.use(given.session, async (tasks) => {
+    if (!given.resumable && !given.detached) await tasks.lock(handle);
     tasks.atomically(() => {
       const earlier = earlierTask(tasks, workspace, given);
       tasks.add(handle, earlier?.conversation ?? randomUUID(), prompt, withInherited(flags, earlier?.flags));
-      if (!given.resumable && !given.detached) tasks.claim(handle);
     });
-    if (given.resumable) {
-      return output.succeed(
-        { task: handle, state: "resumable" },
-        `task ${handle}: recorded, and resumable`,
-        `wait ${handle}`,
-      );
-    }
-    if (given.detached) {
-      await detach(handle);
-      const { state } = tasks.get(handle);
-      return output.succeed({ task: handle, state }, `task ${handle}: started in the background`, `watch ${handle}`);
-    }
+    if (given.detached) await detach(handle);
+    const fields = { task: handle, state: tasks.get(handle).state };
+    if (given.resumable) return output.succeed(fields, `task ${handle}: recorded, and resumable`, `wait ${handle}`);
+    if (given.detached) return output.succeed(fields, `task ${handle}: started in the background`, `watch ${handle}`);
     await driveHere(tasks, handle, output);
     conclude(tasks, handle, output);
   });
@@ -82,17 +74,10 @@ function earlierTask(tasks: Tasks, { key, folder }: Workspace, given: Given): Ta
   if (!handle) return undefined;
   const task = tasks.get(handle);
   const running = tasks.runningIn(task.conversation);
-  if (running)
-    throw new Failure(`task ${running} is running in that conversation`, `wait ${running}`, {
-      task: running,
-      state: "running",
-    });
+  if (running) throw refusal(tasks.get(running), `task ${running} is running in that conversation`, `wait ${running}`);
   if (task.driven) return task;
   const next = task.state === "resumable" ? `wait ${handle}` : `spawn <PROMPT>${flagFor(folder)}`;
-  throw new Failure(`task ${handle} has never run, so there is nothing to continue`, next, {
-    task: handle,
-    state: task.state,
-  });
+  throw refusal(task, `task ${handle} has never run, so there is nothing to continue`, next);
 }
 
 /** Has a process of its own session drive the task, and resolves once that has taken it or is in line for it. */
@@ -106,9 +91,6 @@ async function detach(handle: string): Promise<void> {
   });
   const [word] = await Promise.race([once(driver, "message"), once(driver, "disconnect")]);
   driver.unref();
-  if (!word)
-    throw new Failure(`task ${handle} is recorded, but its background process did not start`, `wait ${handle}`, {
-      task: handle,
-      state: "resumable",
-    });
+  const message = `task ${handle} is recorded, but its background process did not start`;
+  if (!word) throw refusal({ handle, state: "resumable" }, message, `wait ${handle}`);
 }

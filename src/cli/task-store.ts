@@ -1,16 +1,8 @@
-import { Adapter, type ConversationSettings } from "../index.js";
-import { openSession } from "../store/sqlite/session.js";
-import type { Store } from "../store/store.js";
-import { storePath } from "./store-path.js";
-import type { Flags } from "./tasks.js";
+import { Adapter, type AdapterOptions, type ConversationSettings } from "../index.js";
+import { type Flags, taskStore } from "./tasks.js";
 
 /** The command line's user is the server's operator. The key for `--base-url` goes over the pipe, so the child needs none. */
 export const AS_OPERATOR = { inheritEnv: true, inheritConfig: true, env: { CODEX_HOST_API_KEY: undefined } };
-
-/** The store of the tasks' conversations. `Tasks` has opened its file already, so it is not scanned again. */
-export function taskStore(): Store {
-  return { path: storePath(), open: () => openSession(storePath(), 0) };
-}
 
 /** The settings that a task's thread is loaded with, apart from its tools. */
 export function settingsOf(flags: Flags): ConversationSettings {
@@ -22,10 +14,10 @@ export function settingsOf(flags: Flags): ConversationSettings {
   };
 }
 
-/** Runs `work` with an adapter on that store, which starts no turn. */
+/** Runs `work` with an adapter on the tasks' store, which starts no turn. */
 export async function withAdapter<Value>(
   work: (adapter: Adapter) => Promise<Value>,
-  settings: ConversationSettings = {},
+  settings: AdapterOptions = {},
 ): Promise<Value> {
   const adapter = await Adapter.open({ ...settings, store: taskStore(), ...AS_OPERATOR });
   try {
@@ -33,4 +25,11 @@ export async function withAdapter<Value>(
   } finally {
     await adapter.close();
   }
+}
+
+/** The same for work that only reads the store, or reaches the process that runs a task. */
+export function withoutServer<Value>(work: (adapter: Adapter) => Promise<Value>): Promise<Value> {
+  // With no child, nothing keeps Node running while the adapter waits for another process.
+  const awake = setInterval(() => {}, 2 ** 30);
+  return withAdapter(work, { lazy: true }).finally(() => clearInterval(awake));
 }

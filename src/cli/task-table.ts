@@ -1,6 +1,5 @@
 // How tasks are stored, and how they are read.
 
-import type { ApprovalRequest } from "../index.js";
 import type { Database } from "../store/sqlite/database.js";
 import { isPresent } from "../store/sqlite/presence.js";
 import type { Component } from "../store/sqlite/schema.js";
@@ -8,7 +7,7 @@ import type { Component } from "../store/sqlite/schema.js";
 /**
  * The command line's tables, in the same file as the conversations. Texts are stored as JSON, which keeps a NUL or a
  * lone surrogate whole. SQLite judges a record's `standing` at every write, whoever makes it, so readers need not.
- * `task_messages` has what people `send` to a task and, at the stage `asking`, the requests that it puts to them.
+ * `task_messages` has what people `send` to a task. Nothing reads the column `driver` or messages at the stage `asking`.
  */
 export const TASKS: Component = {
   name: "tasks",
@@ -76,15 +75,26 @@ export interface Selection {
   parameters: { value: string; live: string };
 }
 
+/** The start of the name that a task's driver claims in the store. The rest is the task's handle. */
+export const LOCK = "task ";
+
+/** The handles of the tasks that a live process holds. */
+export function heldTasks(database: Database): string[] {
+  return claimsIn(database, LOCK).map((name) => name.slice(LOCK.length));
+}
+
+/** The names with this prefix that live sessions of the store have claimed. Unlike a `claim`, it changes nothing. */
+function claimsIn({ db, file }: Database, prefix: string): string[] {
+  if (!db.prepare("SELECT 1 FROM store.sqlite_schema WHERE name = 'owners'").get()) return [];
+  const claims = db.prepare("SELECT key, holder FROM owners WHERE instr(key, ?) = 1").all(prefix);
+  return claims.filter(({ holder }) => isPresent(file, holder)).map(({ key }) => key);
+}
+
 /** Selects tasks with their `state` as it is now, and whether each was `driven`, and so has a history to go on from. */
-export function select({ db, file }: Database, scope: Scope, value: string): Selection {
-  // Drivers are probed before tasks are read, or one that ended in between would make its finished task look resumable.
-  const index = scope === "handle" ? "" : "INDEXED BY tasks_with_driver";
-  const drivers = db
-    .prepare(`SELECT driver FROM tasks ${index} WHERE driver IS NOT NULL AND ${WITHIN[scope]}`)
-    .all({ value });
-  const live = drivers.map(({ driver }) => String(driver)).filter((driver) => isPresent(file, driver));
-  const held = "driver NOTNULL AND standing = 'resumable' AND driver IN (SELECT value FROM json_each(:live))";
+export function select(database: Database, scope: Scope, value: string): Selection {
+  // Locks are read before tasks, or a driver that ended in between would make its finished task look resumable.
+  const live = heldTasks(database);
+  const held = "standing = 'resumable' AND handle IN (SELECT value FROM json_each(:live))";
   return {
     sql: `(SELECT handle, workspace, conversation, title, runs + 0 AS runs, activity,
              iif(standing = 'unknown', json_quote(CAST(title AS TEXT)), prompt) AS prompt,
@@ -101,24 +111,6 @@ export function firstOf({ db }: Database, { sql, parameters }: Selection, condit
   const found = db.prepare(`SELECT * FROM ${sql} WHERE ${condition} LIMIT 1`).get(parameters);
   if (!found) return undefined;
   const { handle, conversation, prompt, state, runs, driven, input_tokens, output_tokens } = found;
-  return {
-    handle,
-    conversation,
-    prompt: JSON.parse(prompt),
-    state,
-    runs,
-    driven: driven === 1,
-    usage: { input_tokens, output_tokens },
-  };
-}
-
-/** What the unfinished tasks of a scope wait to have approved, by handle and oldest first. */
-export function requestsOf({ db }: Database, scope: Scope, value: string): Map<string, ApprovalRequest[]> {
-  // CROSS makes SQLite start from the messages, which are few however many tasks there are.
-  const sql = `SELECT handle, text FROM task_messages CROSS JOIN tasks USING (handle)
-    WHERE stage = 'asking' AND json_valid(text) AND standing = 'resumable' AND ${WITHIN[scope]} ORDER BY position`;
-  const requests = new Map<string, ApprovalRequest[]>();
-  for (const { handle, text } of db.prepare(sql).all({ value }))
-    requests.set(handle, [...(requests.get(handle) ?? []), JSON.parse(text)]);
-  return requests;
+  const usage = { input_tokens, output_tokens };
+  return { handle, conversation, prompt: JSON.parse(prompt), state, runs, driven: driven === 1, usage };
 }

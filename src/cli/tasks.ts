@@ -1,13 +1,13 @@
 // Every change to a task. Those that check something first are one transaction, as many processes share the file.
 
 import { existsSync } from "node:fs";
-import type { Adapter, AdapterOptions, ApprovalRequest, TurnEvent, Usage } from "../index.js";
+import type { Adapter, AdapterOptions, ApprovalRequest, Store, StoreSession, TurnEvent, Usage } from "../index.js";
 import { transaction } from "../store/sqlite/connection.js";
 import { type Database, openDatabase } from "../store/sqlite/database.js";
-import { holdPresence, isPresent, type Presence } from "../store/sqlite/presence.js";
-import { excerpt, Failure, printable, printableJson } from "./output.js";
+import { openSession } from "../store/sqlite/session.js";
+import { excerpt, Failure, printable, printableJson, refusal } from "./output.js";
 import { storePath } from "./store-path.js";
-import { firstOf, MARKS, type Row, requestsOf, select, TASKS } from "./task-table.js";
+import { firstOf, heldTasks, LOCK, MARKS, type Row, select, TASKS } from "./task-table.js";
 import { workspaceKeyOf } from "./workspace.js";
 
 /** What a task was spawned with. It holds no secret. */
@@ -47,12 +47,15 @@ export interface Task extends Row {
   outcome: Outcome | undefined;
 }
 
-/** Something that happened in a task, with what `adapter.watch` says of the model's messages. */
-export type TaskEvent = { messageId?: string; phase?: "commentary" | "final"; withdrawn?: string } & (
-  | Exclude<TurnEvent, { type: "done" }>
-  | { type: "prompt" | "message"; text: string }
-  | { type: "gap" | "cut" }
-);
+/** Something that happened in a task. */
+export type TaskEvent =
+  Exclude<TurnEvent, { type: "done" }> | { type: "prompt" | "message"; text: string } | { type: "gap" };
+
+/** An event in a task's record. One of a turn says which entry of the conversation's feed it ends with. */
+export interface Recorded {
+  event: TaskEvent;
+  feed?: { id: string; turnId: string };
+}
 
 /** How often one process looks for what another has written. */
 export const POLL_MS = 50;
@@ -60,10 +63,16 @@ export const POLL_MS = 50;
 /** A larger store is scanned for damage only by `doctor`, or every command would slow down as it grows. */
 const SCAN_BYTES = 2 * 1024 * 1024;
 
+/** The store of the tasks' conversations. `Tasks` has opened its file already, so it is not scanned again. */
+export function taskStore(): Store {
+  return { path: storePath(), open: () => openSession(storePath(), 0) };
+}
+
 /** The tasks of all workspaces. */
 export class Tasks {
   readonly #database: Database;
-  #presence: Presence | undefined;
+  /** Holds the lock of the task that this process drives. */
+  #session: StoreSession | undefined;
 
   private constructor(database: Database) {
     this.#database = database;
@@ -76,7 +85,7 @@ export class Tasks {
     try {
       await work(tasks);
     } finally {
-      tasks.#presence?.release();
+      await tasks.#session?.close();
       tasks.#database.db.close();
     }
   }
@@ -96,7 +105,8 @@ export class Tasks {
   get(handle: string): Task {
     const row = firstOf(this.#database, select(this.#database, "handle", handle));
     if (!row) throw noSuchTask(handle);
-    if (row.state === "unknown") throw unreadable(handle);
+    if (row.state === "unknown")
+      throw refusal(row, `the record of task ${handle} cannot be read. Start the task afresh`, "spawn <PROMPT>");
     const [stored] = this.#all("SELECT flags, outcome FROM tasks WHERE handle = ?", handle);
     const open = row.state === "running" || row.state === "resumable";
     return {
@@ -106,13 +116,11 @@ export class Tasks {
     };
   }
 
-  /** The handle of the task that a live process is driving in a conversation. */
-  runningIn(conversation: string): string | undefined {
-    const held = this.#all(
-      "SELECT handle, driver FROM tasks WHERE conversation = ? AND driver IS NOT NULL",
-      conversation,
-    );
-    return held.find(({ driver }) => isPresent(this.#database.file, String(driver)))?.handle as string | undefined;
+  /** The handle of a task, other than `except`, that a live process is driving in a conversation. */
+  runningIn(conversation: string, except = ""): string | undefined {
+    const sql = `SELECT handle FROM tasks WHERE handle IN (SELECT value FROM json_each(?))
+      AND conversation = ? AND handle <> ? AND state = 'open'`;
+    return this.#all(sql, JSON.stringify(heldTasks(this.#database)), conversation, except)[0]?.handle as string;
   }
 
   /** Records a task that has not run yet. */
@@ -124,16 +132,18 @@ export class Tasks {
     );
   }
 
-  /** Makes this process a task's driver, until it finishes the task or ends. False if it or its conversation has one. */
-  claim(handle: string): boolean {
-    this.#presence ??= holdPresence(this.#database.file);
-    const { id } = this.#presence;
-    return this.atomically(() => {
-      const { state, conversation } = this.get(handle);
-      if (state !== "resumable" || this.runningIn(conversation)) return false;
-      this.#touch(handle, "driver = ?", id);
-      return true;
-    });
+  /** Takes a task's lock until `use` ends. False if another process has it. The task may be added afterwards. */
+  async lock(handle: string): Promise<boolean> {
+    this.#session ??= await taskStore().open();
+    return this.#session.claim(LOCK + handle);
+  }
+
+  /** Makes this process an unfinished task's driver. False if it or its conversation has one. */
+  async claim({ handle, conversation }: Row): Promise<boolean> {
+    if (this.runningIn(conversation) || !(await this.lock(handle))) return false;
+    if (!this.runningIn(conversation, handle) && !this.get(handle).outcome) return true;
+    await this.#session?.release(LOCK + handle);
+    return false;
   }
 
   /** Counts a run, just before the model is asked. */
@@ -151,25 +161,34 @@ export class Tasks {
     );
   }
 
-  /** Stores a task's outcome and gives up driving it. */
+  /** Stores a task's outcome. */
   finish(handle: string, outcome: Outcome): void {
-    this.#touch(handle, "state = ?, outcome = ?, driver = NULL", outcome.state, JSON.stringify(outcome));
-    this.#run("DELETE FROM task_messages WHERE handle = ? AND stage = 'asking'", handle);
+    this.#touch(handle, "state = ?, outcome = ?", outcome.state, JSON.stringify(outcome));
   }
 
-  /** Leaves a request that the task's driver, in any process, acts on. */
-  askToCancel(handle: string): void {
-    this.#touch(handle, "cancelling = 1");
+  /** Ends a task that has no driver. One that has is marked, so that it starts no more turns, also after a crash. */
+  cancel(handle: string): Task {
+    return this.atomically(() => {
+      const { state } = this.get(handle);
+      if (state === "resumable") this.finish(handle, { state: "cancelled" });
+      if (state === "running") this.#touch(handle, "cancelling = 1");
+      return this.get(handle);
+    });
   }
 
   isCancelling(handle: string): boolean {
     return this.#all("SELECT 1 FROM tasks WHERE handle = ? AND cancelling", handle).length > 0;
   }
 
-  /** Keeps a `send` for the task's driver. It counts as activity. */
-  addMessage(handle: string, text: string): void {
-    this.#run("INSERT INTO task_messages (handle, text, stage) VALUES (?, ?, 'new')", handle, JSON.stringify(text));
+  /** Keeps a `send`, which counts as activity. One that is `steered` is in the conversation's inbox already. */
+  addMessage(handle: string, text: string, stage: "new" | "steered"): void {
+    this.#run("INSERT INTO task_messages (handle, text, stage) VALUES (?, ?, ?)", handle, JSON.stringify(text), stage);
     this.#touch(handle, "runs = runs");
+  }
+
+  /** The position of a task's latest message or event, or 0. */
+  latest(what: "messages" | "events", handle: string): number {
+    return Number(this.#all(`SELECT max(position) AS last FROM task_${what} WHERE handle = ?`, handle)[0]?.last);
   }
 
   /** A task's messages: those that are `new`, or those that were `prompted` as part of a run's input. */
@@ -181,27 +200,22 @@ export class Tasks {
     ).map(({ position, text }) => ({ position: Number(position), text: JSON.parse(String(text)) }));
   }
 
-  /** One that is `steered` is in the conversation's inbox, which sees it through from there. */
-  moveMessage(position: number, stage: "prompted" | "steered"): void {
+  /** Notes that a new message has gone to the model, as part of a run's input or through the inbox. */
+  takeMessage(
+    handle: string,
+    { position, text }: { position: number; text: string },
+    stage: "prompted" | "steered",
+  ): void {
     this.#run("UPDATE task_messages SET stage = ? WHERE position = ?", stage, position);
+    this.addEvent(handle, { type: "message", text });
   }
 
-  /** Notes that a task waits for a request. The adapter has the request itself; this lets it be shown without one. */
-  addRequest(handle: string, request: ApprovalRequest): void {
-    this.atomically(() => {
-      this.removeRequest(handle, request.id);
-      const sql = "INSERT INTO task_messages (handle, text, stage) VALUES (?, ?, 'asking')";
-      this.#run(sql, handle, JSON.stringify(request));
-    });
-  }
-
-  /** The requests that a task waits for, oldest first. */
-  requests(handle: string): ApprovalRequest[] {
-    return requestsOf(this.#database, "handle", handle).get(handle) ?? [];
-  }
-
-  removeRequest(handle: string, id: string): void {
-    this.#run("DELETE FROM task_messages WHERE handle = ? AND stage = 'asking' AND text ->> 'id' = ?", handle, id);
+  /** The requests that a task waits for, oldest first. Its conversation may have some of other tasks too. */
+  async requests(adapter: Adapter, task: Task): Promise<ApprovalRequest[]> {
+    if (task.flags.approver !== "wait") return [];
+    const pending = await adapter.pendingApprovals(task.conversation);
+    const owners = this.ownersOfTurns(task);
+    return pending.filter(({ turnId }) => (owners.get(turnId) ?? task.handle) === task.handle);
   }
 
   addTurn(handle: string, turnId: string): void {
@@ -226,22 +240,20 @@ export class Tasks {
     return this.#all(sql, handle).map(({ value }) => JSON.parse(String(value)));
   }
 
-  addEvents(handle: string, events: TaskEvent[]): void {
-    if (events.length === 0) return;
-    this.atomically(() => {
-      for (const event of events)
-        this.#run("INSERT INTO task_events (handle, event) VALUES (?, ?)", handle, JSON.stringify(event));
-    });
+  addEvent(handle: string, event: TaskEvent, feed?: Recorded["feed"]): void {
+    this.#run("INSERT INTO task_events (handle, event) VALUES (?, ?)", handle, JSON.stringify({ ...event, feed }));
   }
 
   /** A task's events after a position. */
-  events(handle: string, after: number): { position: number; event: TaskEvent }[] {
+  events(handle: string, after = 0): (Recorded & { position: number })[] {
     const sql =
       "SELECT position, event FROM task_events WHERE handle = ? AND position > ? AND json_valid(event) ORDER BY position";
-    return this.#all(sql, handle, after).map(({ position, event }) => ({
-      position: Number(position),
-      event: JSON.parse(String(event)),
-    }));
+    return this.#all(sql, handle, after).flatMap((row) => {
+      // Earlier releases stored a withdrawal as a member of the next event, or of a `cut` if there was none.
+      const { withdrawn, feed, ...stored } = JSON.parse(String(row.event));
+      const events = [withdrawn && { type: "withdrawn", messageId: withdrawn }, stored.type !== "cut" && stored];
+      return events.filter(Boolean).map((event) => ({ event, feed, position: Number(row.position) }));
+    });
   }
 
   /** Has every write wait this long for another process's. */
@@ -302,11 +314,4 @@ export class Tasks {
 
 function noSuchTask(handle: string): Failure {
   return new Failure(`there is no task ${handle} in ${storePath()}`, "list");
-}
-
-function unreadable(handle: string): Failure {
-  return new Failure(`the record of task ${handle} cannot be read. Start the task afresh`, "spawn <PROMPT>", {
-    task: handle,
-    state: "unknown",
-  });
 }

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { gate } from "../support/gate.js";
 import { patch, shell } from "../support/steps.js";
 import { printed, startShell } from "./shell.js";
 
@@ -43,6 +44,32 @@ test("a detached task waits; wait, watch and list say what to type, and that run
   expect((await list())[0]).not.toHaveProperty("waiting");
   const decisions = (await lines(["watch", task])).filter(({ type }) => type === "decision");
   expect(decisions).toEqual([{ task, type: "decision", requestId: request.id, decision: "accept" }]);
+});
+
+test("the commands that act on a running task start no server", async () => {
+  const { run, json, task, driver, model } = await startWaiting([ASK, { stall: true }]);
+  const serverless = { env: { CODEX_HOST_EXECUTABLE: "/no/such/codex" } };
+  const watching = run(["watch", task], serverless);
+  await printed(watching.stderr, WAITING);
+  expect(await json(["list"], serverless)).toMatchObject({ waiting: [{ reason: "Please" }] });
+  expect(await json(["send", task, "Hurry"], serverless)).toMatchObject({ exitCode: 0 });
+  expect(await json(["approve", task], serverless)).toMatchObject({ exitCode: 0 });
+  await model.nextRequest(({ lastUserText }) => lastUserText === "Hurry");
+  expect(await json(["cancel", task], serverless)).toMatchObject({ exitCode: 0, state: "cancelled" });
+  expect((await watching).stderr).toMatch(/> Hurry\n.*allowed: run.*was cancelled/s);
+  expect(await driver).toMatchObject({ exitCode: 1 });
+});
+
+test("cancelling a task that waits leaves alone another that runs in its conversation", async () => {
+  const held = gate();
+  const { run, json, task, driver, model } = await startWaiting([ASK, [{ waitFor: held.opened }, "Done"]]);
+  driver.kill("SIGKILL");
+  await driver;
+  const other = run(["spawn", "--continue", "other"]);
+  await model.nextRequest(({ lastUserText }) => lastUserText === "other");
+  expect(await json(["cancel", task])).toMatchObject({ exitCode: 0, state: "cancelled" });
+  held.open();
+  expect(await other).toMatchObject({ exitCode: 0, stdout: "Done" });
 });
 
 test("decline tells the model the reason, and the task goes on", async () => {

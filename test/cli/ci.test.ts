@@ -124,6 +124,12 @@ test("a rate limit leaves the task resumable, and the hint sits it out", async (
   expect(await list()).toMatchObject([{ state: "succeeded" }]);
 });
 
+test("a flex tier with no capacity is a limit too", async () => {
+  const body = { error: { type: "resource_unavailable", code: "flex_unavailable", message: "No capacity" } };
+  const { json } = await startShell(() => ({ ...TOO_MANY, body }));
+  expect(await json(["spawn", "go"])).toMatchObject({ exitCode: 75, state: "resumable", code: "flexUnavailable" });
+});
+
 test("a usage limit says when it resets, and one that outlasts --sit-out is not waited for", async () => {
   const seconds = inAnHour();
   const { json, model } = await startShell(() => usedUp(seconds));

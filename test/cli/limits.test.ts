@@ -1,6 +1,5 @@
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { DatabaseSync } from "@photostructure/sqlite";
 import { expect, test } from "vitest";
 import { gate } from "../support/gate.js";
@@ -14,8 +13,8 @@ test("a task ends well though the store is locked for longer than a write usuall
   const locker = new DatabaseSync(join(data, "store.sqlite"), { timeout: 5000 });
   locker.exec("BEGIN IMMEDIATE");
   answer.open();
-  // The lock's length is the input here, and nothing can signal that it has been long enough.
-  await sleep(6500);
+  // A command that waits the usual time for the lock has given up by now.
+  expect(await json(["spawn", "--resumable", "later"])).toMatchObject({ error: expect.stringContaining("locked") });
   locker.exec("COMMIT");
   locker.close();
   expect(await running).toMatchObject({ state: "succeeded", answer: "The answer" });

@@ -79,6 +79,31 @@ test("tasks of format 1 are listed and replayed", async () => {
   expect(replay).toMatchObject({ stdout: "Hello", stderr: expect.stringContaining("> Say hello") });
 });
 
+// Nor is this one, which also has turns, declined and open requests, a kept message and a cancel that nobody heard.
+test("tasks of format 1 with marks are listed, replayed, decided and run", async () => {
+  const { list, json, lines, data, model } = await startShell();
+  mkdirSync(data);
+  copyFileSync(new URL("../../fixtures/tasks-format-1-marks.sqlite", import.meta.url), join(data, "store.sqlite"));
+  const rows = await list("-C", "/");
+  expect(rows).toMatchObject([
+    { state: "resumable", prompt: "Recorded" },
+    { state: "resumable", prompt: "Cancelling" },
+    { state: "resumable", prompt: "Waiting", waiting: [{ type: "command", reason: "Please" }] },
+    { state: "succeeded", prompt: "Declined", usage: { input_tokens: 20, output_tokens: 10 } },
+  ]);
+  const [recorded, cancelling, waiting, declined] = rows.map(({ task }) => task);
+  const replay = await lines(["watch", declined]);
+  expect(replay.map(({ type }) => type).join(" ")).toBe(
+    "prompt text item approval decision item usage withdrawn text text usage withdrawn ",
+  );
+  expect(replay.at(-1)).toMatchObject({ answer: "Gave up", declined: [{ reason: "Please" }] });
+  expect(await json(["approve", waiting])).toMatchObject({ exitCode: 0, requestId: rows[2].waiting[0].id });
+  expect(await json(["approve", waiting])).toMatchObject({ error: expect.stringContaining("is not waiting") });
+  expect(await json(["wait", cancelling])).toMatchObject({ state: "cancelled" });
+  expect(await json(["wait", recorded])).toMatchObject({ answer: "heard Recorded\n\nA note" });
+  expect(model.requests).toHaveLength(1);
+});
+
 test.runIf(process.platform === "linux")("data is in the platform's folder by default", async () => {
   const { run } = await startShell();
   const home = scratch();

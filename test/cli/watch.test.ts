@@ -23,6 +23,23 @@ test("messages are told apart, and only the answer is on stdout", async () => {
   expect([...messages.values()]).toEqual(["commentary: Looking", "commentary: Nearly", "final: Found"]);
 });
 
+test("a watch that joins in the middle of a message gets each piece once, and ends when the driver is killed", async () => {
+  const held = gate();
+  const delta = (text) => ({ raw: { type: "response.output_text.delta", item_id: "half", delta: text } });
+  const script = [[...HALF, delta("rt"), { waitFor: held.opened }, delta(", and more"), { stall: true }]];
+  const { run, list, model } = await startShell(script);
+  const driver = run(["spawn", "go"]);
+  await model.nextRequest();
+  const watching = run(["watch", (await list())[0].task, "--json"]);
+  await printed(watching.stdout, /rt"/);
+  held.open();
+  await printed(watching.stdout, /and more/);
+  driver.kill("SIGKILL");
+  const lines = (await watching).stdout.split("\n").map((line) => JSON.parse(line));
+  expect(lines.map((line) => line.delta ?? "").join("")).toBe("Wrong start, and more");
+  expect(lines.at(-1)).toMatchObject({ state: "resumable" });
+});
+
 /** The start of a message that is never finished. */
 const HALF = [
   {
@@ -41,7 +58,7 @@ test("text that a retry takes back is not shown as said", async () => {
   }
   const events = await lines(["watch", task]);
   const { messageId } = events.find(({ delta }) => delta === "Wrong sta");
-  expect(events.filter(({ withdrawn }) => withdrawn)).toMatchObject([{ withdrawn: messageId }]);
+  expect(events.filter(({ type }) => type === "withdrawn")).toMatchObject([{ messageId }]);
 });
 
 test("text that was printed before it was taken back is named as withdrawn", async () => {
@@ -57,12 +74,12 @@ test("text that was printed before it was taken back is named as withdrawn", asy
   expect(await watching).toMatchObject({ stdout: "Right", stderr: expect.stringContaining("withdrawn: Wrong sta") });
 });
 
-test("a turn that ends in the middle of a message has a cut line that takes the text back", async () => {
+test("a turn that ends in the middle of a message takes the text back", async () => {
   const { run, json, lines } = await startShell([["Whole", ...HALF]]);
   const { task } = await json(["spawn", "go"]);
   const events = await lines(["watch", task]);
   const { messageId } = events.find(({ delta }) => delta === "Wrong sta");
-  expect(events.slice(-2)).toMatchObject([{ type: "cut", withdrawn: messageId }, { answer: "Whole" }]);
+  expect(events.slice(-2)).toMatchObject([{ type: "withdrawn", messageId }, { answer: "Whole" }]);
   expect((await run(["watch", task])).stderr).not.toContain("Wrong");
 });
 
