@@ -6,7 +6,6 @@ import { memoryStore, Shim } from "../../src/index.js";
 import { locateCodex, thisMachine } from "../../src/process/locate.js";
 import { gate } from "../support/gate.js";
 import { onCodex, open, startCodex } from "../support/open.js";
-import { eventsOf } from "../support/outcomes.js";
 import { declared } from "../support/requests.js";
 import { scratch } from "../support/scratch.js";
 import { lookup } from "../support/tools.js";
@@ -184,15 +183,17 @@ test.each([
   [{ model: "mine" }, 12_000, true],
   [{ model: "mine" }, 12_001, false],
   [{ config: { tool_output_token_limit: 60_000 } }, 200_000, true],
-])("with %j a result of %i bytes is whole, or else there is a warning", async (settings, bytes, whole) => {
-  const warn = vi.fn();
-  const tools = [{ ...lookup, execute: () => "x".repeat(bytes) }];
-  const { adapter, model } = await onCodex(once({ toolCall: "lookup" }), { ...settings, tools, logger: { warn } });
-  const events = await eventsOf(await adapter.startTurn("alpha", "go"));
-  expect(model.requests[1].lastToolOutput === "x".repeat(bytes)).toBe(whole);
-  expect(events.some(({ code }) => code === "toolOutputCut")).toBe(!whole);
-  expect(warn.mock.calls.some(([, message]) => message.includes("tool_output_token_limit"))).toBe(!whole);
-});
+])(
+  "with %j a result of %i bytes is whole, or else the model is told how to read it",
+  async (settings, bytes, whole) => {
+    const tools = [{ ...lookup, execute: () => "x".repeat(bytes) }];
+    const { adapter, model } = await onCodex(once({ toolCall: "lookup" }), { ...settings, tools });
+    await adapter.run("alpha", "go");
+    expect(model.requests[1].lastToolOutput === "x".repeat(bytes)).toBe(whole);
+    expect(model.requests[1].lastToolOutput.includes("read_result")).toBe(!whole);
+    expect(model.requests[1].lastToolOutput).not.toContain("truncated");
+  },
+);
 
 /** A key whose background call has been acknowledged in a turn that filled the context to `inputTokens`. */
 async function withLateResult(result, inputTokens, call = { toolCall: "lookup", callId: "job" }, settings = {}) {
@@ -225,10 +226,9 @@ test("a background result outlives the server's compaction before its turn, and 
   expect(await adapter.inbox("alpha").size()).toBe(0);
 });
 
-test("the late result of a cell's call names its arguments, and one that is cut is warned of", async () => {
+test("the late result of a cell's call names its arguments, and one that is long can be read", async () => {
   const call = inCell('text(await tools.lookup({ id: "a7" }))');
   const { adapter, lateIn } = await withLateResult("RESULT".repeat(10_000), 10, call, { toolMode: "code" });
-  const events = await eventsOf(await adapter.startTurn("alpha", "next"));
-  expect(lateIn()).toMatchObject([{ output: expect.stringContaining('lookup({"id":"a7"})') }]);
-  expect(events).toContainEqual(expect.objectContaining({ code: "toolOutputCut" }));
+  await adapter.run("alpha", "next");
+  expect(lateIn()).toMatchObject([{ output: expect.stringMatching(/read_result.*lookup\({"id":"a7"}\)/s) }]);
 });

@@ -6,6 +6,7 @@ export const INERT = [
   "list_mcp_resource_templates",
   "list_mcp_resources",
   "read_mcp_resource",
+  "read_result",
   "send_message_to_user_async",
   "wait",
 ];

@@ -1,11 +1,12 @@
 import PQueue from "p-queue";
 import * as z from "zod";
-import type { Item } from "../../conversations/events.js";
+import type { Item, Warning } from "../../conversations/events.js";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Requester, RequestId } from "../../rpc/connection.js";
+import { READ_RESULT } from "../../tools/read-result.js";
 import { VERSION } from "../../version.js";
 import { ignore } from "../../waiting.js";
 import type {
@@ -34,9 +35,19 @@ import { disabledSkills } from "./confinement/operator.js";
 import { explainSandbox } from "./confinement/sandbox.js";
 import { providerVariables, withProviderValues } from "./confinement/variables.js";
 import { parseDelta } from "./deltas.js";
-import { HookChannel } from "./hooks.js";
-import { declares, declareTools, directNamespaces, HOST, hiddenByCells, type Layout } from "./host-tools.js";
+import { HookChannel, hookEvents } from "./hooks.js";
+import {
+  declares,
+  declareTools,
+  directNamespaces,
+  HOST,
+  hiddenByCells,
+  type Layout,
+  wantsReader,
+} from "./host-tools.js";
 import { Logins, toWire } from "./login.js";
+import { type Declaration, readMemo } from "./memo.js";
+import { ModelRequests } from "./model-requests.js";
 import { readNotification } from "./notifications.js";
 import { withExtra } from "./outgoing.js";
 import { account, explainLoad, explainThread, forked, history, models, pathOf, turnsFrom } from "./queries.js";
@@ -44,7 +55,7 @@ import { ANSWERED, readRequest } from "./requests.js";
 import { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { configOf, type Setup, setupOf } from "./setup.js";
-import { CodexThread, readMemo, readThread, type ThreadHost } from "./thread.js";
+import { CodexThread, readThread, type ThreadHost } from "./thread.js";
 import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
 import { noteDeletion, scrub } from "./thread-files/scrubbing.js";
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
@@ -102,7 +113,8 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   readonly #server: Server;
   readonly #options: ServerOptions;
   readonly #underway = new Map<string, Item>();
-  readonly #warnings = new Map<string, string[] | "running">();
+  readonly #warnings = new Map<string, Warning[] | "running">();
+  readonly #blocked = new Map<string, string>();
   readonly #imports = new PQueue({ concurrency: 1 });
   readonly #child: Surroundings;
   readonly #hooks: HookChannel | undefined;
@@ -126,12 +138,14 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
       lacksGit: options.isolates,
       underway: this.#underway,
       reviews: new Reviews(server, options.warn),
+      requests: new ModelRequests(),
       takesContext: () => this.#version !== undefined && !isBefore(this.#version, CONTEXT_AS_OUTPUT),
       setup: () => this.#askSetup(),
     };
     this.#logins = new Logins(server);
     this.#child = child;
-    this.#hooks = options.holdsActions || options.isolates ? new HookChannel(server, child.admit) : undefined;
+    const events = hookEvents(options);
+    this.#hooks = events.length > 0 ? new HookChannel(server, child, events) : undefined;
     this.#server = server;
     this.#options = options;
   }
@@ -169,14 +183,18 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   close(): void {
+    // The turns of a server that we did not start run on.
+    if (!this.#options.connected) this.#host.requests.abandon((notice) => this.#child.receive(notice));
     this.#hooks?.close();
     this.#logins.close();
   }
 
-  notice(method: string, params: unknown, pass: (notice: Notice) => void): void {
+  notice(method: string, params: unknown, receive: (notice: Notice) => void): void {
     if (method === "account/login/completed") return void this.#logins.complete(params);
     const hooks = this.#hooks;
-    const { reviews } = this.#host;
+    if (hooks && method.startsWith("hook/")) hooks.noteRun(params, method === "hook/completed");
+    const { reviews, requests } = this.#host;
+    const pass = this.#version ? (notice: Notice): void => requests.pass(notice, receive) : receive;
     const emit =
       hooks || reviews.any
         ? (notice: Notice): void => {
@@ -190,11 +208,22 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
       warn: this.#options.warn,
       underway: this.#underway,
       warnings: this.#warnings,
+      announcesTurns: this.#version !== undefined,
+      blocked: this.#blocked,
     });
   }
 
   request(id: RequestId, method: string, params: unknown): Request {
-    return readRequest(id, method, params, this.#underway);
+    const request = readRequest(id, method, params, this.#underway);
+    const { ask, threadId } = request;
+    const { requests } = this.#host;
+    if (ask?.kind === "call") requests.called(threadId);
+    if (ask?.kind !== "approval") return request;
+    const encode: typeof ask.encode = (decision) => {
+      if (decision === "cancel") requests.stopped(threadId);
+      return ask.encode(decision);
+    };
+    return { ...request, ask: { ...ask, encode } };
   }
 
   answer(method: string, params: unknown): Promise<unknown> | undefined {
@@ -219,7 +248,10 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
       .request("thread/start", withExtra(params, extra), readThread)
       .catch(explainThread)
       .catch(explainSandbox);
-    return this.#toThread(opened, shared, settings, layout ?? "plain");
+    return this.#toThread(opened, shared, settings, {
+      layout: layout ?? "plain",
+      hasReader: !!layout && wantsReader(settings),
+    });
   }
 
   resumeThread(threadId: string, settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
@@ -264,7 +296,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   history(threadId: string, query: HistoryQuery): Promise<HistoryPage> {
-    return history(this.#server, threadId, query);
+    return history(this.#server, threadId, query, this.#version !== undefined);
   }
 
   async exportThread(threadId: string): Promise<string> {
@@ -322,7 +354,8 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     memo: string | undefined,
     more?: { beforeTurnId: string | undefined },
   ): Promise<Thread> {
-    const { providerId, layout = await this.#layoutOf(threadId, settings) } = readMemo(memo);
+    const { providerId, declaration = await this.#declarationOf(threadId, settings) } = readMemo(memo);
+    const { layout } = declaration;
     const own = await this.#threadParams(settings, layout, providerId);
     // Without a `config`, a thread that the server still holds is resumed as it is, with settings that the key has dropped.
     const params = { threadId, ...own, ...more, config: own.config ?? {}, excludeTurns: true };
@@ -338,33 +371,39 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
         `the thread ${threadId} has plain tools, of which the server's own may hide ${hidden.join(", ")}. A new conversation can call them all`,
       );
     }
-    return this.#toThread(opened, params, settings, layout);
+    return this.#toThread(opened, params, settings, declaration);
   }
 
   async #toThread(
     opened: ReturnType<typeof readThread>,
     asked: ThreadParams,
     settings: ThreadSettings,
-    layout: Layout,
+    declaration: Declaration,
   ): Promise<Thread> {
     const again = this.#options.connected ? asked : undefined;
-    const thread = new CodexThread(this.#host, opened, settings, layout, again, disabledSkills(asked.config));
+    const thread = new CodexThread(this.#host, opened, settings, declaration, again, disabledSkills(asked.config));
     try {
       await this.#confinement?.check(opened, asked, settings);
-      if (this.#holdsActionsOf(settings)) await this.#hooks?.checkReached();
+      if (this.#hasHooks(settings)) await this.#hooks?.checkReached();
       const [cwd] = asked.runtimeWorkspaceRoots ?? [];
       if (cwd) await this.#server.request("thread/settings/update", { threadId: thread.id, cwd });
     } catch (error) {
       await thread.unload().catch(ignore);
       throw error;
     }
-    if (this.#holdsActionsOf(settings)) this.#hooks?.follow(thread.id, settings);
+    if (this.#hasHooks(settings)) this.#hooks?.follow(thread.id, settings);
+    const hasShell = settings.builtinTools !== false && !this.#holdsActionsOf(settings);
+    this.#host.requests.follow(thread.id, { path: opened.thread.path, hasShell });
     return thread;
   }
 
   async #configuredTier({ config }: ThreadSettings): Promise<string | null> {
     const given = config?.service_tier ?? this.#options.config?.service_tier;
     return given?.toString() ?? (await this.#askSetup())?.config.service_tier ?? null;
+  }
+
+  #hasHooks(settings: ThreadSettings): boolean {
+    return this.#options.checksStops || this.#holdsActionsOf(settings);
   }
 
   #holdsActionsOf({ isolation, approvalPolicy }: ThreadSettings): boolean {
@@ -389,11 +428,12 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   /** A thread that was made elsewhere has no memo, so its file must tell. */
-  async #layoutOf(threadId: string, { tools }: ThreadSettings): Promise<Layout> {
-    if (!this.#version || tools.length === 0) return "plain";
+  async #declarationOf(threadId: string, { tools }: ThreadSettings): Promise<Declaration> {
+    if (!this.#version || tools.length === 0) return { layout: "plain", hasReader: false };
     const { dynamic_tools: declared = [] } = await metaOf(await pathOf(this.#server, threadId));
     const inside = declared.find(({ type, name }) => type === "namespace" && name === HOST)?.tools;
-    return Array.isArray(inside) && inside.length >= tools.length ? "namespace" : "plain";
+    const layout = Array.isArray(inside) && inside.length >= tools.length ? "namespace" : "plain";
+    return { layout, hasReader: declares(declared, READ_RESULT) };
   }
 
   async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<ThreadParams> {
@@ -410,8 +450,12 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     ]);
     const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
     const hooks =
-      this.#holdsActionsOf(settings) &&
-      (await this.#hooks?.configFor(byPath(settings.config), byPath(this.#options.config)));
+      this.#hasHooks(settings) &&
+      (await this.#hooks?.configFor(
+        this.#holdsActionsOf(settings),
+        byPath(settings.config),
+        byPath(this.#options.config),
+      ));
     const config =
       settings.config &&
       (this.#options.connected ? settings.config : withProviderValues(settings.config, this.#child.env));

@@ -1,21 +1,29 @@
-// The server's own tools, held before they run. The hooks are defined on the child's command line, where they stay
-// untrusted and so are skipped. A thread that needs them trusts them in its own config.
+// The server's own tools, held before they run, and a turn, held before it ends. The hooks are defined on the child's
+// command line, where they stay untrusted and so are skipped. A thread that needs them trusts them in its own config.
 
 import { resolve } from "node:path";
 import * as z from "zod";
-import type { Action, ActionEnd, Admission } from "../../conversations/actions.js";
+import type { Action, ActionEnd } from "../../conversations/actions.js";
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
-import type { Config, ConfigValue, ThreadSettings } from "../dialect.js";
+import { type Deferred, deferred, within } from "../../waiting.js";
+import type { Config, ConfigValue, ServerOptions, Surroundings, ThreadSettings } from "../dialect.js";
 import { reading, text } from "../wire.js";
 import { HOOK_SECONDS, HOOK_TOOL, openHookEndpoint } from "./hook-endpoint.js";
-import { HOST } from "./host-tools.js";
+import { HOST, toolsOf } from "./host-tools.js";
 import type { Server } from "./server.js";
 
 const SERVER = "codex_host_hooks";
-const EVENTS = { PreToolUse: [], PostToolUse: ["tool_response"] };
-const FIELDS = ["hook_event_name", "session_id", "turn_id", "tool_name", "tool_input", "tool_use_id", "cwd"];
+const TURN_FIELDS = ["hook_event_name", "session_id", "turn_id"];
+const TOOL_FIELDS = [...TURN_FIELDS, "tool_name", "tool_input", "tool_use_id", "cwd"];
+const FIELDS = { PreToolUse: TOOL_FIELDS, PostToolUse: [...TOOL_FIELDS, "tool_response"], Stop: TURN_FIELDS };
+/** How long a stop waits for the server's output to catch up with it. */
+const CATCH_UP_MS = 10_000;
+
+type HookEvent = keyof typeof FIELDS;
+type Prepared = { state: [key: string, trust: ConfigValue][]; endpoint: Awaited<ReturnType<typeof openHookEndpoint>> };
+
 /** A hook gets a tool's name with its namespace run into it. */
 const NAMESPACE = /^(clock|collaboration|goals|message_user|multi_agent_v1|web)(?=[a-z])/;
 const FILE_LINE = /^\s*\*\*\* (Add File|Update File|Delete File|Move to): (.*?)\s*$/;
@@ -32,17 +40,27 @@ const readHook = reading(
     tool_response: z.unknown().optional(),
   }),
 );
+const stopHook = z.object({ hook_event_name: z.literal("Stop"), session_id: z.string(), turn_id: z.string() });
+const stopRun = z.object({ turnId: z.string(), run: z.object({ eventName: z.literal("stop") }) });
 const readListed = reading(
   z.object({
     data: z.array(z.object({ hooks: z.array(z.object({ key: z.string(), server: text, currentHash: z.string() })) })),
   }),
 );
 
+/** The events for which a child with these options has hooks of ours. */
+export function hookEvents(options: Pick<ServerOptions, "holdsActions" | "isolates" | "checksStops">): HookEvent[] {
+  return [
+    ...(options.holdsActions || options.isolates ? (["PreToolUse", "PostToolUse"] as const) : []),
+    ...(options.checksStops ? (["Stop"] as const) : []),
+  ];
+}
+
 /** Our hooks, after any that the host's own config has for the same events, whose places and trust stay. */
-export function hookDefinitions(config: Config = {}): Config {
-  const definitions = Object.entries(EVENTS).map(([event, more]) => {
-    const input = Object.fromEntries([...FIELDS, ...more].map((field) => [field, `\${${field}}`]));
-    // An action that has run must not be reported as blocked.
+export function hookDefinitions(events: HookEvent[], config: Config = {}): Config {
+  const definitions = events.map((event) => {
+    const input = Object.fromEntries(FIELDS[event].map((field) => [field, `\${${field}}`]));
+    // An action that has run must not be reported as blocked. A stop that went unchecked fails its turn afterwards.
     const strict = event === "PreToolUse" && { onFailure: "block" };
     const ours = {
       hooks: [{ type: "mcp_tool", server: SERVER, tool: HOOK_TOOL, timeout: HOOK_SECONDS, input, ...strict }],
@@ -55,22 +73,31 @@ export function hookDefinitions(config: Config = {}): Config {
 /** One child's hooks: it has each action admitted, and follows it to its end. */
 export class HookChannel {
   readonly #server: Server;
-  readonly #admit: (action: Action) => Promise<Admission>;
+  readonly #child: Pick<Surroundings, "admit" | "beforeStop">;
+  readonly #events: HookEvent[];
   readonly #threads = new Map<string, ThreadSettings>();
   /** By turn and call id. One that is `running` has an item, which will tell its end. */
   readonly #open = new Map<string, { ended(end: ActionEnd): Promise<void>; running?: true }>();
-  #ready: Promise<{ state: Config; endpoint: Awaited<ReturnType<typeof openHookEndpoint>> }> | undefined;
+  /** By turn: resolved once the server's output has come as far as the start of its hooks on a stop. */
+  readonly #stops = new Map<string | undefined, Deferred<void>>();
+  #ready: Promise<Prepared> | undefined;
 
-  constructor(server: Server, admit: (action: Action) => Promise<Admission>) {
+  constructor(server: Server, child: Pick<Surroundings, "admit" | "beforeStop">, events: HookEvent[]) {
     this.#server = server;
-    this.#admit = admit;
+    this.#child = child;
+    this.#events = events;
   }
 
-  /** What a thread's config needs for its actions to be held. It rejects if the server would skip the hooks. */
-  async configFor(own: Config = {}, shared: Config = {}): Promise<Config> {
-    const clash = Object.keys(own).find((path) => /^hooks($|\.(Pre|Post)ToolUse)|^features\.hooks$/.test(path));
+  /**
+   * What a thread's config needs for its stops to be checked, if the child's are, and with `holdsActions` for its
+   * actions to be held. It rejects if the server would skip the hooks.
+   */
+  async configFor(holdsActions: boolean, own: Config = {}, shared: Config = {}): Promise<Config> {
+    const used = this.#events.filter((event) => holdsActions || event === "Stop");
+    const taken = ["hooks", "features.hooks", ...used.map((event) => `hooks.${event}`)];
+    const clash = Object.keys(own).find((path) => taken.includes(path));
     if (clash) {
-      const message = `a key's own \`config\` cannot have "${clash}" while the server's actions are checked. Put it in the adapter's \`config\``;
+      const message = `a key's own \`config\` cannot have "${clash}" while the server's actions or stops are checked. Put it in the adapter's \`config\``;
       throw new AdapterError("InvalidArgument", message);
     }
     this.#ready ??= this.#prepare();
@@ -79,13 +106,14 @@ export class HookChannel {
       throw error;
     });
     const others = own["hooks.state"] ?? shared["hooks.state"] ?? Object(shared.hooks).state;
+    const trusted = state.filter(([key]) => holdsActions || key.includes(":stop:"));
     const tty = "features.unified_exec_tty";
     return {
       "features.hooks": true,
-      "hooks.state": { ...Object(others), ...state },
+      "hooks.state": { ...Object(others), ...Object.fromEntries(trusted) },
       [`mcp_servers.${SERVER}`]: endpoint.entry,
       // There is no hook for what is typed into a command that is running, which only a terminal allows.
-      [tty]: own[tty] ?? shared[tty] ?? false,
+      ...(holdsActions && { [tty]: own[tty] ?? shared[tty] ?? false }),
     };
   }
 
@@ -101,8 +129,16 @@ export class HookChannel {
     this.#threads.set(threadId, settings);
   }
 
+  /** Sees the server's word that one of a turn's hooks has started, or is `over`. */
+  noteRun(params: unknown, over: boolean): void {
+    const { turnId } = stopRun.safeParse(params).data ?? {};
+    if (over) this.#stops.delete(turnId);
+    else if (turnId) this.#stopOf(turnId).resolve();
+  }
+
   /** Sees the server's notices for the ends of actions. */
   observe(notice: Notice): void {
+    if (notice.type === "ended") this.#stops.delete(notice.turnId);
     if (notice.type === "unloaded") this.#threads.delete(notice.threadId);
     if (this.#open.size === 0) return;
     if (notice.type === "progress" && notice.event.type === "item" && notice.event.item.type !== "other") {
@@ -127,20 +163,21 @@ export class HookChannel {
     );
   }
 
-  async #prepare(): Promise<{ state: Config; endpoint: Awaited<ReturnType<typeof openHookEndpoint>> }> {
+  async #prepare(): Promise<Prepared> {
     const listed = await this.#server
       .request("hooks/list", {}, readListed)
       .catch((error) => (error.kind === "Server" ? undefined : Promise.reject(error)));
     const ours =
       listed?.data[0]?.hooks.filter(({ server, key }) => server === SERVER && key.includes("<session-flags>")) ?? [];
-    if (ours.length !== Object.keys(EVENTS).length) {
+    if (ours.length !== this.#events.length) {
       const message =
-        "the server did not accept the hooks that check its actions, so nothing was run. Check that `features.hooks` is on, and that no policy allows only managed hooks";
+        "the server did not accept the hooks that check its work, so nothing was run. Check that `features.hooks` is on, and that no policy allows only managed hooks";
       throw new AdapterError("Unsupported", message, { code: "hooksRefused" });
     }
-    const state = Object.fromEntries(
-      ours.map(({ key, currentHash }): [string, ConfigValue] => [key, { enabled: true, trusted_hash: currentHash }]),
-    );
+    const state = ours.map(({ key, currentHash }): [string, ConfigValue] => [
+      key,
+      { enabled: true, trusted_hash: currentHash },
+    ]);
     return { state, endpoint: await openHookEndpoint((input, signal) => this.#handle(input, this.#afterPing(signal))) };
   }
 
@@ -152,7 +189,28 @@ export class HookChannel {
     return known.signal;
   }
 
+  #stopOf(turnId: string): Deferred<void> {
+    const stop = this.#stops.get(turnId) ?? deferred();
+    this.#stops.set(turnId, stop);
+    return stop;
+  }
+
+  async #checkStop(
+    { session_id: threadId, turn_id: turnId }: z.output<typeof stopHook>,
+    signal: AbortSignal,
+  ): Promise<object> {
+    // A reviewer's thread is no key's.
+    if (!this.#threads.has(threadId)) return {};
+    // The hook's call comes by HTTP, and can overtake the answer that it is about.
+    await within(this.#stopOf(turnId).promise, CATCH_UP_MS);
+    this.#stops.delete(turnId);
+    const reason = await this.#child.beforeStop(threadId, signal);
+    return reason === undefined ? {} : { decision: "block", reason };
+  }
+
   async #handle(input: unknown, signal: AbortSignal): Promise<object> {
+    const stop = stopHook.safeParse(input).data;
+    if (stop) return this.#checkStop(stop, signal);
     const hook = readHook(input);
     const { session_id: threadId, turn_id: turnId, tool_name: tool, tool_use_id: id } = hook;
     const settings = this.#threads.get(threadId);
@@ -160,7 +218,7 @@ export class HookChannel {
     const name = `${turnId} ${id}`;
     const hasItem = tool === "Bash" || tool === "apply_patch" || tool.startsWith("mcp__");
     // The host's own tools pass its hooks when they are dispatched.
-    if (!hasItem && settings.tools.some((own) => tool === own.name || tool === HOST + own.name)) return {};
+    if (!hasItem && toolsOf(settings).some((own) => tool === own.name || tool === HOST + own.name)) return {};
     if (hook.hook_event_name === "PostToolUse") {
       const { tool_response: response } = hook;
       if (!hasItem)
@@ -171,7 +229,7 @@ export class HookChannel {
       return {};
     }
 
-    const admission = await this.#admit({
+    const admission = await this.#child.admit({
       threadId,
       turnId,
       signal,

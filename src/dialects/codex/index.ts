@@ -2,9 +2,9 @@ import { lengthOf } from "../../conversations/input.js";
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
-import type { DialectFront } from "../dialect.js";
+import { type DialectFront, needsChild } from "../dialect.js";
 import { masked } from "./confinement/masking.js";
-import { hookDefinitions } from "./hooks.js";
+import { hookDefinitions, hookEvents } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
 import { NO_GIT } from "./isolation.js";
 import { withoutSecrets } from "./secret-config.js";
@@ -18,15 +18,15 @@ export const codex: DialectFront = {
   homeVariable: "CODEX_HOME",
   maxMessageLength: MAX_MESSAGE_LENGTH,
 
-  command({ executable, args, cwd, reasoningEffort, config, holdsActions, isolates, inheritConfig }, env) {
-    const hooked = holdsActions || isolates;
+  command(options, env) {
+    const { executable, args, cwd, reasoningEffort, config, isolates, inheritConfig } = options;
     const overrides = {
       "history.persistence": "none",
       // Until a thread is unloaded, no other process can take its key.
       thread_unload_delay_secs: 0,
       ...defined({ model_reasoning_effort: reasoningEffort }),
       ...withoutSecrets(config),
-      ...(hooked && hookDefinitions(withoutSecrets(config))),
+      ...hookDefinitions(hookEvents(options), withoutSecrets(config)),
       ...(isolates && { [`shell_environment_policy.set.${NO_GIT.name}`]: env[NO_GIT.name] ?? "0" }),
     };
     const flags = Object.entries(overrides).flatMap(([name, value]) => ["-c", `${name}=${toToml(value ?? "")}`]);
@@ -63,6 +63,7 @@ export const codex: DialectFront = {
 
   check(settings, input = []) {
     const { agentKey, metadata } = settings;
+    if (settings.checksStops && settings.connected) throw needsChild("`beforeStop`");
     if (lengthOf(input) > MAX_MESSAGE_LENGTH) {
       const message = `the input has ${lengthOf(input)} characters of text, and the server takes ${MAX_MESSAGE_LENGTH} in one message. Split it, or put it in a file`;
       throw new AdapterError("LimitExceeded", message);

@@ -33,8 +33,9 @@ const knownItem = z.discriminatedUnion("type", [
   z.object({ type: z.literal("plan"), id: text, startedAtMs: maybe(z.number()), text: z.string() }),
   z.object({ type: z.literal("enteredReviewMode") }),
   z.object({ type: z.literal("exitedReviewMode") }),
-  z.object({ type: z.literal("reasoning") }),
-  z.object({ type: z.literal("functionCallOutput"), output: z.union([z.string(), z.array(part)]) }),
+  z.object({ type: z.literal("reasoning"), id: text }),
+  z.object({ type: z.literal("functionCallOutput"), id: text, output: z.union([z.string(), z.array(part)]) }),
+  z.object({ type: z.literal("hookPrompt"), id: text, fragments: z.array(z.object({ text: z.string() })).catch([]) }),
   z.object({ type: z.literal("contextCompaction") }),
   z.object({
     type: z.literal("commandExecution"),

@@ -1,7 +1,8 @@
 import * as z from "zod";
-import type { Item } from "../../conversations/events.js";
+import type { Item, Warning } from "../../conversations/events.js";
 import type { Ending, Notice } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
+import { AdapterError } from "../../errors.js";
 import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { faultShape, toError } from "./faults.js";
 import { itemKey, itemShape, phaseOf, toWork, type WireItem } from "./items.js";
@@ -13,8 +14,12 @@ export interface Reading {
   warn(message: string): void;
   /** File changes and MCP calls in progress, by `itemKey`: a request to approve one does not say it all. */
   underway: Map<string, Item>;
-  /** By thread: that it has a turn, or else the MCP failures that wait for one. */
-  warnings: Map<string, string[] | "running">;
+  /** By thread: that it has a turn, or else the warnings that wait for one. */
+  warnings: Map<string, Warning[] | "running">;
+  /** Whether the server is known to announce each turn's start, so that a warning can wait for that. */
+  announcesTurns: boolean;
+  /** By thread, why a hook has blocked a prompt of its running turn. */
+  blocked: Map<string, string>;
 }
 
 /** A turn, as far as we read it. */
@@ -45,14 +50,35 @@ const HANDLERS = new Map(
       const waiting = warnings.get(threadId);
       warnings.set(threadId, "running");
       emit({ type: "started", threadId, turnId: turn.id });
-      for (const message of Array.isArray(waiting) ? waiting : []) emit(mcpWarning(threadId, message));
+      for (const warning of Array.isArray(waiting) ? waiting : [])
+        emit(progress({ threadId }, { type: "warning", ...warning }));
     }),
-    "turn/completed": on({ ...at, turn: turnShape }, ({ threadId, turnId, turn }, { emit, underway, warnings }) => {
-      warnings.delete(threadId);
-      // An interrupted change never completes.
-      for (const key of underway.keys()) if (key.startsWith(itemKey(threadId, ""))) underway.delete(key);
-      emit({ type: "ended", threadId, turnId: turn.id ?? turnId, ending: toEnding(turn) });
-    }),
+    "turn/completed": on(
+      { ...at, turn: turnShape },
+      ({ threadId, turnId, turn }, { emit, underway, warnings, blocked }) => {
+        const reason = turn.status === "completed" ? blocked.get(threadId) : undefined;
+        warnings.delete(threadId);
+        blocked.delete(threadId);
+        // An interrupted change never completes.
+        for (const key of underway.keys()) if (key.startsWith(itemKey(threadId, ""))) underway.delete(key);
+        emit({
+          type: "ended",
+          threadId,
+          turnId: turn.id ?? turnId,
+          ending: reason === undefined ? toEnding(turn) : promptBlocked(reason),
+        });
+      },
+    ),
+    "hook/completed": on(
+      {
+        ...at,
+        run: maybe(z.object({ eventName: text, status: text, entries: z.array(z.object({ text })).catch([]) })),
+      },
+      ({ threadId, run }, { blocked }) => {
+        if (run?.eventName === "userPromptSubmit" && (run.status === "blocked" || run.status === "stopped"))
+          blocked.set(threadId, run.entries.flatMap((entry) => entry.text ?? []).join("\n"));
+      },
+    ),
     "item/started": on(
       { ...at, item: maybe(itemShape) },
       ({ item, ...where }, reading) => item && readItem(item, false, where, reading),
@@ -98,20 +124,19 @@ const HANDLERS = new Map(
         else emit({ type: "quiet", ...where, error });
       },
     ),
-    warning: on({ threadId: text, message: z.string() }, ({ threadId, message }, { emit, warn }) => {
+    warning: on({ threadId: text, message: z.string() }, ({ threadId, message }, reading) => {
       const code = message.startsWith("Failed to save the conversation transcript") ? "historyUnsaved" : undefined;
-      if (threadId) emit(progress({ threadId }, defined({ type: "warning", message, code })));
-      else warn(message);
+      if (!threadId) reading.warn(message);
+      else if (reading.announcesTurns && !code) warnTurn(threadId, { message }, reading);
+      else reading.emit(progress({ threadId }, defined({ type: "warning", message, code })));
     }),
     "mcpServer/startupStatus/updated": on(
       { threadId: text, name: text, status: text, error: text },
-      ({ threadId, name, status, error }, { emit, warn, warnings }) => {
+      ({ threadId, name, status, error }, reading) => {
         if (status !== "failed") return;
         const message = `the MCP server ${name} could not start, so its tools are missing (${error}). Check its entry in \`config\` or config.toml`;
-        warn(message);
-        const waiting = threadId && (warnings.get(threadId) ?? []);
-        if (threadId && waiting === "running") emit(mcpWarning(threadId, message));
-        else if (threadId && Array.isArray(waiting)) warnings.set(threadId, [...new Set([...waiting, message])]);
+        reading.warn(message);
+        if (threadId) warnTurn(threadId, { code: "mcpServerFailed", message }, reading);
       },
     ),
     configWarning: on({ summary: z.string() }, ({ summary }, { warn }) => warn(summary)),
@@ -199,6 +224,8 @@ export function readItem(
           : receiptIn(typeof item.output === "string" ? item.output : (item.output[0]?.text ?? ""));
       return void (ended && emit({ type: "recorded", ...where, receipt }));
     }
+    case "hookPrompt":
+      return void (ended && emit({ type: "recorded", ...where, receipt: undefined }));
     case "contextCompaction":
       return void emit(progress(where, { type: "compaction", status: ended ? "completed" : "running" }));
     case "dynamicToolCall":
@@ -218,8 +245,17 @@ export function readItem(
   emit(progress(where, { type: "item", item: work }));
 }
 
-function mcpWarning(threadId: string, message: string): Notice {
-  return progress({ threadId }, { type: "warning", code: "mcpServerFailed", message });
+/** Gives a warning to a thread's running turn, or else to its next. Many come while the thread is being loaded. */
+function warnTurn(threadId: string, warning: Warning, { emit, warnings }: Reading): void {
+  const waiting = warnings.get(threadId) ?? [];
+  if (waiting === "running") emit(progress({ threadId }, { type: "warning", ...warning }));
+  else if (waiting.every(({ message }) => message !== warning.message)) warnings.set(threadId, [...waiting, warning]);
+}
+
+/** The server calls such a turn completed. */
+function promptBlocked(reason: string): Ending {
+  const message = `a UserPromptSubmit hook blocked the input: ${reason || "it gave no reason"}. Change the input, or remove the entry at fault from the key's inbox`;
+  return { status: "failed", error: new AdapterError("Server", message, { code: "promptBlocked", retryable: false }) };
 }
 
 function asString(value: unknown): string | undefined {

@@ -4,6 +4,9 @@ import type { Params } from "./server.js";
 
 type TurnStart = Params<"turn/start">;
 
+const NOTE = "note from the host";
+const HEADING = new RegExp(`^\\[(call .*|${NOTE}); receipt ([\\w-]+)\\]\\n`);
+
 /** Input, as the wire has it. */
 export function toInput(parts: Parts): TurnStart["input"] {
   return parts.map((part) => {
@@ -27,10 +30,11 @@ export function withExtra<Own extends object>(own: Own, extra: object | undefine
 
 /** A late result as a tool's output. Such items have no id of ours, so the receipt travels in the text. */
 export function toLateOutput(
-  { callId, success, output, images = [] }: LateResult,
+  { callId, success, output, images = [], note }: LateResult,
   receipt: string,
 ): NonNullable<TurnStart["toolOutput"]>["output"] {
-  const text = `[call ${callId} ${success ? "completed" : "failed"}; receipt ${receipt}]\n${output}`;
+  const heading = note ? NOTE : `call ${callId} ${success ? "completed" : "failed"}`;
+  const text = `[${heading}; receipt ${receipt}]\n${output}`;
   if (images.length === 0) return text;
   return [{ type: "input_text", text }, ...images.map((url) => ({ type: "input_image" as const, image_url: url }))];
 }
@@ -57,5 +61,11 @@ export function toContext({
 
 /** The receipt in a late result's text. */
 export function receiptIn(text: string): string | undefined {
-  return /^\[call .*; receipt ([\w-]+)\]\n/.exec(text)?.[1];
+  return HEADING.exec(text)?.[2];
+}
+
+/** The words of a note of ours, if a late result's text is one. We write every such heading, so no tool can forge it. */
+export function noteIn(text: string): string | undefined {
+  const [whole = "", heading] = HEADING.exec(text) ?? [];
+  return heading === NOTE ? text.slice(whole.length) : undefined;
 }

@@ -5,11 +5,14 @@ import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../
 import type { ImagePart } from "../../conversations/input.js";
 import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
+import { ignore } from "../../waiting.js";
 import type { Account, Model } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import { itemShape, phaseOf, toWork, type WireItem } from "./items.js";
 import { turnShape } from "./notifications.js";
+import { noteIn } from "./outgoing.js";
 import type { Server } from "./server.js";
+import { linesOf, Unlisted, type UnlistedItem } from "./thread-files/index.js";
 
 const NO_SUCH_THREAD =
   /no rollout found|is empty|thread not (found|loaded)|not materialized|invalid (session|thread) id/;
@@ -94,9 +97,15 @@ function unlessTooLong(error: unknown): undefined {
   if (!(error instanceof AdapterError && error.kind === "LimitExceeded")) throw error;
 }
 
-/** A page of a thread's history. */
-export async function history(server: Server, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
+/** A page of a thread's history. With `readsFile`, it has what the server does not list too. */
+export async function history(
+  server: Server,
+  threadId: string,
+  query: HistoryQuery,
+  readsFile: boolean,
+): Promise<HistoryPage> {
   const { data, nextCursor } = await listTurns(server, threadId, query, "full");
+  const unlisted = readsFile && data.length > 0 ? await unlistedIn(server, threadId).catch(ignore) : undefined;
   const turns = data
     .filter((turn) => !isReviewer(turn))
     .map(
@@ -105,16 +114,34 @@ export async function history(server: Server, threadId: string, query: HistoryQu
         ...defined({ startedAt, endedAt: completedAt }),
         status:
           status === "inProgress" ? "running" : status === "completed" || status === "interrupted" ? status : "failed",
-        items: [
-          ...data.filter((turn) => isReviewer(turn) && turn.rootTurnId === id).flatMap((turn) => turn.items),
-          ...items,
-        ].flatMap((item) => (item && toHistoryItem(item)) ?? []),
+        items: merged(
+          [
+            ...data.filter((turn) => isReviewer(turn) && turn.rootTurnId === id).flatMap((turn) => turn.items),
+            ...items,
+          ],
+          unlisted?.of(id) ?? [],
+        ),
       }),
     );
   // A page must not be empty unless it is the last.
   if (turns.length === 0 && data.length > 0 && nextCursor)
-    return history(server, threadId, { ...query, cursor: nextCursor });
+    return history(server, threadId, { ...query, cursor: nextCursor }, readsFile);
   return defined({ turns, nextCursor });
+}
+
+async function unlistedIn(server: Server, threadId: string): Promise<Unlisted> {
+  const unlisted = new Unlisted();
+  for await (const line of linesOf(await pathOf(server, threadId))) unlisted.take(line);
+  return unlisted;
+}
+
+function merged(listed: (WireItem | undefined)[], unlisted: UnlistedItem[]): HistoryItem[] {
+  const left = new Set(unlisted);
+  const take = (id: unknown): HistoryItem[] =>
+    [...left].flatMap((each) => (each.after === id && left.delete(each) ? each.item : []));
+  const items = take(undefined);
+  for (const item of listed) if (item) items.push(...[toHistoryItem(item) ?? []].flat(), ...take(Object(item).id));
+  return [...items, ...Array.from(left, ({ item }) => item)];
 }
 
 type ListedTurn = z.output<typeof turnsShape>["data"][number];
@@ -240,6 +267,11 @@ export function forked(refusal?: AdapterError): AdapterError {
 }
 
 function toHistoryItem(item: WireItem): HistoryItem | undefined {
+  if (item.type === "hookPrompt") return { type: "note", text: item.fragments.map((each) => each.text).join("\n") };
+  if (item.type === "functionCallOutput") {
+    const note = typeof item.output === "string" ? noteIn(item.output) : undefined;
+    return note === undefined ? undefined : { type: "note", text: note };
+  }
   if (item.type !== "userMessage" && item.type !== "agentMessage" && item.type !== "plan") return toWork(item, true);
   const message = { type: "message", ...defined({ id: item.id, startedAt: item.startedAtMs }) } as const;
   if (item.type === "plan") return { ...message, role: "assistant", text: item.text, phase: "final" };

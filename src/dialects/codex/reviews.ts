@@ -5,9 +5,10 @@ import * as z from "zod";
 import type { Notice } from "../../conversations/signals.js";
 import { messageOf } from "../../errors.js";
 import { type Deferred, deferred, ignore, within } from "../../waiting.js";
-import { reading } from "../wire.js";
+import { progress, reading } from "../wire.js";
+import { pathOf } from "./queries.js";
 import type { Server } from "./server.js";
-import { metaOf, spendingOf } from "./thread-files/index.js";
+import { metaOf, spendingOf, verdictOf } from "./thread-files/index.js";
 
 const readThreads = reading(z.object({ data: z.array(z.object({ id: z.string(), path: z.string() })) }));
 
@@ -77,8 +78,16 @@ export class Reviews {
     else
       review.line = review.line
         .then(() => (isOver ? this.#count(threadId, review, emit, true) : undefined))
+        .then(() => (isOver && notice.ending.status === "completed" ? this.#judge(threadId, review, emit) : undefined))
         .then(() => emit(notice));
     if (isDone) review.line = review.line.then(() => this.#count(threadId, review, emit));
+  }
+
+  async #judge(threadId: string, { turnId }: Review, emit: (notice: Notice) => void): Promise<void> {
+    const review = await pathOf(this.#server, threadId).then(verdictOf, ignore);
+    if (review) return emit({ type: "verdict", threadId, turnId, review });
+    const message = "the review's findings are in `text` only, as the thread's file could not be read on this machine";
+    emit(progress({ threadId, turnId }, { type: "warning", code: "findingsUnread", message }));
   }
 
   async #count(threadId: string, review: Review, emit: (notice: Notice) => void, isOver = false): Promise<void> {

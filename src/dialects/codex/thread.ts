@@ -19,8 +19,9 @@ import type {
   UnconfirmedDelivery,
 } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
-import type { Layout } from "./host-tools.js";
 import { inlineFiles, withoutServerGit } from "./isolation.js";
+import { type Declaration, readMemo, writeMemo } from "./memo.js";
+import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput, withExtra } from "./outgoing.js";
 import { checkSkills, explainThread, listTurns, pathOf, turnsFrom } from "./queries.js";
@@ -51,16 +52,6 @@ const readStarted = reading(z.object({ turn: z.object({ id: z.string() }) }));
 
 const NO_SUCH_TURN = /no active turn|expected active turn/;
 
-/** Marks the memo of a thread whose tools are in the namespace. The rest of a memo is its provider's id. */
-const NAMESPACED = "namespaced:";
-
-/** What a thread's memo says. Without one, nothing is known. */
-export function readMemo(memo: string | undefined): { providerId?: string; layout?: Layout } {
-  if (memo?.startsWith(NAMESPACED))
-    return { providerId: memo.slice(NAMESPACED.length) || undefined, layout: "namespace" };
-  return memo === undefined ? {} : { providerId: memo, layout: "plain" };
-}
-
 /** What the threads of one child share. */
 export interface ThreadHost {
   server: Server;
@@ -73,6 +64,7 @@ export interface ThreadHost {
   warn(message: string): void;
   underway: Map<string, Item>;
   reviews: Reviews;
+  requests: ModelRequests;
 }
 
 /** A thread loaded in `codex app-server`. */
@@ -82,7 +74,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly memo: string | undefined;
   readonly keepsUnsaid: boolean;
   readonly wasAtWork: boolean;
-  readonly offersReader = false;
+  readonly offersReader: boolean;
   readonly results: ToolResults = this;
   readonly receipts: Receipts = this;
   readonly leftovers: Leftovers = this;
@@ -105,7 +97,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     host: ThreadHost,
     opened: ReturnType<typeof readThread>,
     settings: ThreadSettings,
-    layout: Layout,
+    declaration: Declaration,
     params: ThreadParams | undefined,
     disabledSkills: string[],
   ) {
@@ -117,7 +109,8 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     this.id = opened.thread.id;
     this.model = opened.model;
     this.wasAtWork = opened.thread.status?.type === "active";
-    this.memo = layout === "namespace" ? NAMESPACED + (opened.modelProvider ?? "") : opened.modelProvider;
+    this.memo = writeMemo(declaration, opened.modelProvider);
+    this.offersReader = declaration.hasReader;
     // Only a rollout can show such input, and a server that names none is not asked.
     this.keepsUnsaid = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
@@ -177,6 +170,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
       input: toInput(this.#mustLook(input) ? await this.#lookAt(input) : input),
       clientUserMessageId: receipt,
     };
+    this.#host.requests.steered(this.id);
     return this.#host.server
       .request("turn/steer", params, () => true)
       .catch((error) => !refused(error, NO_SUCH_TURN) && Promise.reject(error));
@@ -187,6 +181,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     try {
       // The server wants the reviewer's own turn named, for which an empty id will do.
       const wanted = this.#host.reviews.has(this.id) ? "" : turnId;
+      this.#host.requests.stopped(this.id);
       await this.#host.server.request("turn/interrupt", { threadId: this.id, turnId: wanted });
       return "stopped";
     } catch (error) {
@@ -243,6 +238,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   }
 
   async halt(threadId: string): Promise<void> {
+    this.#host.requests.stopped(threadId);
     // An empty turn id stands for whichever turn is running or about to.
     await this.#host.server
       .request("turn/interrupt", { threadId, turnId: "" })

@@ -10,6 +10,7 @@ import { newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
 import { put, remove } from "../../store/record-store.js";
 import type { ConversationRecord, Description } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
+import { resultsOf, withResults } from "../long-results/long-results.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
 export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
@@ -41,10 +42,10 @@ export async function fork(source: Key, target: Key, beforeTurnId?: string): Pro
       };
     });
     const past = await store.list("past", source.name);
-    await target.records.setConversation(
-      forked,
-      past.map((turn) => put("past", target.name, turn.id, turn)),
-    );
+    await target.records.setConversation(forked, [
+      ...past.map((turn) => put("past", target.name, turn.id, turn)),
+      ...withResults(target, await resultsOf(source)),
+    ]);
   });
 }
 
@@ -84,6 +85,7 @@ export function close(key: Key): Promise<void> {
   const { records, inbox, thread } = key;
   return key.whileIdle(async () => {
     await key.endWork();
+    await key.erased();
     await inbox.inOrder(async () => {
       const results = (await records.inbox()).filter(({ result }) => result);
       const record = records.conversation;
@@ -96,7 +98,6 @@ export function close(key: Key): Promise<void> {
       );
     });
     await thread.unload();
-    await key.erased();
   });
 }
 

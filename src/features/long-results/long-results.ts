@@ -6,7 +6,8 @@ import type { LateResult, ToolAnswer } from "../../conversations/input.js";
 import { messageOf } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
-import { put, trim } from "../../store/record-store.js";
+import { decode, put, trim } from "../../store/record-store.js";
+import type { Change } from "../../store/store.js";
 import { READ_RESULT } from "../../tools/read-result.js";
 import { ignore } from "../../waiting.js";
 
@@ -27,6 +28,17 @@ export const longResults: Feature = {
       : undefined,
   erased: ({ name, records }) => records.write("fact", [trim("result", name, 0)]),
 };
+
+/** A key's long results by call id, oldest first. They go wherever its history does. */
+export async function resultsOf({ name, records, shared }: Key): Promise<[callId: string, text: string][]> {
+  await records.flush();
+  return (await shared.store.rows("result", name)).map(({ id, value }) => [id, decode("result", name, value).text]);
+}
+
+/** The changes that give a key these long results. */
+export function withResults({ name }: Key, results: [callId: string, text: string][] = []): Change[] {
+  return results.map(([callId, text]) => put("result", name, callId, { text }));
+}
 
 async function shorten(key: Key, { name, callId, output, note }: LateResult): Promise<string> {
   const { records, runner, thread, shared } = key;

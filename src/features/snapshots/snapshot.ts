@@ -9,6 +9,7 @@ import { decode, isRecord, put } from "../../store/record-store.js";
 import type { ConversationRecord, Records } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 import { noConversation, refuseExisting } from "../lineage/lineage.js";
+import { resultsOf, withResults } from "../long-results/long-results.js";
 
 /** A conversation as plain JSON, to back up or to move. It holds all that was said, and no setting or credential. */
 export interface Snapshot {
@@ -29,6 +30,8 @@ const contents = z.object({
   conversation: z.custom<ConversationRecord>((record) => isRecord("conversation", record)),
   /** Oldest first; the last is the one in use. A conversation that has recorded nothing has none. */
   threads: z.array(z.string()),
+  /** The tool results that were too long for the model, by call id. */
+  results: z.array(z.tuple([z.string(), z.string()])).optional(),
   records: z.array(
     z
       .object({ kind: z.enum(CARRIED), id: z.string(), record: z.custom<Records[(typeof CARRIED)[number]]>() })
@@ -60,13 +63,13 @@ export function exportConversation(key: Key): Promise<Snapshot> {
         (await store.rows(kind, name)).map(({ id, value }) => ({ kind, id, record: decode(kind, name, value) })),
       ),
     );
-    return pack({ dialect, conversation: record, threads, records: rows.flat() });
+    return pack({ dialect, conversation: record, threads, results: await resultsOf(key), records: rows.flat() });
   });
 }
 
 /** Gives a key the conversation in a snapshot. With `replace`, only its history, in place of any that it has. */
 export function importConversation(key: Key, snapshot: Snapshot, replace: boolean): Promise<void> {
-  const { dialect, conversation: given, threads, records } = unpack(snapshot);
+  const { dialect, conversation: given, threads, results, records } = unpack(snapshot);
   const { settings } = key.shared;
   return key.whileIdle(async () => {
     const { thread: own, server } = await settings(key.name);
@@ -90,7 +93,10 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
       }
       await key.records.setConversation(
         threadId ? { ...given, threadId, formerThreads, server: placeIn(supervisor) } : undefined,
-        replace ? [] : records.map(({ kind, id, record }) => put(kind, key.name, id, record)),
+        [
+          ...withResults(key, results),
+          ...(replace ? [] : records.map(({ kind, id, record }) => put(kind, key.name, id, record))),
+        ],
       );
     } catch (error) {
       for (const id of ids) await archive.deleteThread(id).catch(ignore);
@@ -98,6 +104,8 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
     }
     await key.thread.unload();
     if (replaced) await key.erased();
+    // That has dropped all long results, the new ones too.
+    if (replaced && results?.[0]) await key.records.write("fact", withResults(key, results));
     for (const id of replaced ? ownThreads(replaced) : [])
       if (!ids.includes(id))
         await archive.deleteThread(id).catch(() => key.records.retireThreads([id], false).catch(ignore));

@@ -1,7 +1,10 @@
 // The one module that reads or writes the server's thread files. It does so only for what the protocol does not show.
 
+export { lastTurnOf } from "./last-turn.js";
 export { memoryOf } from "./memory.js";
-export { hasForks, hasInstructions, metaOf } from "./rollout.js";
-export { spendingOf } from "./spending.js";
+export { hasForks, hasInstructions, linesOf, metaOf } from "./rollout.js";
+export { spendingIn, spendingOf } from "./spending.js";
 export { type Trace, traceOf } from "./trace.js";
 export { exportThread, importThreads } from "./transfer.js";
+export { Unlisted, type UnlistedItem } from "./unlisted.js";
+export { verdictOf } from "./verdict.js";

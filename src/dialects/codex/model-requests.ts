@@ -1,0 +1,177 @@
+// The server reports a model request only once its response is whole and its tools have run. This follows each turn's
+// notices to learn when a request is open, so that one which is cut short is reported too. It also notices a
+// response whose calls left no item, as a command does that the sandbox denies at once.
+
+import type { Item } from "../../conversations/events.js";
+import type { Notice } from "../../conversations/signals.js";
+import { progress } from "../wire.js";
+import { lastTurnOf, spendingIn, Unlisted } from "./thread-files/index.js";
+
+type Emit = (notice: Notice) => void;
+
+/** What is known of a loaded thread. */
+interface Known {
+  path: string | undefined;
+  /** Whether its commands run without our being asked. */
+  hasShell: boolean;
+}
+
+interface Turn {
+  where: { threadId: string; turnId: string | undefined };
+  /** The request that the server has yet to report: `due` to be made or already sent, or with output so far. */
+  request: "none" | "due" | "unfinished message" | "message" | "work";
+  /** Whether we have sent a steer since that request was due. */
+  isSteered: boolean;
+  isStopped: boolean;
+  isCompacting: boolean;
+  /** What `request` was when a compaction began. */
+  resumesWith: Turn["request"];
+  /** How many requests the server has reported, and the thread's total input after them. */
+  reported: number;
+  total: number | undefined;
+  /** How many attempts at the open request we have reported. */
+  retries: number;
+  /** Whether a command is known to have run, or else whether a response has ended that may have run one. */
+  commands: "none" | "unknown" | "seen";
+}
+
+/** The model requests of one server's threads. */
+export class ModelRequests {
+  readonly #threads = new Map<string, Known>();
+  readonly #turns = new Map<string, Turn>();
+
+  /** A thread has been loaded. */
+  follow(threadId: string, known: Known): void {
+    this.#threads.set(threadId, known);
+  }
+
+  /** We are sending a steer, on which the server aborts the request that is open. */
+  steered(threadId: string): void {
+    Object.assign(this.#turns.get(threadId) ?? {}, { isSteered: true });
+  }
+
+  /** We are stopping a turn, so no request follows the one that is open. */
+  stopped(threadId: string | undefined): void {
+    Object.assign(this.#turns.get(threadId ?? "") ?? {}, { isStopped: true });
+  }
+
+  /** Passes a notice on, after those that it gives cause for. */
+  pass(notice: Notice, emit: Emit): void {
+    if (notice.type !== "text") this.#read(notice, emit);
+    emit(notice);
+  }
+
+  /** The server is gone, and its turns with it. A response that was whole has its counts in the thread's file. */
+  abandon(emit: Emit): void {
+    for (const turn of this.#turns.values()) {
+      const { path } = this.#threads.get(turn.where.threadId) ?? {};
+      const lines = (path && lastTurnOf(path)) || [];
+      const unreported = spendingIn(lines, turn.where.turnId).slice(turn.reported);
+      if (turn.commands === "unknown" || unreported.length > 0) this.#findCommands(turn, emit);
+      for (const last of unreported) emit({ type: "usage", ...turn.where, last });
+      if (unreported.length === 0) this.#cutShort(turn, emit);
+    }
+    this.#turns.clear();
+  }
+
+  #read(notice: Notice, emit: Emit): void {
+    const { threadId, turnId } = notice;
+    if (notice.type === "unloaded") this.#threads.delete(threadId);
+    // A review has no start of its own.
+    if (notice.type === "started" || (notice.type === "recorded" && !this.#turns.has(threadId))) {
+      this.#turns.set(threadId, {
+        where: { threadId, turnId },
+        // A sub-agent's task is not listed as input.
+        request: this.#threads.has(threadId) || notice.type === "recorded" ? "none" : "due",
+        resumesWith: "none",
+        ...{ isSteered: false, isStopped: false, isCompacting: false },
+        ...{ reported: 0, retries: 0, total: undefined, commands: "none" },
+      });
+    }
+    const turn = this.#turns.get(threadId);
+    if (!turn) return;
+    switch (notice.type) {
+      case "recorded":
+        // Several messages may go into one request.
+        if (turn.isSteered || turn.request !== "due") this.#cutShort(turn, emit);
+        return void Object.assign(turn, { request: "due", isSteered: false });
+      case "opening":
+        // The server does not announce its first retry on a WebSocket.
+        if (turn.request === "unfinished message") {
+          turn.retries++;
+          this.#cutShort(turn, emit);
+        }
+        turn.request = "unfinished message";
+        return;
+      case "message":
+        turn.request = notice.phase === "commentary" ? "work" : "message";
+        return;
+      case "progress":
+        return void this.#progress(turn, notice, emit);
+      case "usage":
+        return void this.#reported(turn, notice, emit);
+      case "ended":
+        this.#turns.delete(threadId);
+        if (notice.ending.status === "completed") return;
+        if (turn.commands === "unknown") this.#findCommands(turn, emit);
+        return void this.#cutShort(turn, emit);
+    }
+  }
+
+  /** The model has called one of the host's tools. */
+  called(threadId: string | undefined): void {
+    Object.assign(this.#turns.get(threadId ?? "") ?? {}, { request: "work" });
+  }
+
+  #progress(turn: Turn, { event }: Notice & { type: "progress" }, emit: Emit): void {
+    if (event.type === "retry") {
+      turn.request = "due";
+      // The message counts the attempts, and so shows one that was not announced.
+      const attempts = Number(/(\d+)\/\d+/.exec(event.message)?.[1] ?? 0);
+      do this.#cutShort(turn, emit);
+      while (++turn.retries < Math.min(attempts, 2));
+    } else if (event.type === "compaction") {
+      turn.isCompacting = event.status === "running";
+      if (turn.isCompacting) turn.resumesWith = turn.request;
+      turn.request = turn.isCompacting ? "due" : turn.resumesWith;
+    } else if (event.type === "item" && event.item.status === "running") {
+      if (event.item.type === "command") turn.commands = "seen";
+      // Word of a sub-agent's end comes at any time.
+      if (event.item.type !== "subAgent" || event.item.action !== "completed") turn.request = "work";
+    }
+  }
+
+  #reported(turn: Turn, { last, total }: Notice & { type: "usage" }, emit: Emit): void {
+    // The server also repeats its last counts, and gives the context's size after a compaction in this way.
+    if (!last?.inputTokens || (total && total.inputTokens === turn.total)) return;
+    turn.total = total?.inputTokens;
+    turn.reported++;
+    turn.retries = 0;
+    const isAnswer = turn.request === "message" || turn.isCompacting;
+    if (turn.commands === "none") turn.commands = "unknown";
+    // A turn that only answers is spared the reading.
+    if (!isAnswer) this.#findCommands(turn, emit);
+    turn.request = isAnswer || turn.isStopped ? "none" : "due";
+    turn.isSteered = false;
+  }
+
+  #cutShort({ request, where }: Turn, emit: Emit): void {
+    if (request !== "none") emit({ type: "usage", ...where, uncounted: true });
+  }
+
+  #findCommands(turn: Turn, emit: Emit): void {
+    const { path, hasShell } = this.#threads.get(turn.where.threadId) ?? {};
+    if (!hasShell || !path || turn.commands === "seen") return;
+    const lines = lastTurnOf(path);
+    const unlisted = new Unlisted();
+    for (const line of lines ?? []) unlisted.take(line);
+    // On another machine the file cannot tell, so a call that left no item counts as one that acted.
+    const unknown: Item[] = [{ type: "other", id: "", status: "completed", raw: { type: "unlistedCall" } }];
+    const found = lines ? unlisted.commands : turn.request === "due" ? unknown : [];
+    for (const item of found) {
+      emit(progress(turn.where, { type: "item", item: { ...item, status: "running" } }));
+      emit(progress(turn.where, { type: "item", item }));
+      turn.commands = "seen";
+    }
+  }
+}

@@ -1,0 +1,124 @@
+// What a turn has done, or was told, that the server lists nowhere: our notes that came with a turn's start, and
+// commands that the sandbox denied at once, though a part of them may have run.
+
+import type { Item } from "../../../conversations/events.js";
+import type { HistoryItem } from "../../../conversations/history.js";
+import { defined } from "../../../defined.js";
+import { noteIn } from "../outgoing.js";
+import { type RolloutLine, textsOf } from "./rollout.js";
+
+/** The words by which the server takes a failed command for denied. */
+const DENIED =
+  /operation not permitted|permission denied|read-only file system|seccomp|sandbox|landlock|failed to write file/i;
+/** An output that tells of a command which never began, or which has an item still to come. */
+const ACCOUNTED_FOR =
+  /^(Script (failed|running|terminated)|aborted|Wall time.*\naborted|unsupported|failed to parse)|by PreToolUse hook|rejected|approval policy|"session_id":|running with session ID/;
+/** A command that is spelled out in a cell, in JavaScript or in JSON within a string. */
+const COMMAND = /\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*)\1/gs;
+
+/** An item that belongs `after` the listed one with that id, or else first. */
+export interface UnlistedItem {
+  after: string | undefined;
+  item: HistoryItem;
+}
+
+/** A call of the shell, or a cell that has one in it. */
+interface ShellCall {
+  id: string;
+  source: string;
+  after: string | undefined;
+  /** The commands that were listed while it was open. */
+  listed: string[];
+  output?: string;
+}
+
+/** Is given a rollout's lines in order, and finds the unlisted items among them. */
+export class Unlisted {
+  readonly #turns = new Map<string, { notes: Map<string, string | undefined>; calls: ShellCall[] }>();
+  #notes = new Map<string, string | undefined>();
+  #calls: ShellCall[] = [];
+  #last: string | undefined;
+  #isOver = false;
+
+  take({ type, payload = {} }: RolloutLine): void {
+    // What comes between two turns is for the later one.
+    if (this.#isOver && (payload.type === "task_started" || type === "response_item")) {
+      this.#notes = new Map();
+      this.#calls = [];
+      this.#last = undefined;
+      this.#isOver = false;
+    }
+    if (type === "response_item") this.#takeSaid(payload);
+    else if (payload.type === "item_completed") this.#takeListed(Object(payload.item));
+    else if (payload.type === "task_complete" || payload.type === "turn_aborted") this.#isOver = true;
+    else if (payload.type === "task_started") {
+      // A turn that a crash cut off has no end.
+      if ([...this.#turns.values()].at(-1)?.calls === this.#calls) {
+        this.#isOver = true;
+        return void this.take({ type, payload });
+      }
+      this.#turns.set(String(payload.turn_id), { notes: this.#notes, calls: this.#calls });
+    }
+  }
+
+  /** A turn's items, but for the commands whose output is not known. */
+  of(turnId: string): UnlistedItem[] {
+    const { notes = [], calls = [] } = this.#turns.get(turnId) ?? {};
+    return [
+      ...Array.from(notes, ([text, after]) => ({ after, item: { type: "note" as const, text: noteIn(text) ?? "" } })),
+      ...calls.flatMap((call) =>
+        call.output === undefined ? [] : deniedIn(call).map((item) => ({ after: call.after, item })),
+      ),
+    ];
+  }
+
+  /** The commands that may have run in the last turn. */
+  get commands(): Item[] {
+    return this.#calls.flatMap(deniedIn);
+  }
+
+  #takeSaid({ type, name, call_id: id, input, arguments: args, output }: Record<string, unknown>): void {
+    const source = String(input ?? args);
+    const said = textsOf(output).join("");
+    if (type === "custom_tool_call" || type === "function_call") {
+      if (type === "function_call" ? name === "exec_command" : name === "exec" && source.includes("exec_command"))
+        this.#calls.push({ id: String(id), source, after: this.#last, listed: [] });
+    } else if (id) Object.assign(this.#calls.findLast((call) => call.id === id) ?? {}, { output: said });
+    // An output that answers no call comes only from us.
+    else if (type === "function_call_output" && noteIn(said) !== undefined) this.#notes.set(said, this.#last);
+  }
+
+  #takeListed({ type, id, command, output }: Record<string, unknown>): void {
+    this.#last = String(id);
+    if (type === "FunctionCallOutput") this.#notes.delete(textsOf(output).join(""));
+    if (type !== "CommandExecution") return;
+    const line = String([command].flat().at(-1));
+    for (const call of this.#calls)
+      if (
+        call.id === id ||
+        (call.output === undefined && String(id).startsWith("exec-")) ||
+        commandsIn(call.source).includes(line)
+      )
+        call.listed.push(line);
+  }
+}
+
+function deniedIn({ id, source, listed, output }: ShellCall): Item[] {
+  const isDenied = DENIED.test(output ?? "") && /exit_code":\s*[1-9]|exited with code [1-9]/.test(output ?? "");
+  if (!isDenied && (listed.length > 0 || ACCOUNTED_FOR.test(output ?? ""))) return [];
+  const spelled = commandsIn(source);
+  // A cell may compute its command, and then stands for it.
+  const commands = spelled.length > 0 ? spelled.filter((each) => !listed.includes(each)) : listed[0] ? [] : [source];
+  return commands.map((command, index) =>
+    defined({ type: "command", id: index > 0 ? `${id}-${index}` : id, status: "failed", command, output }),
+  );
+}
+
+function commandsIn(source: string): string[] {
+  const plain = source.includes('\\"cmd\\"') ? withoutEscapes(source) : source;
+  return Array.from(plain.matchAll(COMMAND), ([, , command = ""]) => withoutEscapes(command));
+}
+
+function withoutEscapes(literal: string): string {
+  return literal.replace(/\\(.)/gs, (_, character) => ({ n: "\n", t: "\t" })[character as string] ?? character);
+}
