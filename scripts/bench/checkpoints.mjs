@@ -2,11 +2,10 @@
 // It also gives the longest time for which each step kept the event loop from running.
 // Usage, after `npm run build`: node scripts/bench/checkpoints.mjs [FILES] [FILES_PER_FOLDER]
 import { execFileSync } from "node:child_process";
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { rename } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setTimeout } from "node:timers/promises";
 import { changesOf, LIMITS, takeState, undo } from "../../dist/internals.js";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
@@ -26,17 +25,24 @@ async function turn(work) {
   return changesOf(place, [lastTurn]);
 }
 
-/** Prints what a step took, and its longest stall. */
+/** The milliseconds that this thread has spent waiting for a core, where the system says. */
+const SCHEDULER = "/proc/thread-self/schedstat";
+const queued = existsSync(SCHEDULER) ? () => readFileSync(SCHEDULER, "utf8").split(" ")[1] / 1e6 : () => 0;
+
+/** Prints what a step took, and its longest stall: by the clock, and without what other programs added to it. */
 async function report(name, step) {
-  const delays = monitorEventLoopDelay({ resolution: 1 });
-  delays.enable();
-  await setTimeout(5);
+  let [last, longest, own] = [[performance.now(), queued()], 0, 0];
+  const timer = setInterval(() => {
+    const now = [performance.now(), queued()];
+    longest = Math.max(longest, now[0] - last[0]);
+    own = Math.max(own, now[0] - last[0] - (now[1] - last[1]));
+    last = now;
+  }, 1);
   const taken = await timed(step);
   await setTimeout(5);
-  delays.disable();
-  console.log(
-    `${name}: ${Math.round(taken)}, longest stall ${Math.round(delays.max / 1e6)} (the target is 50 at most)`,
-  );
+  clearInterval(timer);
+  const stall = `longest stall ${Math.round(longest)}, or ${Math.round(own)} without waiting for a core`;
+  console.log(`${name}: ${Math.round(taken)}, ${stall} (the target is 50 at most)`);
 }
 
 try {

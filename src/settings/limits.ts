@@ -89,7 +89,7 @@ export const TIMEOUTS = {
   /** For the child to exit after stdin closes, and again after SIGTERM. */
   closeMs: 2000,
   /** For one checkpoint, and again for listing a turn's changes. After it, the turn goes on without them. */
-  checkpointMs: 120_000,
+  checkpointMs: 300_000,
   /** Before an idle thread is unloaded. */
   idleMs: 300_000,
   /** How long the child is left down after a crash loop. */

@@ -1,7 +1,7 @@
 // What lets the next state be taken without reading every file. If it is lost, all are read again.
 import { randomUUID } from "node:crypto";
-import { type BigIntStats, lstatSync, readdirSync, renameSync, rmSync } from "node:fs";
-import { readFile, writeFile } from "node:fs/promises";
+import { type BigIntStats, lstatSync } from "node:fs";
+import { readdir, readFile, rename, rm, writeFile } from "node:fs/promises";
 import { basename, join } from "node:path";
 import { ifReachable, look, toBytes, unpacked, withoutSlash } from "./names.js";
 import type { Repository } from "./repository.js";
@@ -88,9 +88,10 @@ export async function saveLatest(
   const [index, latest, indexes] = [repository.draft(), repository.draft(), join(repository.path, "indexes")];
   await files.save(index, repository.pace);
   await writeFile(latest, [`${JSON.stringify(heading)}\0`, ...watched.chunks()], { flag: "wx" });
-  renameSync(index, join(indexes, heading.index));
-  renameSync(latest, join(repository.path, "latest"));
-  for (const name of readdirSync(indexes)) if (name !== heading.index) rmSync(join(indexes, name), { force: true });
+  // Replacing or deleting a large file can wait for the disk, so these calls are asynchronous.
+  await rename(index, join(indexes, heading.index));
+  await rename(latest, join(repository.path, "latest"));
+  for (const name of await readdir(indexes)) if (name !== heading.index) await rm(join(indexes, name), { force: true });
 }
 
 /** These looks, git's too, may pass through a link that the agent has just made. All they can learn is "walk again". */

@@ -76,7 +76,8 @@ async function patches(
   config: string[],
 ): Promise<Map<Difference, Buffer>> {
   if (files.length === 0) return new Map();
-  const trees = await Promise.all([treeOf(repository, files, "from"), treeOf(repository, files, "to")]);
+  // Starting a program blocks the event loop for a moment, so the two do not start together.
+  const trees = [await treeOf(repository, files, "from"), await treeOf(repository, files, "to")];
   // In a subfolder of a repository, `git apply` wants paths from the top, and skips others in silence.
   const way = enclosingRepository(repository.cwd)?.way ?? "";
   const args = ["diff-tree", "-p", form, "--no-renames", `--src-prefix=a/${way}`, `--dst-prefix=b/${way}`, ...trees];

@@ -1,4 +1,5 @@
-import { closeSync, writeFileSync } from "node:fs";
+import { closeSync } from "node:fs";
+import { writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { AdapterError } from "../errors.js";
 import { BlobWriter } from "./blobs.js";
@@ -45,7 +46,7 @@ export async function take(repository: Repository, { endsTurn = false, others }:
   if (!listing) await (latest || !others ? store() : withSharedPacks(repository, others, store));
   // The system's clock runs a little ahead of the times that files get, so we ask a file.
   const clock = join(repository.path, "looked");
-  writeFileSync(clock, "\n");
+  await writeFile(clock, "\n");
   return stateId(listing as string, look(clock)?.ctimeNs ?? 0n);
 }
 
