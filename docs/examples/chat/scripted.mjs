@@ -66,7 +66,7 @@ const STEPS = {
   },
 };
 
-function answer({ body, userTexts, lastUserText, lastToolOutput }) {
+function answer({ body, userTexts, lastToolOutput }) {
   // The server and the adapter add messages of their own, in tags.
   const asked = userTexts.findLast((text) => !/^<\w+_\w+>/.test(text)) ?? "";
   // A call's id starts with its step's name, so the history says where we were, even after a restart.
@@ -76,13 +76,12 @@ function answer({ body, userTexts, lastUserText, lastToolOutput }) {
     { ...STEPS[name].call(asked), callId: `${name}_${randomUUID()}` },
   ];
   if (lastToolOutput !== undefined) {
-    if (/declined|rejected/i.test(lastToolOutput)) return say("All right, I have left that alone.");
+    // A decision on a request from before a restart comes as a note, which asks for the same call again.
+    if (/^It is now accepted/m.test(lastToolOutput)) return take(last);
+    if (/declined|denied|rejected/i.test(lastToolOutput)) return say("All right, I have left that alone.");
     if (/failed|unsupported|"exit_code":[1-9]/i.test(lastToolOutput))
       return say(`That did not work:\n\`\`\`\n${lastToolOutput}\n\`\`\``);
     return STEPS[last].next ? take(STEPS[last].next) : say(STEPS[last].end);
-  }
-  if (last && lastUserText.startsWith("<approval_decision>")) {
-    return /accepted|declined/.exec(lastUserText)?.[0] === "accepted" ? take(last) : say("All right, I won't.");
   }
   if (/\bnote\b/i.test(asked)) return take("note");
   if (/\btax\b/i.test(asked)) return take("tax");

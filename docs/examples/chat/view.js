@@ -37,20 +37,22 @@ function link(name, title, mark, isCurrent) {
   return Object.assign(anchor, { href: `#${name}`, ariaCurrent: isCurrent ? "page" : null });
 }
 
-export function drawLog(log, { turns, approvals, sending, folder }, isWorking, decide) {
+export function drawLog(log, { turns, approvals, folder }, isWorking, decide) {
   const rows = [];
   for (const turn of turns) {
+    const waiting = approvals.filter(({ turnId }) => turnId === turn.id);
     for (const item of turn.items) {
-      const isOpen = item.status === "running";
-      if (item.type === "message") rows.push([message, item]);
-      else if (!isOpen || !approvals.some((request) => isAbout(request, item))) {
-        rows.push([work, isOpen && turn.status !== "running" ? { ...item, status: "stopped" } : item, folder]);
+      // Work that was cut off with its turn has neither an end nor an output.
+      const isOpen = item.status === "running" || (item.status === "failed" && !item.output && !item.exitCode);
+      if (item.type === "message") rows.push([message, item.role, item.text, item.phase]);
+      else if (item.type === "note") rows.push(...decisionIn(item.text));
+      else if (!isOpen || !waiting.some((request) => isAbout(request, item))) {
+        rows.push([work, isOpen && turn.status === "interrupted" ? { ...item, status: "stopped" } : item, folder]);
       }
     }
     if (turn.status === "failed") rows.push([notice, turn.message ?? "That failed", "failed"]);
-    if (turn.status === "interrupted") rows.push([notice, "Stopped"]);
+    if (turn.status === "interrupted" && waiting.length === 0) rows.push([notice, "Stopped"]);
   }
-  if (sending) rows.push([message, { role: "user", text: sending.text }]);
   for (const request of approvals) rows.push([approval, request, folder, decide]);
   if (isWorking) rows.push([dots]);
   sync(log, rows);
@@ -62,14 +64,17 @@ function isAbout(request, item) {
   return gist(request) === gist(item);
 }
 
+/** A note is how the model is told of a decision on a request from before a restart. */
+function decisionIn(note) {
+  const [, decision] = /^It is (?:now )?(accepted|declined)/m.exec(note) ?? [];
+  return decision ? [[notice, `You ${decision} the request`]] : [];
+}
+
 const notice = (text, kind = "") => el("p", `notice ${kind}`, text);
 const dots = () => el("p", "dots", el("i", ""), el("i", ""), el("i", ""));
 
-function message({ role, text, phase }) {
-  if (role === "assistant") return el("div", `message assistant ${phase ?? ""}`, ...prose(text));
-  // This is how the model is told of a decision on a request from before a restart.
-  const [, decision] = /^<approval_decision>.*?(accepted|declined)/s.exec(text) ?? [];
-  return decision ? notice(`You ${decision} the request`) : el("div", "message user", text);
+function message(role, text, phase) {
+  return el("div", `message ${role} ${phase ?? ""}`, ...(role === "user" ? [text] : prose(text)));
 }
 
 /** The marks that a model uses most: fenced code, `code` and **bold**. */
@@ -97,9 +102,12 @@ function work(item, folder) {
 
 function approval(request, folder, decide) {
   const { question, subject, body } = describe(request, folder);
+  // The second click of a double click must not answer the next request, which may be in the same place by then.
   const button = (label, decision) =>
-    Object.assign(el("button", decision, label), { onclick: () => decide(request.id, decision) });
-  return el(
+    Object.assign(el("button", decision, label), {
+      onclick: ({ detail }) => detail > 1 || decide(request.id, decision),
+    });
+  const card = el(
     "section",
     "card approval",
     el("h3", "", question),
@@ -108,6 +116,7 @@ function approval(request, folder, decide) {
     ...body,
     el("div", "choices", button("Decline", "decline"), button("Approve", "accept")),
   );
+  return Object.assign(card, { tabIndex: -1, ariaLabel: question });
 }
 
 /** How to show a piece of work, or a request to do it. */
