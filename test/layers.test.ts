@@ -62,5 +62,7 @@ test("one file writes a key's records beside its mailbox, feed and usage reports
       /from "node:fs/.test(text) &&
       !/(api-key|isolation|confinement\/.*)\.ts$/.test(path),
   );
-  expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(new Set(["dialects/codex/thread-files"]));
+  expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(
+    new Set(["dialects/claude/thread-files", "dialects/codex/thread-files"]),
+  );
 });

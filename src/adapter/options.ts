@@ -2,6 +2,7 @@ import type { Call, Ruling } from "../conversations/actions.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
 import type { Tokens } from "../dialects/dialect.js";
+import type { DialectName } from "../dialects/index.js";
 import type { StopRuling } from "../features/before-stop/before-stop.js";
 import type { UsageReport } from "../features/usage/reports.js";
 import type { RequestContext } from "../keys/turn/approvals.js";
@@ -30,7 +31,7 @@ export interface AdapterOptions<Context = unknown> extends Omit<ConversationSett
   /** Starts the server only when something needs it, and takes up no work that the store holds for others. */
   lazy?: boolean;
   /** Which kind of server it is. The default is `"codex"`. */
-  dialect?: "codex" | "vv-agent";
+  dialect?: DialectName;
   /** A key's own settings, asked for before each turn and laid over the defaults. */
   conversation?(
     key: string,

@@ -1,8 +1,9 @@
+import { claude } from "./claude/index.js";
 import { codex } from "./codex/index.js";
 import { vvAgent } from "./vv-agent/index.js";
 
 /** The dialects, by the name that the `dialect` option takes. */
-export const DIALECTS = { codex, "vv-agent": vvAgent };
+export const DIALECTS = { codex, claude, "vv-agent": vvAgent };
 
 /** What the `dialect` option takes. */
 export type DialectName = keyof typeof DIALECTS;

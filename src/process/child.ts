@@ -19,7 +19,7 @@ const LAST_OUTPUT_MS = 1000;
 
 /**
  * Starts the child in a process group of its own, so that its whole tree can be ended.
- * `stop` closes its stdin, then sends SIGTERM, then SIGKILL.
+ * A `.js` file is run with Node. `stop` closes its stdin, then sends SIGTERM, then SIGKILL.
  */
 export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (chunk: Buffer) => void): Transport {
   if (cwd !== undefined && !(existsSync(cwd) && statSync(cwd).isDirectory())) {
@@ -29,7 +29,8 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
     );
   }
   const mark = randomUUID();
-  const subprocess = execa(executable, args, {
+  const isScript = /\.[cm]?js$/.test(executable) && existsSync(executable);
+  const subprocess = execa(isScript ? process.execPath : executable, isScript ? [executable, ...args] : args, {
     cwd,
     env: { ...env, [MARK]: mark },
     extendEnv: false,

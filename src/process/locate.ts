@@ -29,11 +29,8 @@ export function locateCodex(machine: Machine): string {
     if (native) return native;
   }
   const names = machine.platform === "win32" ? ["codex.exe", "codex.cmd"] : ["codex"];
-  // Windows allows quotes around a folder in PATH.
-  const path = machine.platform === "win32" ? machine.path.replaceAll('"', "") : machine.path;
-  for (const folder of path.split(delimiter).filter(Boolean)) {
-    const found = names.map((name) => resolve(folder, name)).find(isFile);
-    if (!found) continue;
+  for (const found of onPath(names, machine)) {
+    if (!isFile(found)) continue;
     const target = realpathSync(found);
     const native = /\.(cmd|js)$/.test(target) ? nativeBinary(dirname(target), machine) : undefined;
     // A `.cmd` file only runs through a shell, which would reinterpret our arguments.
@@ -52,6 +49,13 @@ export function thisMachine(path = ""): Machine {
   return { platform, arch, path, roots: [dirname(fileURLToPath(HERE)), process.cwd()] };
 }
 
+/** Where a program with one of these names could be on the machine's `PATH`, in order. */
+export function onPath(names: string[], { platform, path }: Machine): string[] {
+  // Windows allows quotes around a folder in PATH.
+  const folders = (platform === "win32" ? path.replaceAll('"', "") : path).split(delimiter).filter(Boolean);
+  return folders.flatMap((folder) => names.map((name) => resolve(folder, name)));
+}
+
 function nativeBinary(root: string, { platform, arch }: Machine): string | undefined {
   const wrapper = packageFolder("@openai/codex", root);
   if (!wrapper) return undefined;
@@ -61,7 +65,8 @@ function nativeBinary(root: string, { platform, arch }: Machine): string | undef
   return ["bin", "codex"].map((folder) => join(vendor, triple, folder, name)).find(isFile);
 }
 
-function packageFolder(name: string, from: string): string | undefined {
+/** The folder of a package, as it resolves from another folder. */
+export function packageFolder(name: string, from: string): string | undefined {
   try {
     const { resolve } = createRequire(join(from, "_"));
     // Node remembers what it has resolved, which an upgrade may have moved since.
@@ -75,7 +80,8 @@ function packageFolder(name: string, from: string): string | undefined {
   }
 }
 
-function isFile(path: string): boolean {
+/** Whether a path leads to a regular file. */
+export function isFile(path: string): boolean {
   try {
     return statSync(path).isFile();
   } catch {

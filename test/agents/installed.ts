@@ -1,10 +1,21 @@
 import { existsSync } from "node:fs";
+import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { isFile, locateCodex, onPath, thisMachine } from "../../src/process/locate.js";
 
 /** The path of a file in one of this folder's packages. */
 export function installed(path: string) {
   return fileURLToPath(new URL(`node_modules/${path}`, import.meta.url));
 }
 
-/** Whether `npm run install:agents` has been run. */
-export const HAS_AGENTS = existsSync(installed(".package-lock.json"));
+/** Whether `npm run install:agents` has been run, on a machine with the socat that Claude's sandbox needs. */
+export const HAS_AGENTS =
+  existsSync(installed(".package-lock.json")) && onPath(["socat"], thisMachine(process.env.PATH)).some(isFile);
+
+/** Claude's agent, as this package has installed it. */
+export const CLAUDE = installed(`@anthropic-ai/claude-agent-sdk-${process.platform}-${process.arch}/claude`);
+
+/** A `PATH` that has bubblewrap, as codex brings one along. */
+export function pathWithSandbox() {
+  return [process.env.PATH, join(dirname(locateCodex(thisMachine())), "../codex-resources")].join(delimiter);
+}

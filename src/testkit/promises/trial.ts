@@ -66,7 +66,7 @@ export class Trial {
   async start(script: ModelScript, options: AdapterOptions = {}) {
     const offline = await this.#agent.offline(script);
     this.#endings.push(() => offline.close());
-    const env = { HOME: this.folder(), ...offline.options.env };
+    const env = { HOME: this.folder(), ...offline.options.env, ...options.env };
     const open = async (more: AdapterOptions = {}): Promise<Adapter> => {
       const adapter = await Adapter.open({ ...offline.options, ...options, ...more, env });
       this.#endings.push(() => adapter.close());

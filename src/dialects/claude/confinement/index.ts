@@ -1,0 +1,128 @@
+// What a key's built-in tools reach. Commands run in the agent's own sandbox. Its file tools run outside that, so we
+// check each of their paths ourselves.
+
+import { existsSync, lstatSync, mkdirSync, mkdtempSync, realpathSync, writeFileSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
+import { AdapterError } from "../../../errors.js";
+import { isWithin, realOr } from "../../../paths.js";
+import { isFile, onPath, thisMachine } from "../../../process/locate.js";
+import { SECRET_NAME } from "../../../secrets.js";
+import { ignore } from "../../../waiting.js";
+import { type ThreadSettings, unsupported } from "../../dialect.js";
+import { useFolder } from "./mount-points.js";
+
+/** Folders whose files other programs run, outside any sandbox. */
+const PROTECTED = [".git", ".claude", ".codex", ".agents"];
+
+/** The variables that hold the provider's keys. */
+const isKey = (name: string): boolean =>
+  /^(ANTHROPIC|CLAUDE|AWS)_\w+$/.test(name) && (SECRET_NAME.test(name) || /HEADERS$/.test(name));
+
+/** The limits of one child's built-in tools. */
+export class Confinement {
+  /** For the agent's `--settings`. */
+  readonly settings: object;
+  /** For its environment. */
+  readonly env: NodeJS.ProcessEnv;
+  readonly cwd: string;
+  readonly isSandboxed: boolean;
+  readonly #mayWrite: boolean;
+  readonly #hidden: string[];
+  readonly #readable: string[];
+  readonly #temp: string;
+  #leaveFolder: (() => void) | undefined;
+
+  /** `folder` is the thread's own in the agent's home. With `mayEscalate`, a command can ask to leave the sandbox. */
+  constructor(thread: ThreadSettings, env: NodeJS.ProcessEnv, folder: string, mayEscalate: boolean) {
+    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    this.cwd = realOr(thread.cwd ?? ".");
+    this.isSandboxed = thread.sandbox !== "danger-full-access";
+    this.#mayWrite = thread.sandbox === "workspace-write";
+    this.#hidden = outermost([...(thread.hidden ?? []), realOr(env.CLAUDE_CONFIG_DIR ?? folder)]);
+    // The agent moves a command's long output into the thread's folder.
+    this.#readable = [...(thread.readable ?? []), join(realOr(folder), "tool-results")];
+    if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable], env);
+    const keys = Object.keys(env).filter(isKey);
+    const script = join(folder, "without-keys.sh");
+    writeFileSync(script, keys.map((name) => `unset ${name}\n`).join(""));
+    this.#temp = realpathSync(mkdtempSync(join(tmpdir(), "codex-host-")));
+    this.env = { CLAUDE_CODE_TMPDIR: this.#temp, CLAUDE_ENV_FILE: script };
+    const guarded = this.#mayWrite ? PROTECTED.map((name) => join(this.cwd, name)).filter(existsSync) : [this.cwd];
+    const sandbox = {
+      enabled: true,
+      failIfUnavailable: true,
+      allowUnsandboxedCommands: mayEscalate,
+      network: { allowedDomains: thread.network?.allow ?? [], strictAllowlist: true },
+      filesystem: { denyRead: this.#hidden, allowRead: this.#readable, denyWrite: guarded },
+      // `hidden` already has the user's credentials, less those that the host has made `readable`.
+      credentials: { preset: "none", envVars: keys.map((name) => ({ name, mode: "deny" })) },
+    };
+    this.#leaveFolder = this.isSandboxed ? useFolder(this.cwd) : undefined;
+    this.settings = this.isSandboxed ? { sandbox } : {};
+  }
+
+  /** Whether a file tool may use a path as it is, only with an approval, or not at all. */
+  judge(given: unknown, writes: boolean): "free" | "approval" | "never" {
+    if (!this.isSandboxed) return "free";
+    const path = typeof given === "string" && isAbsolute(given) ? followed(resolve(given)) : undefined;
+    if (path === undefined) return "never";
+    const isIn = (folders: string[]): boolean => folders.some((folder) => isWithin(path, folder));
+    if (!writes && isIn(this.#readable)) return "free";
+    // Under /proc are the agent's own variables and open files.
+    if (isIn([...this.#hidden, "/proc", "/sys", "/dev"])) return "never";
+    if (!writes) return "free";
+    const names = relative(this.cwd, path).toLowerCase().split(sep);
+    return this.#mayWrite && isIn([this.cwd]) && !names.some((name) => PROTECTED.includes(name)) ? "free" : "approval";
+  }
+
+  /** Whether a file does not exist yet. */
+  isNew(path: unknown): boolean {
+    return !existsSync(String(path));
+  }
+
+  /** The child is gone. */
+  dispose(): Promise<void> {
+    this.#leaveFolder?.();
+    this.#leaveFolder = undefined;
+    return rm(this.#temp, { recursive: true, force: true }).catch(ignore);
+  }
+}
+
+/** A folder with nothing in it, for a child that has no built-in tools. It would tell the model of the host's own. */
+export function emptyFolder(home: string): string {
+  const folder = join(home, "empty");
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  return folder;
+}
+
+/** A path with its links resolved, also if its end does not exist yet. Nothing if it leads through a broken link. */
+function followed(path: string): string | undefined {
+  try {
+    if (lstatSync(path, { throwIfNoEntry: false })) return realpathSync.native(path);
+    const parent = followed(dirname(path));
+    return parent && join(parent, basename(path));
+  } catch {
+    return undefined;
+  }
+}
+
+function outermost(paths: string[]): string[] {
+  return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
+}
+
+function checkSandbox(paths: string[], env: NodeJS.ProcessEnv): void {
+  const pattern = paths.find((path) => /[*?[\]]/.test(path));
+  if (pattern)
+    throw unsupported(
+      `a sandbox for ${JSON.stringify(pattern)}, which it would read as a pattern. Rename it`,
+      "claude",
+    );
+  const machine = thisMachine(env.PATH);
+  const needed = machine.platform === "linux" ? ["bwrap", "socat"] : [];
+  if (machine.platform !== "win32" && needed.every((name) => onPath([name], machine).some(isFile))) return;
+  const message =
+    "the sandbox of Claude's agent needs macOS, or Linux with bubblewrap and socat on PATH. Install those, or set `builtinTools: false`";
+  throw new AdapterError("Unsupported", message, { code: "noSandbox" });
+}

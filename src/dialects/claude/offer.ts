@@ -1,0 +1,15 @@
+// What the agent has, and what it lacks.
+
+import type { AdapterError } from "../../errors.js";
+import { unsupported } from "../dialect.js";
+
+/** The built-in tools that a key with a folder gets. */
+export const BUILT_INS = ["Bash", "Read", "Edit", "Write"];
+
+/** The tool with which the model gives an answer that has a schema. */
+export const ANSWER_TOOL = "StructuredOutput";
+
+/** The error for something that Claude's agent does not offer. */
+export function lacks(what: string): AdapterError {
+  return unsupported(`${what}. Leave that out, or use a codex server`, "claude");
+}

@@ -1,0 +1,82 @@
+import { AdapterError } from "../../errors.js";
+import type { ServerInfo, ServerOptions, Surroundings, ThreadSettings } from "../dialect.js";
+import { Child, type Listener } from "./child.js";
+import { Confinement, emptyFolder } from "./confinement/index.js";
+import { HOST_SERVER } from "./host-tools.js";
+import { BASE_ARGS, checkLogin, environmentFor, NO_TIMEOUT_MS, type Tuning, threadArgs } from "./launch.js";
+import { BUILT_INS } from "./offer.js";
+import type { Requests } from "./requests.js";
+import { restore } from "./thread-files/restoring.js";
+import { hasMessages, type SessionFile } from "./thread-files/session-file.js";
+
+/** An older agent passes over members that keep a user's text from reading files. */
+const OLDEST_VERSION = "2.1.341";
+
+const HOOK = { matcher: `^(${BUILT_INS.join("|")})$`, hookCallbackIds: ["host"], timeout: NO_TIMEOUT_MS / 1000 };
+const HOOKS = { PreToolUse: [{ ...HOOK, onFailure: "block" }], PostToolUse: [HOOK], PostToolUseFailure: [HOOK] };
+
+/** What the threads of one client share. */
+export interface Shared {
+  options: ServerOptions;
+  surroundings: Surroundings;
+  requests: Requests;
+  info: ServerInfo;
+  home: string;
+  executable(): string;
+}
+
+/** The approval policy that is in force. */
+export function policyOf({ options }: Shared, settings: ThreadSettings): NonNullable<ThreadSettings["approvalPolicy"]> {
+  return settings.approvalPolicy ?? (options.attended ? "on-request" : "never");
+}
+
+/** Starts a child that has a thread loaded, and shakes hands with it. */
+export async function startChild(
+  shared: Shared,
+  { file, settings, tuning }: { file: SessionFile; settings: ThreadSettings; tuning: Tuning },
+  listener: Listener,
+): Promise<{ child: Child; confinement: Confinement | undefined }> {
+  const { options, surroundings, home, info } = shared;
+  const env = environmentFor(surroundings.env, settings.provider);
+  checkLogin(env);
+  const resumes = file.exists && hasMessages(await restore(file));
+  const confinement = settings.builtinTools
+    ? new Confinement(settings, env, file.folder, policyOf(shared, settings) !== "never")
+    : undefined;
+  let child: Child | undefined;
+  try {
+    const args = [
+      ...(options.args ?? []),
+      ...BASE_ARGS,
+      ...threadArgs(settings, tuning, env, confinement?.settings ?? {}),
+      `${resumes ? "--resume" : "--session-id"}=${file.id}`,
+    ];
+    const cwd = confinement?.cwd ?? emptyFolder(home);
+    child = new Child(
+      { executable: shared.executable(), args, cwd, env: { ...env, ...confinement?.env } },
+      surroundings,
+      listener,
+    );
+    void child.gone.then(() => confinement?.dispose());
+    const { claude_code_version: version = "0" } = await child.greet<{ claude_code_version?: string }>({
+      sdkMcpServers: settings.tools.length > 0 ? [HOST_SERVER] : [],
+      sdkMcpServerConfigs: { [HOST_SERVER]: { timeout: NO_TIMEOUT_MS, disableAutoBackground: true } },
+      hooks: confinement && HOOKS,
+      systemPrompt: settings.baseInstructions === undefined ? undefined : [settings.baseInstructions],
+      appendSystemPrompt: settings.developerInstructions,
+      // Or the thread would keep the instructions of its first turn.
+      systemPromptSnapshot: false,
+      jsonSchema: tuning.outputSchema,
+    });
+    if (version.localeCompare(OLDEST_VERSION, "en", { numeric: true }) < 0) {
+      const message = `Claude's agent is older than ${OLDEST_VERSION}. Upgrade it, or name a newer one in \`executable\``;
+      throw new AdapterError("Unsupported", message, { code: "serverTooOld" });
+    }
+    info.version = version;
+    return { child, confinement };
+  } catch (error) {
+    await child?.stop();
+    await confinement?.dispose();
+    throw error;
+  }
+}
