@@ -71,11 +71,7 @@ describe.skipIf(!CHROMIUM)("the chat page", () => {
         return existsSync(file) ? readFileSync(file, "utf8") : "";
       };
       await say(page, "Run");
-      await status(page, "Needs approval");
-      await page.reload();
-      await status(page, "Needs approval");
-      await Promise.all([restart(), status(page, "Reconnecting")]);
-      await status(page, "Needs approval");
+      await restartWhileWaiting(page, restart);
       expect(await page.locator(".approval").innerText()).toContain("echo ran >> runs");
       expect(runs()).toBe("");
 
@@ -128,11 +124,7 @@ describe.skipIf(!CHROMIUM)("the chat page", () => {
       await press(page, "Decline");
       await answered(page, "Left alone.", 2);
       await say(page, "Note");
-      await status(page, "Needs approval");
-      await page.reload();
-      await status(page, "Needs approval");
-      await Promise.all([restart(), status(page, "Reconnecting")]);
-      await status(page, "Needs approval");
+      await restartWhileWaiting(page, restart);
       expect(await page.locator(".badge").allTextContents()).toEqual(["Declined", "Declined"]);
       await press(page, "Decline");
       await answered(page, "Left alone.", 3);
@@ -332,6 +324,15 @@ async function answered(page, text, times = 1) {
     .nth(times - 1)
     .waitFor();
   await status(page, "Ready");
+}
+
+async function restartWhileWaiting(page, restart) {
+  await status(page, "Needs approval");
+  // The state that a reload brings shows that the request is in the store.
+  await page.reload();
+  await status(page, "Needs approval");
+  await Promise.all([restart(), status(page, "Reconnecting")]);
+  await status(page, "Needs approval");
 }
 
 async function beforeAndAfterReload(page, check) {
