@@ -1,13 +1,13 @@
 import { existsSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf } from "../errors.js";
-import { AdapterError, type ApprovalRequest } from "../index.js";
+import { AdapterError } from "../index.js";
 import { Failure, type Output } from "./output.js";
 import { Progress } from "./progress.js";
 import { patience } from "./rate-limit.js";
-import { describeRequest } from "./requests.js";
 import { type Driver, run } from "./run.js";
-import type { Outcome, Tasks } from "./tasks.js";
+import type { Flags, Outcome, Tasks } from "./tasks.js";
+import { judged } from "./verdicts.js";
 
 const SIGNALS = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143 };
 const FAULTS_OF_THE_TASK = ["Server", "Protocol", "InvalidOutput", "LimitExceeded"];
@@ -46,7 +46,7 @@ export async function drive(tasks: Tasks, handle: string, output: Output, sitOut
     if (reason instanceof Failure) throw reason;
     if (stopper.signal.aborted && !(reason instanceof Error)) return reason;
     if (error instanceof AdapterError && FAULTS_OF_THE_TASK.includes(error.kind))
-      return { state: "failed", error: inOurWords(error), code: error.code ?? error.kind };
+      return { state: "failed", error: inOurWords(error, flags), code: error.code ?? error.kind };
     // The fault is this machine's rather than the task's, and can be mended.
     const next =
       error instanceof AdapterError && !error.retryable && tasks.get(handle).runs === 0 ? "doctor" : `wait ${handle}`;
@@ -64,25 +64,20 @@ export async function drive(tasks: Tasks, handle: string, output: Output, sitOut
       outcome = await run(driver, tasks.get(handle), outcome).catch(sitOut).catch(judge);
       tasks.atomically(() => {
         if (!outcome || (outcome.state === "succeeded" && tasks.latest("messages", handle) > driver.heard)) return;
-        tasks.finish(handle, flags.failOnDecline ? unlessDeclined(outcome, tasks.declined(handle)) : outcome);
+        tasks.finish(handle, judged(outcome, flags, tasks.declined(handle)));
       });
     }
   } finally {
     for (const { name, listener } of listeners) process.off(name, listener);
-    progress.close(outcome?.state === "succeeded" && tasks.get(handle).state !== "failed");
+    progress.close(
+      outcome?.state === "succeeded" && (flags.review !== undefined || tasks.get(handle).state !== "failed"),
+    );
   }
 }
 
 /** An error's message, with `budget.modelCalls` as `--max-model-calls`, and so on. */
-function inOurWords({ message, code }: AdapterError): string {
+function inOurWords({ message, code }: AdapterError, { until }: Flags): string {
+  if (code === "stopRounds") return `the agent has used up its --max-rounds, and this still fails: ${until}`;
   if (code !== "budgetExceeded") return message;
   return message.replace(/budget\.(\w+)/, (_, name) => `--max-${name.replace("Calls", "-calls")}`);
-}
-
-/** The outcome under `--fail-on-decline`. */
-function unlessDeclined(outcome: Outcome, [first, ...others]: ApprovalRequest[]): Outcome {
-  if (outcome.state !== "succeeded" || !first) return outcome;
-  const more = others.length > 0 ? `, and ${others.length} more` : "";
-  const error = `the agent was not allowed to ${describeRequest(first)}${more}. Allow more with --sandbox, or decide later with --approval wait`;
-  return { state: "failed", error, code: "declined", answer: outcome.answer };
 }

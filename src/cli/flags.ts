@@ -24,21 +24,40 @@ export interface Given extends Pick<Flags, AsStored> {
   maxModelCalls?: string;
   maxToolCalls?: string;
   maxTokens?: string;
-  outputSchema?: string;
+  maxRounds?: string;
+  /** These two are `false` after their `--no-` flags. */
+  outputSchema?: string | false;
+  until?: string | false;
+  failOn?: string;
   resumable?: true;
   detached?: true;
   continue?: true;
   session?: string;
+  fork?: string;
+  withFiles?: true;
   base?: string;
   commit?: string;
 }
 
 /** Reads the flags, and refuses those that could not work. */
-export async function checkFlags(given: Given, { key, folder }: Workspace, output: Output): Promise<Flags> {
-  const { model, baseUrl, sandbox, session, isolate, plan, failOnDecline } = given;
+export async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Flags> {
+  const { model, baseUrl, sandbox, session, isolate, plan, failOnDecline, checkpoints } = given;
   if (session !== undefined && workspaceKeyOf(session) !== key) {
-    throw usageError(`task ${session} is from another workspace. Run this in its folder, or name that with -C`, "list");
+    throw usageError(
+      `task ${session} is from another workspace. Run this in its folder, or take its history here with --fork`,
+      "list",
+    );
   }
+  if (given.withFiles && given.fork === undefined) throw usageError("--with-files goes with --fork HANDLE");
+  const until = given.until === false ? undefined : given.until;
+  if (until?.trim() === "") throw usageError("--until is empty");
+  if (until && plan) throw usageError("--until cannot go with --plan. Give it to the task that carries the plan out");
+  if (given.failOn !== undefined && !/^p?[0-3]$/i.test(given.failOn))
+    throw usageError(
+      `--fail-on ${JSON.stringify(given.failOn)} is not a priority. Give one from P0, the most serious, to P3`,
+      "review --help",
+    );
+  const failOn = given.failOn === undefined ? undefined : Number(given.failOn.at(-1));
   if (model === "") throw usageError("--model is empty");
   if (baseUrl !== undefined && !(URL.canParse(baseUrl) && /^https?:\/\/[^@/]+(\/|$)/.test(baseUrl))) {
     throw usageError(
@@ -58,7 +77,7 @@ export async function checkFlags(given: Given, { key, folder }: Workspace, outpu
   const approval = given.approval === undefined ? {} : readApproval(given.approval);
   const deadlineMs = given.deadline === undefined ? undefined : readDuration(given.deadline);
   const sitOutMs = given.sitOut === undefined ? undefined : readDuration(given.sitOut, "--sit-out");
-  const outputSchema = given.outputSchema === undefined ? undefined : await readSchema(given.outputSchema);
+  const outputSchema = typeof given.outputSchema !== "string" ? undefined : await readSchema(given.outputSchema);
   const tools = given.tools === undefined ? undefined : resolve(given.tools);
   try {
     if (outputSchema) await answerFormat(outputSchema, "--output-schema");
@@ -68,21 +87,30 @@ export async function checkFlags(given: Given, { key, folder }: Workspace, outpu
   }
   return {
     ...{ folder, model, baseUrl, config, sandbox, isolate, plan, tools, outputSchema },
-    ...{ ...approval, failOnDecline, deadlineMs, sitOutMs },
+    ...{ ...approval, failOnDecline, failOn, until, deadlineMs, sitOutMs, checkpoints },
     budget: budgetOf(given),
-    checkpoints: takesCheckpoints(given, output),
+    maxRounds: readCount(given.maxRounds, "--max-rounds"),
   };
 }
 
-/** A conversation keeps its model, endpoint, tools, isolation and checkpoints. What a task may do is granted anew. */
-export function withInherited(own: Flags, earlier: Flags | undefined): Flags {
-  const { model, baseUrl, tools, isolate, checkpoints } = earlier ?? {};
-  const flags = { model, baseUrl, tools, isolate, checkpoints, ...defined(own) };
+/** A task has all that it was not given from the one that it goes on from, but for being a plan, a review or a fork. */
+export function withInherited(own: Flags, given: Given, earlier: Flags | undefined, output: Output): Flags {
+  const { plan, review, failOn, isFork, ...inherited } = earlier ?? own;
+  const flags = { ...inherited, ...defined(own) };
+  if (own.config) flags.config = { ...inherited.config, ...own.config };
+  if (own.budget) flags.budget = { ...inherited.budget, ...defined(own.budget) };
+  if (given.outputSchema === false) flags.outputSchema = undefined;
+  if (given.until === false) flags.until = undefined;
+  if (flags.isolate && flags.until)
+    throw usageError(
+      "--until runs its command, and so the agent's code, outside the isolation. Give --no-until or --no-isolate",
+    );
+  if (own.maxRounds && !flags.until) throw usageError("--max-rounds goes with --until COMMAND");
   if (flags.isolate && flags.sandbox === "danger-full-access") {
     const way = own.isolate ? "" : ", or leave the conversation's isolation with --no-isolate";
     throw usageError(`--isolate cannot go with --sandbox danger-full-access. Use workspace-write${way}`);
   }
-  return flags;
+  return { ...flags, checkpoints: takesCheckpoints(flags, output) };
 }
 
 function budgetOf({ maxModelCalls, maxToolCalls, maxTokens }: Given): Flags["budget"] {
@@ -95,7 +123,7 @@ function budgetOf({ maxModelCalls, maxToolCalls, maxTokens }: Given): Flags["bud
 }
 
 /** A checkpoint copies the workspace, so by default only a task that can write there pays for one. */
-function takesCheckpoints({ checkpoints, sandbox = "read-only" }: Given, output: Output): boolean | undefined {
+function takesCheckpoints({ checkpoints, sandbox = "read-only" }: Flags, output: Output): boolean | undefined {
   if (!(checkpoints ?? sandbox !== "read-only")) return checkpoints;
   if (spawnSync("git", ["--version"], { stdio: "ignore" }).status === 0) return true;
   if (checkpoints) throw usageError("--checkpoints needs the git program. Install it, or put it on PATH");

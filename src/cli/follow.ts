@@ -70,7 +70,9 @@ export function watch(handle: string, output: Output): Promise<void> {
         });
       }
     } finally {
-      progress.close(task.state === "succeeded");
+      progress.close(
+        task.state === "succeeded" || (task.outcome?.state === "failed" && task.outcome.code === "findings"),
+      );
     }
     if (task.outcome) return conclude(tasks, handle, output, hintAfter(task));
     output.note(`task ${handle}: resumable; nothing is running it`);
@@ -96,6 +98,7 @@ export function conclude(tasks: Tasks, handle: string, output: Output, afterFail
   const declined = tasks.declined(handle);
   const fields = { task: handle, ...outcome, usage, ...(declined.length > 0 && { declined }) };
   for (const request of declined) output.note(`task ${handle}: was not allowed to ${describeRequest(request)}`);
+  if (outcome?.state === "failed" && outcome.code === "findings") output.print(undefined, outcome.answer);
   if (outcome?.state === "failed") throw new Failure(outcome.error, afterFailure, fields);
   if (outcome?.state !== "succeeded") throw new Failure(`task ${handle} was cancelled`, hintAfter(task), fields);
   output.note(`task ${handle}: succeeded, ${usage.input_tokens} tokens in, ${usage.output_tokens} out`);

@@ -73,17 +73,32 @@ starting("spawn")
   .option("--plan", "answer with a plan, and do not carry it out")
   .option("--tools <file>", "a module that exports tools")
   .option("--output-schema <file>", "a JSON Schema that the answer must fit")
+  .option("--until <command>", "send the agent back until this shell command passes; it runs as you, with no sandbox")
+  .option("--max-rounds <count>", "fail the task if --until would send it back more often (default: 10)")
   .addOption(
-    new Option("--continue", "go on with the workspace's most recently active conversation").conflicts("session"),
+    new Option("--continue", "go on with the workspace's most recently active conversation, and its flags").conflicts(
+      "session",
+    ),
   )
-  .option("--session <handle>", "go on with that task's conversation")
-  .option("--no-isolate", "go on with an isolated conversation, without its isolation")
+  .option("--session <handle>", "go on with that task's conversation, and its flags")
+  .addOption(
+    new Option("--fork <handle>", "go on with a copy of that task's conversation, in any workspace").conflicts([
+      "continue",
+      "session",
+    ]),
+  )
+  .option("--with-files", "copy the files of the forked task's workspace into this one")
+  .option("--no-until", "go on without the earlier task's --until")
+  .option("--no-output-schema", "go on without its --output-schema")
+  .option("--no-fail-on-decline", "go on without its --fail-on-decline")
+  .option("--no-isolate", "go on without its --isolate")
   .action(async (prompt, flags) => (await import("./spawn.js")).spawn(prompt, flags, output));
 starting("review")
   .description("review the uncommitted changes, a branch or a commit, and print the verdict")
   .argument("[instructions]", "what to review and how, in your own words; - reads them from stdin")
   .addOption(new Option("--base <branch>", "review what differs from this branch").conflicts("commit"))
   .option("--commit <sha>", "review this commit")
+  .option("--fail-on <priority>", "fail on a finding this serious or worse, from P0, the most serious, to P3")
   .action(async (instructions, flags) => (await import("./spawn.js")).review(instructions, flags, output));
 program
   .command("wait")

@@ -107,6 +107,8 @@ export class Progress {
         return this.#warned.has(event.message)
           ? undefined
           : this.#warned.add(event.message) && `warning: ${event.message}`;
+      case "check":
+        return `${event.passed ? "passed" : "failed"}: ${excerpt(event.command, 200)}`;
       case "gap":
         return "(some events came too fast to be recorded)";
       case "compaction":

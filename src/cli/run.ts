@@ -10,6 +10,7 @@ import { storePath } from "./store-path.js";
 import { AS_OPERATOR, settingsOf } from "./task-store.js";
 import { type Outcome, POLL_MS, type Task, type Tasks, taskStore } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
+import { check } from "./until.js";
 
 const RESUMING =
   "Your earlier run of this task was cut off. Finish it, without repeating what is already done. The task:";
@@ -32,6 +33,7 @@ export interface Driver {
 export async function run(driver: Driver, task: Task, earlier: Outcome | undefined): Promise<Outcome> {
   const { tasks, progress, stopper, pause } = driver;
   const { conversation: key, handle, flags } = task;
+  const { until } = flags;
   /** Turns that the server has started, as it does for a job that ends just as a turn does. */
   const unasked: Turn[] = [];
   process.env.CODEX_HOST_TASK_ID = handle;
@@ -43,6 +45,9 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
     ...AS_OPERATOR,
     store: taskStore(),
     onApproval: approverFor(tasks, task, progress),
+    // A plan changes nothing that the command could pass on.
+    beforeStop: until && !flags.plan ? (_, { signal }) => check(tasks, task, until, signal) : undefined,
+    limits: { maxStopRounds: flags.maxRounds },
     onTurn: (turn) => {
       unasked.push(turn);
       tasks.addTurn(handle, turn.id);

@@ -1,7 +1,6 @@
 import { fork } from "node:child_process";
 import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { MARK } from "../process/descendants.js";
 import { checkFlags, type Given, withInherited } from "./flags.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, refusal, usageError } from "./output.js";
@@ -12,7 +11,7 @@ import { flagFor, type Workspace, workspaceAt } from "./workspace.js";
 /** `spawn`. Whatever it refuses, it refuses before anything is recorded. */
 export async function spawn(argument: string, given: Given, output: Output): Promise<void> {
   const workspace = workspaceAt(given.C);
-  const flags = await checkFlags(given, workspace, output);
+  const flags = await checkFlags(given, workspace);
   await start(await readText(argument, "prompt", "spawn --help", output), flags, workspace, given, output);
 }
 
@@ -20,7 +19,7 @@ export async function spawn(argument: string, given: Given, output: Output): Pro
 export async function review(argument: string | undefined, given: Given, output: Output): Promise<void> {
   const { base: branch, commit: sha } = given;
   const workspace = workspaceAt(given.C);
-  const flags = await checkFlags(given, workspace, output);
+  const flags = await checkFlags(given, workspace);
   const begin = (what: string, target: Flags["review"]): Promise<void> =>
     start(what, { ...flags, review: target }, workspace, given, output);
   const revision = branch ?? sha;
@@ -38,7 +37,7 @@ export async function review(argument: string | undefined, given: Given, output:
 }
 
 /** Records a task, and runs it here, in the background or not yet. */
-async function start(prompt: string, flags: Flags, workspace: Workspace, given: Given, output: Output): Promise<void> {
+async function start(prompt: string, own: Flags, workspace: Workspace, given: Given, output: Output): Promise<void> {
   const caller = process.env.CODEX_HOST_TASK_ID;
   if (caller && !given.detached && !caller.startsWith(`${workspace.key}/`)) {
     throw new Failure(
@@ -48,11 +47,21 @@ async function start(prompt: string, flags: Flags, workspace: Workspace, given: 
   }
   const handle = `${workspace.key}/${randomBytes(5).toString("hex")}`;
 
-  await Tasks.use(given.session, async (tasks) => {
+  await Tasks.use(given.session ?? given.fork, async (tasks) => {
+    const earlier = earlierTask(tasks, workspace, given);
+    const flags = withInherited(own, given, earlier?.flags, output);
+    const goesOn = given.fork === undefined ? earlier : undefined;
+    const conversation = goesOn?.conversation ?? randomUUID();
+    if (earlier && !goesOn) {
+      if (given.withFiles && earlier.flags.folder === flags.folder)
+        throw usageError("--with-files needs another folder than the forked task's. Name one with -C");
+      await (await import("./fork.js")).fork(earlier, conversation, flags, given.withFiles === true, output);
+      flags.isFork = true;
+    }
     if (!given.resumable && !given.detached) await tasks.lock(handle);
     tasks.atomically(() => {
-      const earlier = earlierTask(tasks, workspace, given);
-      tasks.add(handle, earlier?.conversation ?? randomUUID(), prompt, withInherited(flags, earlier?.flags));
+      refuseIfRunning(tasks, conversation);
+      tasks.add(handle, conversation, prompt, flags);
     });
     if (given.detached) await detach(handle);
     const fields = { task: handle, state: tasks.get(handle).state };
@@ -63,9 +72,9 @@ async function start(prompt: string, flags: Flags, workspace: Workspace, given: 
   });
 }
 
-/** The task whose conversation the new one goes on with, if it is to. */
+/** The task whose conversation the new one goes on with or forks, if any. */
 function earlierTask(tasks: Tasks, { key, folder }: Workspace, given: Given): Task | undefined {
-  const handle = given.continue ? tasks.lastDriven(key)?.handle : given.session;
+  const handle = given.continue ? tasks.lastDriven(key)?.handle : (given.session ?? given.fork);
   if (given.continue && !handle)
     throw new Failure(
       "there is nothing to continue: no task has run in this workspace",
@@ -73,17 +82,21 @@ function earlierTask(tasks: Tasks, { key, folder }: Workspace, given: Given): Ta
     );
   if (!handle) return undefined;
   const task = tasks.get(handle);
-  const running = tasks.runningIn(task.conversation);
-  if (running) throw refusal(tasks.get(running), `task ${running} is running in that conversation`, `wait ${running}`);
+  refuseIfRunning(tasks, task.conversation);
   if (task.driven) return task;
   const next = task.state === "resumable" ? `wait ${handle}` : `spawn <PROMPT>${flagFor(folder)}`;
   throw refusal(task, `task ${handle} has never run, so there is nothing to continue`, next);
 }
 
+function refuseIfRunning(tasks: Tasks, conversation: string): void {
+  const running = tasks.runningIn(conversation);
+  if (running) throw refusal(tasks.get(running), `task ${running} is running in that conversation`, `wait ${running}`);
+}
+
 /** Has a process of its own session drive the task, and resolves once that has taken it or is in line for it. */
 async function detach(handle: string): Promise<void> {
   // With the mark of a calling task's server, it would be ended along with that.
-  const env = { ...process.env, CODEX_HOST_TASK_ID: undefined, [MARK]: undefined };
+  const env = { ...process.env, CODEX_HOST_TASK_ID: undefined, CODEX_HOST_CHILD: undefined };
   const driver = fork(new URL("../cli/main.js", import.meta.url), ["wait", handle], {
     detached: true,
     stdio: ["ignore", "ignore", "ignore", "ipc"],

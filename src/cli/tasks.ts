@@ -27,6 +27,13 @@ export interface Flags {
   /** Who answers requests for approval. */
   approver?: "terminal" | "decline" | "wait";
   failOnDecline?: boolean;
+  /** A review fails on a finding with this priority or a lower number. */
+  failOn?: number;
+  /** A shell command that must pass before the agent may stop. */
+  until?: string;
+  maxRounds?: number;
+  /** Whether the conversation began with this task, as a copy of another. */
+  isFork?: boolean;
   deadlineMs?: number;
   /** How long a driver may wait for rate and usage limits to pass. */
   sitOutMs?: number;
@@ -38,7 +45,7 @@ export interface Flags {
 /** How a task ended. */
 export type Outcome =
   | { state: "succeeded"; answer: string; output?: unknown }
-  | { state: "failed"; error: string; code?: string; answer?: string }
+  | { state: "failed"; error: string; code?: string; answer?: string; output?: unknown }
   | { state: "cancelled" };
 
 /** A whole task. */
@@ -49,7 +56,10 @@ export interface Task extends Row {
 
 /** Something that happened in a task. */
 export type TaskEvent =
-  Exclude<TurnEvent, { type: "done" }> | { type: "prompt" | "message"; text: string } | { type: "gap" };
+  | Exclude<TurnEvent, { type: "done" }>
+  | { type: "prompt" | "message"; text: string }
+  | { type: "check"; command: string; passed: boolean }
+  | { type: "gap" };
 
 /** An event in a task's record. One of a turn says which entry of the conversation's feed it ends with. */
 export interface Recorded {
@@ -272,11 +282,13 @@ export class Tasks {
     }));
   }
 
-  /** Whether these are all the tasks of a conversation, and one of them has run. */
+  /** Whether these are all the tasks of a conversation, and it has a history. */
   areAllOf(conversation: string, handles: string[]): boolean {
     const workspace = workspaceKeyOf(handles[0] ?? "");
-    const all = this.#all("SELECT runs FROM tasks WHERE workspace = ? AND conversation = ?", workspace, conversation);
-    return all.length === handles.length && all.some(({ runs }) => Number(runs) > 0);
+    const sql = `SELECT runs > 0 OR iif(json_valid(flags), flags ->> 'isFork', FALSE) AS used FROM tasks
+      WHERE workspace = ? AND conversation = ?`;
+    const all = this.#all(sql, workspace, conversation);
+    return all.length === handles.length && all.some(({ used }) => used);
   }
 
   delete(handles: string[]): void {

@@ -37,6 +37,11 @@ test.each([
   [["--max-tokens", "5k"], "whole number"],
   [["--max-model-calls", "0"], "from 1 up"],
   [["--sit-out", "long"], "--sit-out"],
+  [["--until", " "], "empty"],
+  [["--until", "true", "--plan"], "carries the plan out"],
+  [["--until", "true", "--isolate"], "outside the isolation"],
+  [["--max-rounds", "2"], "goes with --until"],
+  [["--with-files"], "goes with --fork"],
   [["--isolate", "--sandbox", "danger-full-access"], "workspace-write"],
 ])("spawn %j is refused, and nothing is recorded or repeated", async (flags, why) => {
   const { json, list } = await startShell();

@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { gate } from "../support/gate.js";
@@ -50,13 +50,75 @@ test("a running conversation refuses new tasks, and one recorded earlier waits f
   expect(model.requests[2].userTexts).toEqual(expect.arrayContaining(["first", "slow"]));
 });
 
-test("a continued task does not inherit the sandbox", async () => {
-  const { run, cwd } = await startShell(({ lastToolOutput, lastUserText }) =>
+test("a continued task inherits all that it is not given again", async () => {
+  const { json, cwd, model } = await startShell(({ lastToolOutput, lastUserText }) =>
+    lastToolOutput && lastUserText !== "endless" ? "done" : shell(`touch ${lastUserText}`),
+  );
+  const settings = ["-c", "model_reasoning_effort=high", "-c", "developer_instructions=MIND"];
+  await json([
+    "spawn",
+    "--sandbox",
+    "workspace-write",
+    "--max-model-calls",
+    "2",
+    "--approval",
+    "never",
+    ...settings,
+    "one",
+  ]);
+  await json(["spawn", "--continue", "-c", "developer_instructions=OTHER", "--max-tokens", "9000", "two"]);
+  expect(model.requests.at(-1).body.reasoning.effort).toBe("high");
+  const endless = await json(["spawn", "--continue", "--sandbox", "read-only", "endless"]);
+  expect(endless.error).toContain("--max-model-calls of 2");
+  expect(["one", "two", "endless"].filter((name) => existsSync(join(cwd, name)))).toEqual(["one", "two"]);
+});
+
+test("each half of --approval is inherited by itself, and a --no- flag takes an inherited one away", async () => {
+  const schema = { type: "object", properties: { risk: { type: "string" } } };
+  const { json, record, list, sql } = await startShell(echo, { "schema.json": JSON.stringify(schema) });
+  const given = [
+    "--approval",
+    "untrusted,wait",
+    "--output-schema",
+    "schema.json",
+    "--until",
+    "true",
+    "--fail-on-decline",
+  ];
+  const first = await record(...given, "--deadline", "1m", "first");
+  sql("UPDATE tasks SET runs = 1");
+  await record("--session", first, "--approval", "decline", "kept");
+  await record("--session", first, "--no-output-schema", "--no-until", "--no-fail-on-decline", "dropped");
+  expect(await json(["spawn", "--session", first, "--isolate", "go"])).toMatchObject({ exitCode: 2 });
+  sql("UPDATE tasks SET prompt = json_quote(json_remove(flags, '$.folder') || '')");
+  const [dropped, kept] = (await list()).map(({ prompt }) => JSON.parse(prompt));
+  const always = { approvalPolicy: "untrusted", deadlineMs: 60_000 };
+  expect(kept).toEqual({
+    ...always,
+    approver: "decline",
+    outputSchema: schema,
+    until: "true",
+    failOnDecline: true,
+  });
+  expect(dropped).toEqual({ ...always, approver: "wait", failOnDecline: false });
+});
+
+test("--fork goes on in another folder with the history and the flags, and leaves the source as it was", async () => {
+  const { json, cwd, model } = await startShell(({ lastToolOutput, lastUserText }) =>
     lastToolOutput ? "done" : shell(`touch ${lastUserText}`),
   );
-  await run(["spawn", "--sandbox", "workspace-write", "one"]);
-  expect((await run(["spawn", "--continue", "two"])).stdout).toBe("done");
-  expect(["one", "two"].filter((name) => existsSync(join(cwd, name)))).toEqual(["one"]);
+  const [bare, filled] = [scratch(), scratch()];
+  const { task } = await json(["spawn", "--sandbox", "workspace-write", "one"]);
+  expect(await json(["spawn", "--fork", task, "-C", bare, "two"])).toMatchObject({ answer: "done" });
+  expect(model.requests.at(-1).userTexts).toContain("one");
+  expect(await json(["spawn", "--fork", task, "--with-files", "three"], { cwd: filled })).toMatchObject({
+    answer: "done",
+  });
+  expect(await json(["spawn", "--fork", task, "--with-files", "here"])).toMatchObject({ exitCode: 2 });
+  await json(["spawn", "--continue", "four"]);
+  expect(model.requests.at(-1).userTexts.filter((text) => /^\w+$/.test(text))).toEqual(["one", "four"]);
+  const files = [cwd, bare, filled].map((folder) => readdirSync(folder).sort());
+  expect(files).toEqual([["four", "one"], ["two"], ["one", "three"]]);
 });
 
 test("a task that never ran, or is from another workspace, cannot be continued", async () => {
