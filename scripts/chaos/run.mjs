@@ -1,6 +1,6 @@
 // `npm run chaos`: many keys on the real binary, while the child, the host and the store fail at seeded moments.
 // The verdict comes from what the scripted model was sent, and from the host's log of what it was promised.
-import { execFileSync, fork, spawn } from "node:child_process";
+import { fork, spawn } from "node:child_process";
 import { once } from "node:events";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
@@ -9,14 +9,22 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { offlineCodex } from "codex-host/testkit";
 import { locateCodex, thisMachine } from "../../dist/internals.js";
+import { runFleet } from "./fleet.mjs";
 import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
+import { judge, processes } from "./verdict.mjs";
 
 const defaults = { seed: "1", keys: "200", turns: "2000", "kill-every": "40" };
 const options = Object.entries(defaults).map(([name, value]) => [name, { type: "string", default: value }]);
-const { values } = parseArgs({ options: { ...Object.fromEntries(options), connect: { type: "boolean" } } });
-const { seed, connect } = values;
+const modes = { connect: { type: "boolean" }, fleet: { type: "string" } };
+const { values } = parseArgs({ options: { ...Object.fromEntries(options), ...modes } });
+const { seed, connect, fleet } = values;
 const [keys, turns, killEvery] = [values.keys, values.turns, values["kill-every"]].map(Number);
 const steps = Math.ceil(turns / keys);
+if (fleet !== undefined) {
+  if (connect || !["sqlite", "postgres"].includes(fleet))
+    throw new Error("--fleet takes sqlite or postgres, and does not go with --connect");
+  process.exit((await runFleet({ fleet, seed, keys, steps, killEvery })) ? 0 : 1);
+}
 
 const faults = {
   unsettled: new Set(),
@@ -119,21 +127,6 @@ async function kill(index) {
   }
 }
 
-function processes() {
-  const rows = execFileSync("ps", ["-A", "-o", "pid=,ppid=,pgid=,stat=,args="], { encoding: "utf8" })
-    .trim()
-    .split("\n");
-  return rows
-    .map((row) => row.trim().split(/ +/))
-    .filter((columns) => !columns[3].startsWith("Z"))
-    .map(([pid, parent, group, , ...words]) => ({
-      pid: Number(pid),
-      parent: Number(parent),
-      group: Number(group),
-      command: words.join(" "),
-    }));
-}
-
 async function report() {
   const lines = readFileSync(log, "utf8").trim().split("\n");
   const facts = (kind) => lines.filter((line) => line.startsWith(`${kind} `)).map((line) => line.split(" ").slice(1));
@@ -188,7 +181,5 @@ async function report() {
     "errors that no mishap explains": unexpected,
     "processes left": left().map(({ pid }) => pid),
   };
-  for (const [what, found] of Object.entries(verdict))
-    console.log(`${found.length} ${what} ${found.slice(0, 5).join("; ")}`.trim());
-  return Object.values(verdict).every((found) => found.length === 0);
+  return judge(verdict);
 }

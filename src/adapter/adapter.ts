@@ -51,8 +51,6 @@ export let internals: {
   partsOf(adapter: Adapter): Assembly;
   /** Runs `work` as one of the adapter's own methods would. */
   guard<Result>(adapter: Adapter, work: (parts: Assembly) => Promise<Result>): Promise<Result>;
-  /** Opens an adapter that keeps a copy of each inbox entry. */
-  openCopying(options: AdapterOptions): Promise<Adapter>;
 };
 
 /** Many conversations, by key, over one app-server child. `Context` is the type of the turns' `context`. */
@@ -65,7 +63,6 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     internals = {
       partsOf: (adapter) => adapter.#parts,
       guard: (adapter, work) => adapter.#guard(work),
-      openCopying: (options) => Adapter.#open(options, true),
     };
   }
 
@@ -76,10 +73,10 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Starts the server and shakes hands with it. */
   static open<Context = unknown>(options: AdapterOptions<NoInfer<Context>> = {}): Promise<Adapter<Context>> {
-    return Adapter.#open(options as AdapterOptions, false) as Promise<Adapter<Context>>;
+    return Adapter.#open(options as AdapterOptions) as Promise<Adapter<Context>>;
   }
 
-  static async #open(options: AdapterOptions, copiesInbox: boolean): Promise<Adapter> {
+  static async #open(options: AdapterOptions): Promise<Adapter> {
     const diagnostics = new Diagnostics();
     let start: HeadStart | undefined;
     try {
@@ -87,7 +84,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
       const [loaded, dialect] = await Promise.all([import("./operations.js"), start.dialect.load()]);
       operations = loaded;
       const opened = deferred<Adapter>();
-      const parts = await operations.assemble(start, dialect, copiesInbox, async (method, args) => {
+      const parts = await operations.assemble(start, dialect, async (method, args) => {
         const known = operations.AT_OWNER.find((name) => name === method);
         if (!known)
           throw new AdapterError("Unsupported", `the key's owner runs an older codex-host, which has no ${method}`);
@@ -250,11 +247,6 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   rewind(key: string, turnId: string, options?: { files?: boolean }): Promise<Rewound>;
   rewind(key: string, turnId: string, options: { files?: boolean } = {}): Promise<Rewound> {
     return this.#atOwner(key, { method: "rewind", args: [turnId, options] }, (it, parts) => {
-      if (parts.copiesInbox)
-        throw new AdapterError(
-          "Unsupported",
-          "a Temporal worker cannot rewind, as the key's snapshot would bring the turns back. Fork before the turn",
-        );
       return operations.rewind(
         parts.checkpoints,
         it,

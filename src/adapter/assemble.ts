@@ -14,6 +14,7 @@ import { moving } from "../features/moving/moving.js";
 import { transcribing } from "../features/moving/transcript.js";
 import { followTurns, pickingUp } from "../features/pick-up/picking-up.js";
 import { mendStored, rewinding } from "../features/rewind/rewind.js";
+import { HistoryInStore } from "../features/stored-history/feature.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
 import { budgets } from "../features/usage/budget.js";
 import { metering } from "../features/usage/meter.js";
@@ -23,6 +24,7 @@ import type { Shared } from "../keys/key.js";
 import { listenerFor } from "../keys/listener.js";
 import { Mailbox } from "../keys/mailbox/mailbox.js";
 import { type Call, KeyOwner } from "../keys/mailbox/owner.js";
+import { giveUpLost } from "../keys/ownership.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
 import { wakeStored } from "../keys/resuming.js";
@@ -62,12 +64,7 @@ export interface Assembly extends Shared {
 }
 
 /** Wires an adapter's parts together, and shakes hands with its child. `call` runs a method for another process. */
-export async function assemble(
-  start: HeadStart,
-  dialect: Dialect,
-  copiesInbox: boolean,
-  call: Call,
-): Promise<Assembly> {
+export async function assemble(start: HeadStart, dialect: Dialect, call: Call): Promise<Assembly> {
   const { options, diagnostics, log, server } = start;
   const { limits, timeouts, compaction, dialect: name = "codex" } = options;
   // A key may name a server to connect to.
@@ -113,13 +110,15 @@ export async function assemble(
     { ...limits, ...timeouts },
   );
   const checkpoints = new Checkpoints(store, supervisor, options.store?.path);
+  const stored = options.store?.keepsHistory ? new HistoryInStore(shared) : undefined;
   const closed = new AbortController();
   const reports = options.onUsage && new UsageReports(options.onUsage.bind(options), shared);
   let sandbox: Promise<Sandbox> | undefined;
   const parts: Assembly = {
     ...{ options, dialect, log, limits, timeouts, settings, store, servers, keys, checkpoints, reaches },
     hasKeySettings: options.conversation !== undefined,
-    ...{ outlivesHosts, copiesInbox, sharesStore: options.store !== undefined, state: "open", closed: closed.signal },
+    writeHooks: stored,
+    ...{ outlivesHosts, sharesStore: options.store !== undefined, state: "open", closed: closed.signal },
     ...{ taps: new Map(), handlers: new Map(), extras: new Map() },
     // The host's handlers may be methods of its options.
     onApproval: options.onApproval?.bind(options),
@@ -128,6 +127,7 @@ export async function assemble(
     afterTool: options.afterTool?.bind(options),
     onTurn: options.onTurn?.bind(options),
     features: [
+      ...(stored ? [stored] : []),
       ...(tracing ? [tracing] : []),
       idempotency,
       metering(reports),
@@ -166,11 +166,13 @@ export async function assemble(
     close: (drainMs) => close(parts, closed, drainMs, () => [reports?.close(), sandbox?.then((it) => it.close())]),
   };
 
+  store.onLost((names) => void giveUpLost(parts, names));
+
   try {
     const looking = parts.sharesStore && store.notices.open(log).then(() => parts.mailbox.sweep());
     await Promise.all([options.lazy || supervisor.session(), parts.recovery.survey(log), looking]);
     if (options.lazy) return parts;
-    await Promise.all([parts.timed.resume(), reports?.resume()]);
+    await Promise.all([parts.timed.resume(), stored?.resume(), reports?.resume()]);
     if (parts.sharesStore) await mendStored(parts);
     if (parts.onTurn) await wakeStored(parts);
     if (supervisor.outlivesHosts || (outlivesHosts && parts.sharesStore)) await followTurns(parts);

@@ -16,7 +16,7 @@ import { KeyInbox } from "./inbox/inbox.js";
 import { KeyJobs } from "./inbox/jobs.js";
 import type { Mailbox } from "./mailbox/mailbox.js";
 import { KeyOwnership } from "./ownership.js";
-import { KeyRecords } from "./records.js";
+import { KeyRecords, type WriteHooks } from "./records.js";
 import type { Recovery } from "./recovery.js";
 import type { KeyRegistry } from "./registry.js";
 import { busy, KeyRunner, type RunnerHooks } from "./runner.js";
@@ -54,8 +54,7 @@ export interface Shared extends Handlers, Hooks {
   sharesStore: boolean;
   /** Whether a key's server may be one that goes on, with its turns, when this process ends. */
   outlivesHosts: boolean;
-  /** Whether each inbox entry gets a copy that outlasts its delivery, for a host whose threads can go back in time. */
-  copiesInbox: boolean;
+  writeHooks: WriteHooks | undefined;
   /** `draining` takes no new turns, and lets the running ones finish. */
   state: "open" | "draining" | "closed";
   /** Aborts once the state is `closed`. */

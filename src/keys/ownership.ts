@@ -1,14 +1,16 @@
 // A key has one owner among the processes that share a store. This takes a key, gives it up, and asks its owner.
 
 import { AdapterError } from "../errors.js";
+import { keyLost } from "../store/record-store.js";
 import { ignore } from "../waiting.js";
-import type { Key } from "./key.js";
+import type { Key, Shared } from "./key.js";
 import type { Replies, Request } from "./mailbox/requests.js";
 
 /** This process's hold on one key. Its callers keep the key in use, and it is given up once it comes to rest unloaded. */
 export class KeyOwnership {
   readonly #key: Key;
   #taking: Promise<void> | undefined;
+  #losing: Promise<void> | undefined;
 
   constructor(key: Key) {
     this.#key = key;
@@ -17,6 +19,11 @@ export class KeyOwnership {
   /** Only while this is true are the key's `conversation`, `deliveries` and `approvals` known. */
   get owned(): boolean {
     return this.#key.runner.state.ownership === "owned";
+  }
+
+  /** Whether another process may have taken the key, and this one is still stopping its work on it. It writes nothing. */
+  get isLost(): boolean {
+    return this.#losing !== undefined;
   }
 
   /** The taking of the key, while that is under way. */
@@ -90,6 +97,32 @@ export class KeyOwnership {
     await released;
   }
 
+  /** Stops all that runs on a key which the store no longer counts as ours. Its next owner finds it as after a kill. */
+  lose(): Promise<void> {
+    const { name, runner, jobs, thread, shared } = this.#key;
+    this.#losing ??= (async () => {
+      shared.feeds.lost(name);
+      shared.questions.drop(name);
+      this.#key.wantNoTurn();
+      const requests = runner.requests.filter(({ elsewhere }) => !elsewhere).reverse();
+      // It gets its place in line first, so that no new turn starts on what this process has in memory.
+      const stopping = runner.maintain(async () => {
+        await Promise.all([this.#taking?.catch(ignore), runner.turnOver()]);
+        await Promise.all([cancelled, thread.unload()]);
+        runner.dispatch({ type: "written" });
+        this.#key.wantNoTurn();
+        shared.feeds.lost(name);
+        runner.dispatch({ type: "disowned" });
+        await shared.store.release(name).catch(ignore);
+        this.#losing = undefined;
+      });
+      const cancelled = jobs.cancel("closing");
+      for (const request of requests) request.abort(keyLost());
+      await stopping;
+    })();
+    return this.#losing;
+  }
+
   async #take(despiteDamage: boolean): Promise<void> {
     const key = this.#key;
     const { recovery, feeds, features } = key.shared;
@@ -110,4 +143,13 @@ export class KeyOwnership {
       throw error;
     }
   }
+}
+
+/** Gives up what the store says that this process has lost. */
+export async function giveUpLost({ keys, store, feeds, log }: Shared, names: string[]): Promise<void> {
+  log("warn", { count: names.length }, "keys were lost while the connection to the store was down");
+  const giveUp = (name: string): Promise<void> =>
+    keys.peek(name) ? keys.use(name, ({ ownership }) => ownership.lose()) : store.release(name);
+  await Promise.allSettled(names.map(giveUp));
+  feeds.rejoin();
 }

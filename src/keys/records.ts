@@ -7,7 +7,7 @@
 
 import { type ClosedDelivery, type Delivery, type OpenDelivery, recordedEntries } from "../conversations/deliveries.js";
 import type { AdapterError } from "../errors.js";
-import { copyEntry, entryIn, isStoreTimeout, put, remove, removeCopy, trim } from "../store/record-store.js";
+import { isStoreTimeout, keyLost, put, remove, trim } from "../store/record-store.js";
 import {
   type ApprovalRecord,
   type ConversationRecord,
@@ -25,7 +25,28 @@ import type { Key } from "./key.js";
 const NONE: readonly never[] = [];
 
 /** How a write is made. `undo` gives the changes that take back an intent, and `sync` has it survive a power cut. */
-type How = { undo?: () => Change[]; withAllFacts?: boolean; sync?: boolean };
+type How = {
+  undo?: () => Change[];
+  withAllFacts?: boolean;
+  sync?: boolean;
+  /** More changes, which are worked out once all earlier writes are over. */
+  also?: (hooks: WriteHooks) => Promise<Change[]>;
+};
+
+/** For a feature whose records must change in the same write as the key's own. It must not write by itself. */
+export interface WriteHooks {
+  /** The conversation's record is being stored or deleted, perhaps with the end of a turn. */
+  conversation(key: Key, record: ConversationRecord | undefined, ended?: EndedTurn): Promise<Change[]>;
+  /** Entries are about to be sent, and with them perhaps a turn. */
+  sending(key: Key, deliveries: Delivery[], turn: TurnRecord | undefined): Promise<Change[]>;
+  /** The deliveries or turns with these ids did not reach the thread. */
+  unsent(key: Key, ids: string[]): Change[];
+  /** All records of the key are being deleted, and these threads by the caller. */
+  erasing(key: Key, threads: string[]): Promise<Change[]>;
+}
+
+/** A turn whose end is being stored. It has no `turn` if it was cut off. */
+export type EndedTurn = { turn: TurnRecord | undefined; remembered: Remembered | undefined };
 
 /** One key's records: the store's, and the owner's picture of them. Each record is replaced, and never changed. */
 export class KeyRecords {
@@ -74,11 +95,8 @@ export class KeyRecords {
 
   /** Stores the conversation's record as it now is, and with it any `changes` of a feature's. */
   saveConversation(changes: Change[] = [], kind: "intent" | "fact" = "fact"): Promise<void> {
-    return this.write(kind, [...this.#asItIs(), ...changes]);
-  }
-
-  async hasConversation(): Promise<boolean> {
-    return (await this.#key.shared.store.count("conversation", this.key)) > 0;
+    const record = this.#conversation;
+    return this.write(kind, [...this.#asItIs(), ...changes], { also: (it) => it.conversation(this.#key, record) });
   }
 
   /** The inbox, after all that has happened to it. */
@@ -106,6 +124,7 @@ export class KeyRecords {
     await this.#intend(
       [record ? put("conversation", key, "", record) : trim("conversation", key, 0), trim("delivery", key, 0), ...rows],
       () => [...undone(rows), ...this.#restored()],
+      { also: (hooks) => hooks.conversation(this.#key, record) },
     );
     this.#conversation = record;
     this.#deliveries = NONE;
@@ -130,23 +149,21 @@ export class KeyRecords {
       ...entries.map(({ id }) => remove("inbox", key, id)),
     ];
     const closed = this.#toDelete(threads);
-    await this.#intend([...ending, ...closed], () => [
-      ...undone(closed),
-      ...this.#restored(),
-      ...this.#entered(entries),
-    ]);
+    const undo = (): Change[] => [...undone(closed), ...this.#restored(), ...this.#entered(entries)];
+    await this.#intend([...ending, ...closed], undo, { also: (hooks) => hooks.conversation(this.#key, undefined) });
     this.#conversation = undefined;
     this.#deliveries = NONE;
   }
 
   /** Deletes every record, but for a note of the `threads` that are still to be deleted. */
-  erase(threads: string[]): Promise<void> {
+  async erase(threads: string[]): Promise<void> {
+    const own = this.#conversation ? [this.#conversation.threadId, ...threads] : threads;
+    const also = (await this.#key.shared.writeHooks?.erasing(this.#key, own)) ?? [];
     this.#conversation = undefined;
     this.#deliveries = NONE;
     this.#approvals = NONE;
-    return this.write("fact", [...KINDS.map((kind) => trim(kind, this.key, 0)), ...this.#toDelete(threads)], {
-      withAllFacts: true,
-    });
+    const all = KINDS.map((kind) => trim(kind, this.key, 0));
+    await this.write("fact", [...all, ...this.#toDelete(threads), ...also], { withAllFacts: true });
   }
 
   /** Notes threads that the key no longer uses, and that are `gone` from the server or still to be deleted. */
@@ -162,7 +179,7 @@ export class KeyRecords {
 
   /** Changes entries in their places, and deletes others. */
   editEntries(changed: InboxEntry[], gone: string[]): Promise<void> {
-    return this.write("fact", [...this.#entered(changed), ...gone.flatMap((id) => this.#left(id))]);
+    return this.write("fact", [...this.#entered(changed), ...gone.map((id) => remove("inbox", this.key, id))]);
   }
 
   /** Takes an entry out of the way of every turn. */
@@ -172,7 +189,7 @@ export class KeyRecords {
       put("aside", key, entry.id, { ...entry, refused }),
       trim("aside", key, this.#key.shared.limits.maxInboxEntries),
     ];
-    return this.write("fact", [...this.#left(entry.id), ...kept]);
+    return this.write("fact", [remove("inbox", key, entry.id), ...kept]);
   }
 
   /** The entries that were set aside. */
@@ -188,7 +205,7 @@ export class KeyRecords {
 
   /** Deletes an entry, whether it waits or was set aside. */
   removeEntry(id: string): Promise<void> {
-    return this.write("intent", [...this.#left(id), remove("aside", this.key, id)]);
+    return this.write("intent", [remove("inbox", this.key, id), remove("aside", this.key, id)]);
   }
 
   /** Brings back deliveries that were closed as recorded, with their entries before those that wait. */
@@ -199,22 +216,17 @@ export class KeyRecords {
     return this.write("fact", [...moved, ...this.#entered([...entries, ...waiting]), ...this.#opened(deliveries)]);
   }
 
-  /** Gives every entry its copy, also those that other processes added. */
-  async copyInbox(): Promise<void> {
-    const copies = (await this.inbox()).map((entry) => copyEntry(this.key, entry));
-    await this.write(
+  /**
+   * Stores the conversation after its thread has gone back in time. The `deliveries` are open again, and `entries` are
+   * the whole inbox. If this fails, the caller must give the key up.
+   */
+  goBack(record: ConversationRecord, deliveries: Delivery[], entries: InboxEntry[], changes: Change[]): Promise<void> {
+    this.#conversation = record;
+    this.#deliveries = [...deliveries, ...this.#deliveries.filter(({ id }) => deliveries.every((it) => it.id !== id))];
+    const moved = entries.map(({ id }) => remove("inbox", this.key, id));
+    return this.saveConversation(
+      [...moved, ...this.#entered(entries), ...this.#opened(deliveries), ...changes],
       "intent",
-      copies.flatMap((copy) => [remove(copy.kind, this.key, copy.id), copy]),
-    );
-  }
-
-  /** Puts the entries that have a copy back in the inbox, in their order. */
-  async restoreInbox(): Promise<void> {
-    const entries = (await this.#key.shared.store.rows("snapshot", this.key)).flatMap((row) => entryIn(row) ?? []);
-    const { key } = this;
-    await this.write(
-      "intent",
-      entries.flatMap((entry) => [remove("inbox", key, entry.id), put("inbox", key, entry.id, entry)]),
     );
   }
 
@@ -248,13 +260,13 @@ export class KeyRecords {
   /** Notes that entries are about to be sent, and with them perhaps a turn. */
   async openDeliveries(deliveries: Delivery[], turn?: TurnRecord): Promise<void> {
     const opened = [...this.#opened(deliveries), ...(turn ? [put("turn", this.key, turn.id, turn)] : [])];
-    await this.#intend(opened, () => undone(opened));
+    await this.#intend(opened, () => undone(opened), { also: (hooks) => hooks.sending(this.#key, deliveries, turn) });
     this.#deliveries = [...this.#deliveries, ...deliveries];
   }
 
   /** Closes deliveries, and with them perhaps a turn that was never sent. */
   closeDeliveries(closed: ClosedDelivery[], unsent?: TurnRecord): Promise<void> {
-    const dropped = unsent ? [remove("turn", this.key, unsent.id)] : [];
+    const dropped = unsent ? [remove("turn", this.key, unsent.id), ...this.#unsent([unsent.id])] : [];
     return this.write("fact", [...this.#closed(closed), ...dropped, ...this.#asItIs()]);
   }
 
@@ -268,11 +280,9 @@ export class KeyRecords {
     remembered: Remembered | undefined,
     closed: ClosedDelivery[],
   ): Promise<void> {
-    return this.write("fact", [
-      ...this.#closed(closed),
-      ...(turn ? this.#over(turn, remembered) : []),
-      ...this.#asItIs(),
-    ]);
+    const changes = [...this.#closed(closed), ...(turn ? this.#over(turn, remembered) : []), ...this.#asItIs()];
+    const record = this.#conversation;
+    return this.write("fact", changes, { also: (it) => it.conversation(this.#key, record, { turn, remembered }) });
   }
 
   /**
@@ -282,7 +292,7 @@ export class KeyRecords {
   startCall(call: JournalEntry, turn: TurnRecord | undefined): Promise<void> {
     const marked = turn ? [put("turn", this.key, turn.id, turn)] : [];
     const started = put("launch", this.key, call.id, call);
-    return this.#intend([started, ...marked], () => undone([started]), true);
+    return this.#intend([started, ...marked], () => undone([started]), { sync: true });
   }
 
   /** Journals the end of calls, with what the model is to be told of them. */
@@ -332,8 +342,8 @@ export class KeyRecords {
     );
   }
 
-  #left(id: string): Change[] {
-    return [remove("inbox", this.key, id), ...(this.#key.shared.copiesInbox ? [removeCopy(this.key, id)] : [])];
+  #unsent(ids: string[]): Change[] {
+    return this.#key.shared.writeHooks?.unsent(this.#key, ids) ?? [];
   }
 
   #toDelete(threads: string[]): Change[] {
@@ -341,8 +351,7 @@ export class KeyRecords {
   }
 
   #entered(entries: InboxEntry[]): Change[] {
-    const copies = this.#key.shared.copiesInbox ? entries.map((entry) => copyEntry(this.key, entry)) : [];
-    return [...entries.map((entry) => put("inbox", this.key, entry.id, entry)), ...copies];
+    return entries.map((entry) => put("inbox", this.key, entry.id, entry));
   }
 
   #over(turn: TurnRecord, ending: Remembered | undefined): Change[] {
@@ -362,31 +371,38 @@ export class KeyRecords {
     return [
       ...Array.from(ids, (id) => remove("delivery", this.key, id)),
       ...entries.map((id) => remove("inbox", this.key, id)),
+      ...this.#unsent(closed.flatMap(({ delivery, recorded }) => (recorded ? [] : delivery.id))),
     ];
   }
 
-  #intend(changes: Change[], undo: () => Change[], sync = false): Promise<void> {
-    return this.write("intent", changes, { undo, sync });
+  #intend(changes: Change[], undo: () => Change[], how?: How): Promise<void> {
+    return this.write("intent", changes, { ...how, undo });
   }
 
   async #writeAfter(
     before: Promise<void> | undefined,
     kind: "intent" | "fact",
-    changes: Change[],
-    { withAllFacts, undo, sync }: How,
+    given: Change[],
+    { withAllFacts, undo, sync, also }: How,
   ): Promise<void> {
-    const { runner } = this.#key;
+    const { runner, ownership, shared } = this.#key;
+    let changes = given;
     runner.startHold();
     this.#writes++;
     try {
       // Behind a write that timed out, each would wait as long again.
       if (this.#writes > 1) await before?.catch((error) => isStoreTimeout(error) && Promise.reject(error));
+      if (also && shared.writeHooks && !ownership.isLost) changes = [...given, ...(await also(shared.writeHooks))];
+      if (ownership.isLost) throw keyLost();
       const earlier = withAllFacts || runner.state.blocked ? runner.state.unwritten : [];
       if (earlier.length + changes.length > 0)
-        await this.#key.shared.store.write(earlier[0] ? [...earlier, ...changes] : changes, sync);
+        await shared.store.write(earlier[0] ? [...earlier, ...changes] : changes, sync);
       if (earlier.length > 0) runner.dispatch({ type: "written" });
     } catch (error) {
-      const keep = kind === "fact" ? changes : (isStoreTimeout(error) && undo?.()) || [];
+      // The key's next owner goes by what the store has.
+      if (ownership.isLost) throw error;
+      const mayLand = isStoreTimeout(error) || Object(error).code === "connectionLost";
+      const keep = kind === "fact" ? changes : (mayLand && undo?.()) || [];
       const blocks = keep.some((change) => change.kind !== "launch" && change.kind !== "journal");
       runner.dispatch({ type: "writeFailed", keep, blocks });
       throw error;

@@ -7,7 +7,7 @@ import { seal, unseal } from "./envelope.js";
 import { LateWrites } from "./late-writes.js";
 import { Notices } from "./notices.js";
 import { firstKeys } from "./paging.js";
-import type { InboxEntry, KINDS, Records } from "./records.js";
+import type { KINDS, Records } from "./records.js";
 import type { Change, KeyRange, Row, Store, StoreSession } from "./store.js";
 
 type Kind = keyof Records;
@@ -45,6 +45,11 @@ const SHAPES: Record<Kind, z.ZodType> = {
   usage: z.object({ report: anyObject }),
   past: withId.extend({ items: z.array(anyObject) }),
   left: z.object({ server: withId, threads: z.array(z.string()) }),
+  history: z.object({ home: z.string(), threads: z.array(withId.extend({ length: z.number() })) }),
+  lines: z.object({ thread: z.number(), text: z.string() }),
+  unsaved: anyObject,
+  copy: z.object({ threads: z.array(z.string()) }),
+  doomed: z.object({ threads: z.array(z.string()) }),
   mail: z.object({ from: z.string() }),
   feed: anyObject,
   page: z.object({ log: z.string(), runs: z.array(anyObject) }),
@@ -86,6 +91,11 @@ export class RecordStore {
 
   release(key: string): Promise<void> {
     return attempt("written", this.#ms, () => this.#session.release(key));
+  }
+
+  /** Hears of the keys that this process owned and has lost. Each stays closed to it until it is released. */
+  onLost(listener: (keys: string[]) => void): void {
+    this.#session.onLost?.(listener);
   }
 
   /** Runs `work` while no other work with the same lock runs, in this process or any other. It must be quick. */
@@ -188,25 +198,6 @@ export function trim(kind: Kind | (typeof KINDS)[number], key: string, keep: num
   return { op: "trim", kind, key, keep };
 }
 
-const COPY = "inbox/";
-
-/** The change that keeps a copy of an inbox entry beside the key's last snapshot. */
-export function copyEntry(key: string, entry: InboxEntry): Change & { kind: "snapshot"; id: string } {
-  return { op: "put", kind: "snapshot", key, id: COPY + entry.id, value: seal(FORMAT, seal(FORMAT, entry)) };
-}
-
-/** The change that deletes such a copy. */
-export function removeCopy(key: string, id: string): Change {
-  return remove("snapshot", key, COPY + id);
-}
-
-/** The inbox entry that a row is the copy of, if it is one. */
-export function entryIn({ key, id, value }: Row): InboxEntry | undefined {
-  if (!id.startsWith(COPY)) return undefined;
-  const stored = unseal<string>(value, FORMAT, { kind: "snapshot", key }, (inner) => typeof inner === "string");
-  return decode("inbox", key, stored);
-}
-
 /** The record in a stored text. */
 export function decode<K extends Kind>(kind: K, key: string, value: string): Records[K] {
   return unseal(value, FORMAT, { kind, key }, (record) => isRecord(kind, record));
@@ -220,6 +211,12 @@ export function isRecord(kind: Kind, value: unknown): boolean {
 /** Whether an error is of a call that was given up on, and may yet take effect. */
 export function isStoreTimeout(error: unknown): boolean {
   return error instanceof AdapterError && error.code === "storeTimeout";
+}
+
+/** The error for work on a key that this process has lost. */
+export function keyLost(): AdapterError {
+  const message = "this process lost the key while its connection to the store was down. Try again";
+  return new AdapterError("Store", message, { code: "connectionLost", retryable: true });
 }
 
 async function attempt<Value>(

@@ -162,6 +162,37 @@ export interface Page {
   end?: { result?: TurnResult<unknown>; error?: StoredError };
 }
 
+/** What the store has of a key's threads. Their text is in its `lines`. */
+export interface StoredHistory {
+  /** Names the server home that has had the key last. Only its copy may hold more than the store. */
+  home: string;
+  /** Oldest first. A thread that has recorded nothing is left out. */
+  threads: { id: string; length: number; sha256: string }[];
+  /** The home beside which the key's folder had files, when its last turn ended. */
+  filesAt?: string;
+}
+
+/** Something that was sent to a key's thread, and that the stored history lacks. */
+export type Unsaved = { delivery: Delivery; entries: InboxEntry[] } | UnsavedTurn;
+
+/** A turn that the stored history lacks. */
+export interface UnsavedTurn {
+  said: string;
+  startedAt: number;
+  idempotencyKey?: string;
+  /** Whether its commands could start before the store knew of them. */
+  unguarded?: boolean;
+  /** Set once it has ended. */
+  answer?: string;
+}
+
+/** What one server home may have of a key. */
+export interface Copy {
+  threads: string[];
+  /** The ids of its `repository` records. */
+  repositories?: string[];
+}
+
 /** What is stored under each kind. Changing one of these shapes changes the format's version. */
 export interface Records {
   conversation: ConversationRecord;
@@ -202,6 +233,15 @@ export interface Records {
   past: HistoryTurn;
   /** The threads that a conversation has left on other servers. */
   left: { server: ServerPlace; threads: string[] };
+  history: StoredHistory;
+  /** What one write has added to the thread with this index. */
+  lines: { thread: number; text: string };
+  /** By the id of the delivery or the turn. */
+  unsaved: Unsaved;
+  /** By the home's name. */
+  copy: Copy;
+  /** The copies of deleted keys. These rows belong to a home and not to a key, and that home deletes them. */
+  doomed: Copy;
   mail: Letter;
   /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
   feed: { first?: number; next?: number };
@@ -209,8 +249,8 @@ export interface Records {
 }
 
 /**
- * The kinds of record that go when a key is erased. The first four are written by the Temporal workers, and `nudge` is
- * only ever deleted. The mailbox and the feed clear away their own.
+ * The kinds of record that go when a key is erased. Temporal workers write `outcome`, and only earlier releases wrote
+ * the other untyped ones. The mailbox and the feed clear away their own.
  */
 export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome" | "nudge")[] = [
   "snapshot",
@@ -233,6 +273,10 @@ export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome"
   "approval",
   "decision",
   "nudge",
+  "history",
+  "lines",
+  "unsaved",
+  "copy",
   "timed",
   "past",
   "left",

@@ -25,6 +25,8 @@ export interface KeyRange {
 export interface Store {
   /** Its file or folder on this machine, if it has one, which `isolation` keeps keys away from. */
   readonly path?: string;
+  /** Set where machines that do not share a `CODEX_HOME` use this store. It then holds each key's history too. */
+  readonly keepsHistory?: boolean;
   /** Opens a session for one adapter. */
   open(): Promise<StoreSession>;
 }
@@ -53,6 +55,11 @@ export interface StoreSession {
    * A store that cannot push leaves out both methods, and is polled twice a second.
    */
   listen?(listener: (topic?: string) => void): Promise<void>;
+  /**
+   * For a session that can outlast its connection: hears of the keys that it owned and may have lost. From then on the
+   * session refuses to write to or claim each of them, until it is told to `release` it.
+   */
+  onLost?(listener: (keys: string[]) => void): void;
   /** Releases every key of this session, which then refuses to write or claim. Harmless twice. */
   close(): Promise<void>;
 }

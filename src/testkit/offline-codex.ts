@@ -7,7 +7,7 @@ export interface OfflineCodex {
   readonly home: OfflineHome;
   /** Spread these into `Adapter.open`. */
   readonly options: { env: Record<string, string> };
-  /** Stops the model and deletes the home. Close the adapter first. */
+  /** Stops the model and deletes the home, unless the option `home` named it. Close the adapter first. */
   close(): Promise<void>;
 }
 
@@ -27,7 +27,7 @@ export async function offlineCodex(
     options: { env: home.env },
     async close() {
       await model.close();
-      await home.remove();
+      if (options.home === undefined) await home.remove();
     },
   };
 }

@@ -1,6 +1,6 @@
-import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, readdir, rm, writeFile } from "node:fs/promises";
 import { homedir } from "node:os";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { rootCertificates } from "node:tls";
 import { defined } from "../defined.js";
 
@@ -19,19 +19,29 @@ export interface OfflineOptions {
   stock?: boolean;
   /** A model from the server's catalogue, in place of the default. */
   model?: string;
+  /** A folder to use as the home, which is made if need be. Its threads stay, so a later run can go on with them. */
+  home?: string;
 }
+
+/** The file by which a home is known to be one of these. */
+const MARK = "offline-home";
 
 /** Creates a `CODEX_HOME` that needs no account and sends the binary to `modelUrl` only. */
 export async function offlineHome(
   modelUrl: string,
-  { stock = true, model }: OfflineOptions = {},
+  { stock = true, model, home }: OfflineOptions = {},
 ): Promise<OfflineHome> {
   if (!URL.canParse(modelUrl))
     throw new TypeError(`modelUrl must be a URL, such as a scripted model's: got ${modelUrl}`);
   // The binary warns about a home under the system's temp folder.
   const parent = join(homedir(), ".cache", "codex-host");
-  await mkdir(parent, { recursive: true });
-  const path = await mkdtemp(join(parent, "offline-"));
+  await mkdir(home ?? parent, { recursive: true });
+  const path = home === undefined ? await mkdtemp(join(parent, "offline-")) : resolve(home);
+  const contents = await readdir(path);
+  // The settings and the login of a real home would be overwritten.
+  if (contents.length > 0 && !contents.includes(MARK))
+    throw new TypeError(`home must be a new or empty folder, or one that offlineHome has made: got ${path}`);
+  await writeFile(join(path, MARK), "");
   const settings = { ...(stock ? stockSettings(modelUrl) : plainSettings(modelUrl)), ...defined({ model }) };
   const lines = Object.entries(settings).map(([name, value]) => `${name} = ${JSON.stringify(value)}\n`);
   await writeFile(join(path, "config.toml"), lines.join(""));
@@ -39,7 +49,7 @@ export async function offlineHome(
   if (stock) await writeFile(join(path, "auth.json"), JSON.stringify(login));
   // The server parses every root certificate for each model request, which is most of what a scripted turn costs.
   const certificates = join(path, "certificates");
-  await mkdir(certificates);
+  await mkdir(certificates, { recursive: true });
   await writeFile(join(certificates, "root.pem"), rootCertificates[0] ?? "");
   const env = {
     CODEX_HOME: path,

@@ -1,94 +1,76 @@
 import type { Context } from "@temporalio/activity";
-import { internals } from "../../adapter/adapter.js";
-import { AdapterError, asAdapterError } from "../../errors.js";
-import type { Adapter, AdapterOptions, ApprovalRequest, Decision, Store } from "../../index.js";
-import { deferred, ignore } from "../../waiting.js";
-import { Checkpoints } from "./checkpoints.js";
-import { EventWriter } from "./event-writer.js";
+import type { Client } from "@temporalio/client";
+import type { Decision, Store, Turn } from "../../index.js";
+import { Adapter, AdapterError, type AdapterOptions, type ApprovalRequest } from "../../index.js";
+import { ignore } from "../../waiting.js";
 import { toFailure } from "./failures.js";
 import { shrink } from "./large-outcomes.js";
-import type { Control, Message, Report, Signals, Verdict } from "./messages.js";
-import { Run } from "./run.js";
-import { SharedSession } from "./shared-session.js";
+import { type Control, type Message, type Report, type Signals, type Verdict, WORKFLOW } from "./messages.js";
+import { workflowIdOf } from "./workflow-id.js";
 
-/** How often a turn says that it is alive. The answer brings any cancellation, so this is also an interrupt's delay. */
-export const HEARTBEAT_MS = 500;
-
+/** A message whose turn this worker has been asked for. */
 interface Running {
-  run: Run;
+  message: Message;
+  stop: AbortController;
   outcome: Promise<Report>;
-  /** The requests that its turn waits on. Each promise settles once the workflow has heard of that one. */
-  asked: Map<string, Promise<void>>;
-  tell<Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void>;
 }
 
-/** One worker's adapter, and the activities that drive it. */
+/** One worker's adapter, and the activities that drive it. The adapter moves the keys and their histories. */
 export class WorkerActivities {
-  /** Rejects once the store's session has ended, after which this worker can do nothing. */
-  readonly broken = deferred<never>();
-  readonly #id: string;
-  readonly #shared: SharedSession;
+  readonly #client: Client;
+  readonly #taskQueue: string;
+  readonly #store: Store;
   readonly #running = new Map<string, Running>();
-  #checkpoints!: Checkpoints;
+  /** The turns that the adapter has started by itself, by id, until their workflow asks for them. */
+  readonly #woken = new Map<string, Turn<unknown>>();
+  /** The requests that a turn here waits on. Each promise settles once the workflow has heard of that one. */
+  readonly #asked = new Map<string, { key: string; told: Promise<void> }>();
   #closing = false;
   adapter!: Adapter;
 
-  private constructor(id: string, shared: SharedSession) {
-    this.#id = id;
-    this.#shared = shared;
+  private constructor(client: Client, taskQueue: string, store: Store) {
+    this.#client = client;
+    this.#taskQueue = taskQueue;
+    this.#store = store;
   }
 
-  static async open(id: string, options: AdapterOptions & { store: Store }): Promise<WorkerActivities> {
-    const session = await options.store.open().catch((error) => {
-      throw asAdapterError(error, "Store", "the store could not be opened");
+  static async open(
+    client: Client,
+    taskQueue: string,
+    options: AdapterOptions & { store: Store },
+  ): Promise<WorkerActivities> {
+    const { store, onApproval, onUserInput } = options;
+    const activities = new WorkerActivities(client, taskQueue, store);
+    activities.adapter = await Adapter.open({
+      ...options,
+      store: { path: store.path, keepsHistory: true, open: () => store.open() },
+      // The adapter's own default, which the handler below would change.
+      approvalPolicy: options.approvalPolicy ?? (onApproval || onUserInput ? undefined : "never"),
+      // With a hook, each command is journalled before it starts, so a turn that had none can safely run again.
+      beforeTool: options.beforeTool?.bind(options) ?? ignore,
+      onTurn: (turn) => activities.#adopt(turn),
+      async onApproval(request, context) {
+        const answer = onApproval ? await onApproval.call(options, request, context) : "defer";
+        if (answer === "defer") await activities.#announce(request, context.context);
+        return answer;
+      },
     });
-    const activities = new WorkerActivities(id, new SharedSession(session));
-    try {
-      activities.adapter = await internals.openCopying({
-        ...options,
-        // The adapter's own default, which the handler below would change.
-        approvalPolicy: options.approvalPolicy ?? (options.onApproval || options.onUserInput ? undefined : "never"),
-        onApproval: async (request, context) => {
-          const fallback = activities.#running.has(request.key) ? "defer" : "decline";
-          const answer = options.onApproval ? await options.onApproval(request, context) : fallback;
-          if (answer === "defer") await activities.#announce(request);
-          return answer;
-        },
-        store: { path: options.store.path, open: async () => activities.#shared.session },
-      });
-    } catch (error) {
-      await session.close().catch(ignore);
-      throw error;
-    }
-    activities.#checkpoints = new Checkpoints(activities.adapter, session, id);
     return activities;
-  }
-
-  /** The worker that is to run a key: the live one that has it, or else this one. */
-  place(key: string): Promise<string> {
-    return this.#shared
-      .hold(key, async () => this.#id)
-      .catch(async (error) => {
-        await this.#requireStore(key);
-        if (error.kind !== "Busy") throw error;
-        // If the record cannot be read, the turn says so.
-        return (await this.#checkpoints.lastWorker(key).catch(ignore)) ?? this.#id;
-      });
   }
 
   /** Runs a message's turn. A retry that finds it still running waits for the same one. */
   async turn(key: string, message: Message, context: Context): Promise<Report> {
-    const beat = setInterval(() => context.heartbeat(), HEARTBEAT_MS);
+    const beat = setInterval(() => context.heartbeat(), (context.info.heartbeatTimeoutMs ?? 0) / 2);
     try {
       const former = this.#running.get(key);
-      if (former && former.run.id !== message.id) {
+      if (former && former.message.id !== message.id) {
         // Its workflow has given it up.
-        former.run.interrupt();
+        former.stop.abort();
         await former.outcome.catch(ignore);
       }
-      const { run, outcome } = this.#running.get(key) ?? this.#start(key, message, context);
+      const { stop, outcome } = this.#running.get(key) ?? this.#start(key, message);
       // A missed heartbeat also cancels the activity, but then the workflow still wants the turn.
-      context.cancelled.catch(() => context.cancellationDetails?.cancelRequested && run.interrupt());
+      context.cancelled.catch(() => context.cancellationDetails?.cancelRequested && stop.abort());
       const ended = await outcome;
       if (ended.failure && this.#closing) throw new AdapterError("Unavailable", "the worker was closed under the turn");
       return ended;
@@ -97,15 +79,22 @@ export class WorkerActivities {
     }
   }
 
-  /** Hands over a steer or a decision. */
+  /** Hands over a steer, a decision or an interrupt. The adapter takes it to whichever process has the key. */
   async control(key: string, control: Control, { log }: Context): Promise<"told" | undefined> {
+    const running = this.#running.get(key);
     try {
-      if ("requestId" in control) return await this.#decide(key, control);
-      await this.adapter.inbox(key).add(control.steer, { deliver: "now" });
+      if ("requestId" in control) return await this.#decide(control);
+      if ("stop" in control) {
+        // The workflow has dropped those that it had not asked for yet.
+        for (const [id, turn] of this.#woken) if (turn.key === key && this.#woken.delete(id)) turn.result().catch(ignore);
+        return void (await this.adapter.interrupt(key));
+      }
+      // An entry joins only a turn with its own context, and one with none waits for whichever comes next.
+      const how = running && { deliver: "now" as const, context: running.message.context };
+      await this.adapter.inbox(key).add(control.steer, { id: control.id, ...how });
     } catch (error) {
-      await this.#requireStore(key);
       const { kind, message } = toFailure(error);
-      // Sending it again would hold up every later turn of the key.
+      // Sending any other again would hold up every later turn of the key.
       if (kind === "Store" || kind === "Unavailable") throw error;
       log.warn(`a steer or a decision was refused: ${message}`);
     }
@@ -118,68 +107,84 @@ export class WorkerActivities {
     return this.adapter.close();
   }
 
-  #start(key: string, message: Message, { client, info, log }: Context): Running {
-    const warn = (warning: string): void => log.warn(warning);
-    const run = new Run(this.adapter, key, message, {
-      warn,
-      // The server withdrew it, or someone decided it without the workflow.
-      decided: (id) => running.asked.delete(id) && running.tell("withdrawn", id).catch(ignore),
-    });
-    const { session } = this.#shared;
-    const workflow = client.workflow.getHandle(info.workflowExecution?.workflowId ?? "");
-    const outcome = this.#shared
-      .hold(key, async (): Promise<Report> => {
-        const ended = await run.perform(this.#checkpoints, await EventWriter.open(session, key, warn));
-        const open = (await this.adapter.pendingApprovals(key)).map(({ id }) => id);
-        return { ...(await shrink(session, key, message.id, ended)), open };
+  #start(key: string, message: Message): Running {
+    const stop = new AbortController();
+    const outcome = this.#run(key, message, stop.signal)
+      .catch((error): Report => ({ failure: toFailure(error) }))
+      .then(async (ended): Promise<Report> => {
+        const open = (await this.adapter.pendingApprovals(key).catch(ignore))?.map(({ id }) => id);
+        return { ...(await shrink(this.#store, key, message.id, ended)), open };
       })
-      .catch(async (error): Promise<Report> => {
-        await this.#requireStore(key);
-        return { failure: toFailure(error) };
-      })
-      .finally(() => this.#running.delete(key));
-    const running: Running = {
-      run,
-      outcome,
-      asked: new Map(),
-      tell: (signal, value) => workflow.signal<[unknown]>(signal, value),
-    };
+      .finally(() => {
+        this.#running.delete(key);
+        for (const [id, asked] of this.#asked) if (asked.key === key) this.#asked.delete(id);
+      });
+    const running = { message, stop, outcome };
     this.#running.set(key, running);
     return running;
   }
 
-  /** Has the workflow list a deferred request. If it cannot, this throws, and the request is declined. */
-  async #announce(request: ApprovalRequest): Promise<void> {
-    const running = this.#running.get(request.key);
-    if (!running) return;
-    const telling = running.tell("asked", { id: running.run.id, request, deferred: true });
-    running.asked.set(request.id, telling);
-    await telling;
+  async #run(key: string, { id, input, woken, ...options }: Message, stop: AbortSignal): Promise<Report> {
+    // A turn that is stopped before it starts fails, and one that has started ends as `interrupted`.
+    const starting = new AbortController();
+    let turn = this.#woken.get(id);
+    this.#woken.delete(id);
+    stop.addEventListener("abort", () => (turn ? turn.interrupt().catch(ignore) : starting.abort()));
+    if (woken && !turn)
+      throw new AdapterError("Interrupted", "the worker that began this turn is gone", { code: "cutOff" });
+    const given = { ...options, signal: starting.signal, idempotencyKey: id, whenBusy: "queue" } as const;
+    turn ??= await this.adapter.startTurn(key, input, given);
+    for await (const event of turn) {
+      // The server has withdrawn it, or someone has decided it without the workflow.
+      if (event.type === "decision" && this.#asked.delete(event.requestId))
+        this.#tell(key, "withdrawn", event.requestId).catch(ignore);
+    }
+    return { result: await turn.result() };
   }
 
-  /** Only the workflow starts turns, so the model of a turn that is gone is told by the key's next. */
-  async #decide(key: string, { requestId, decision, reason }: Verdict): Promise<"told" | undefined> {
-    const asked = this.#running.get(key)?.asked;
-    const telling = asked?.get(requestId);
-    asked?.delete(requestId);
+  /** Hands its workflow a turn that a job or an inbox entry has started. */
+  async #adopt(turn: Turn<unknown>): Promise<void> {
+    this.#woken.set(turn.id, turn);
+    await this.#tell(turn.key, "message", { id: turn.id, input: [], woken: true }).catch((error) => {
+      this.#woken.delete(turn.id);
+      throw error;
+    });
+  }
+
+  /** Has the workflow list a deferred request. If it cannot, this throws, and the request is declined. */
+  #announce(request: ApprovalRequest, context: unknown): Promise<void> {
+    const { key, turnId } = request;
+    const { message } = this.#running.get(key) ?? {};
+    const isWoken = !message || message.woken || this.#woken.has(turnId);
+    const from = isWoken ? { id: turnId, options: { context } } : { id: message.id };
+    const told = this.#tell(key, "asked", { ...from, request, deferred: true });
+    this.#asked.set(request.id, { key, told });
+    return told;
+  }
+
+  /** The workflow starts the turn that tells the model, if the one that asked is gone. */
+  async #decide({ requestId, decision, reason }: Verdict): Promise<"told" | undefined> {
+    const asked = this.#asked.get(requestId);
+    this.#asked.delete(requestId);
     // The request is stored only after that.
-    await telling?.catch(ignore);
+    await asked?.told.catch(ignore);
     const give = (answer: Decision) => this.adapter.decide(requestId, { decision: answer, reason }, { wake: false });
     // The workflow lists the request no longer, so a decision that is not on offer must still end it.
     const decided = await give(decision).catch((error) =>
       error.kind === "InvalidArgument" ? give("decline") : Promise.reject(error),
     );
-    return decided && telling ? "told" : undefined;
+    return decided && asked ? "told" : undefined;
   }
 
-  /** Tells a fault of one key, which is reported, from the end of the session, which sends the key elsewhere. */
-  async #requireStore(key: string): Promise<void> {
-    try {
-      await this.#shared.session.count("inbox", key);
-    } catch (cause) {
-      const error = asAdapterError(cause, "Store", "the store could not be read");
-      this.broken.reject(error);
-      throw error;
-    }
+  async #tell<Name extends keyof Signals>(key: string, signal: Name, value: Signals[Name]): Promise<void> {
+    const taskQueue = this.#taskQueue;
+    const workflowId = workflowIdOf(taskQueue, key);
+    await this.#client.workflow.signalWithStart(WORKFLOW, {
+      workflowId,
+      taskQueue,
+      args: [key],
+      signal,
+      signalArgs: [value],
+    });
   }
 }

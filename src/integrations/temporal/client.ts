@@ -1,18 +1,18 @@
-import { createHash, randomUUID } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "@temporalio/client";
 import * as z from "zod";
 import { checkInput } from "../../adapter/arguments.js";
 import { check, checkKey } from "../../checking.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
-import type { ApprovalAnswer, Input, Store, StoreSession, TurnResult, WatchEntry } from "../../index.js";
+import type { ApprovalAnswer, Input, Store, TurnResult, WatchEntry } from "../../index.js";
 import { LIMITS } from "../../settings/limits.js";
 import { ignore } from "../../waiting.js";
-import { type Cursor, follow, locate } from "./event-reader.js";
 import { fromFailure } from "./failures.js";
 import { isInStore, readOutcome } from "./large-outcomes.js";
-import { type ConversationStatus, type MessageOptions, type Queries, type Signals, WORKFLOW } from "./messages.js";
-import { borrow } from "./reading-sessions.js";
+import { type ConversationStatus, LARGE, type Large, type MessageOptions, type Queries, WORKFLOW } from "./messages.js";
+import { watchKey } from "./watching.js";
+import { workflowIdOf } from "./workflow-id.js";
 
 /** A key's workflow, from any process that can reach Temporal. */
 export interface TemporalConversation {
@@ -36,6 +36,8 @@ export interface TemporalConversation {
 
 /** Half of what Temporal allows a payload. */
 const MAX_MESSAGE_BYTES = 1_000_000;
+/** A signal cannot be refused, so a larger message goes as an update, which can. */
+const MAX_SIGNAL_BYTES = 16_000;
 /** The gRPC codes of a query that found no worker in time, or a server that is busy or restarting. */
 const TRANSIENT = [1, 4, 8, 9, 14];
 
@@ -69,22 +71,35 @@ export function temporalConversation(
 ): TemporalConversation {
   if (typeof client?.workflow?.signalWithStart !== "function")
     throw new AdapterError("InvalidArgument", "temporalConversation needs a Client from @temporalio/client");
-  const workflowId = `${check(name, taskQueue, "task queue")}/${labelOf(checkKey(key))}`;
+  const workflowId = workflowIdOf(check(name, taskQueue, "task queue"), checkKey(key));
   const handle = client.workflow.getHandle(workflowId);
   const { store } = check(clientOptions, options, "conversation option");
   /** Resolves once every watcher so far knows where it begins, so that none misses a turn that is sent later. */
   let watchersReady: Promise<void> | undefined;
 
-  const tell = async <Name extends keyof Signals>(signal: Name, value: Signals[Name]): Promise<void> => {
+  const tell = async (large: Large): Promise<void> => {
+    const { signal, value } = large;
     const bytes = Buffer.byteLength(JSON.stringify(value));
     if (bytes > MAX_MESSAGE_BYTES) {
       const message = `the message is ${bytes} bytes, and one that goes through Temporal may have ${MAX_MESSAGE_BYTES}. Put large input in a file that the workers can read`;
       throw new AdapterError("LimitExceeded", message);
     }
     await watchersReady;
-    await client.workflow
-      .signalWithStart(WORKFLOW, { workflowId, taskQueue, args: [key], signal, signalArgs: [value] })
-      .catch(explain);
+    const start = { workflowId, taskQueue, args: [key] };
+    if (bytes <= MAX_SIGNAL_BYTES || "requestId" in value)
+      return void (await client.workflow
+        .signalWithStart(WORKFLOW, { ...start, signal, signalArgs: [value] })
+        .catch(explain));
+    const { WithStartWorkflowOperation } = await import("@temporalio/client");
+    const startWorkflowOperation = new WithStartWorkflowOperation(WORKFLOW, {
+      ...start,
+      workflowIdConflictPolicy: "USE_EXISTING",
+    });
+    await client.workflow.executeUpdateWithStart(LARGE, { args: [large], startWorkflowOperation }).catch((error) => {
+      if (error.cause?.type !== "LimitExceeded") explain(error);
+      const message = `${error.cause.message}. Nothing was queued: send it again once earlier turns have ended`;
+      throw new AdapterError("LimitExceeded", message, { retryable: true });
+    });
   };
   const ask = <Name extends keyof Queries>(query: Name, ...args: Parameters<Queries[Name]>) =>
     handle.query<ReturnType<Queries[Name]>, unknown[]>(query, ...args).catch(unlessAbsent);
@@ -93,7 +108,7 @@ export function temporalConversation(
     workflowId,
     async send(input, options = {}) {
       const { id = randomUUID(), ...rest } = check(messageOptions, options, "message option");
-      await tell("message", { id, input: checkInput(input, LIMITS), ...rest });
+      await tell({ signal: "message", value: { id, input: checkInput(input, LIMITS), ...rest } });
       return id;
     },
     // A query, unlike an update, adds nothing to the history and has no limit on how many wait.
@@ -109,7 +124,7 @@ export function temporalConversation(
           throw new AdapterError("InvalidArgument", message, { code: "unknownMessage" });
         }
         if (outcome !== "pending") {
-          const whole = store && isInStore(outcome) ? await read(store, (it) => readOutcome(it, key, id)) : outcome;
+          const whole = store && isInStore(outcome) ? await readOutcome(store, key, id) : outcome;
           if (whole.failure) throw fromFailure(whole.failure);
           return whole.result;
         }
@@ -121,16 +136,16 @@ export function temporalConversation(
     async steer(input) {
       const steer = checkInput(input, LIMITS);
       if (steer.length === 0) throw new AdapterError("InvalidArgument", "a steer cannot be empty");
-      await tell("control", { steer });
+      await tell({ signal: "control", value: { steer, id: randomUUID() } });
     },
-    interrupt: () => handle.signal("interrupt").catch(unlessAbsent).catch(explain),
+    interrupt: () => handle.signal("interrupt", true).catch(unlessAbsent).catch(explain),
     async decide(requestId, given) {
       const answer = check(answers, typeof given === "object" ? given : { decision: given }, "decision");
       if (!(await conversation.status()).approvals.some(({ id }) => id === requestId)) {
         const message = `no request ${JSON.stringify(requestId)} is open: it has been answered, or withdrawn. status() lists the open ones`;
         throw new AdapterError("InvalidArgument", message);
       }
-      await tell("control", { requestId, ...answer });
+      await tell({ signal: "control", value: { requestId, ...answer } });
     },
     watch(options = {}) {
       const { after, signal } = check(watchOptions, options, "watch option");
@@ -138,45 +153,13 @@ export function temporalConversation(
         const message = "events come by way of the store. Give temporalConversation the workers' `store`";
         throw new AdapterError("InvalidArgument", message);
       }
-      const start = read(store, (session) => locate(session, key, after));
-      watchersReady = Promise.allSettled([watchersReady, start]).then(ignore);
-      return watchFrom(store, key, start, signal);
+      const { ready, entries } = watchKey(store, key, { after, signal });
+      watchersReady = Promise.allSettled([watchersReady, ready]).then(ignore);
+      return entries;
     },
     status: async () => (await ask("status").catch(explain)) ?? { pending: [], approvals: [] },
   };
   return conversation;
-}
-
-async function read<Value>(store: Store, work: (session: StoreSession) => Promise<Value>): Promise<Value> {
-  const loan = borrow(store);
-  try {
-    return await work(await loan.opening);
-  } catch (error) {
-    throw loan.fail(error);
-  } finally {
-    loan.giveBack();
-  }
-}
-
-async function* watchFrom(
-  store: Store,
-  key: string,
-  start: Promise<Cursor>,
-  signal: AbortSignal | undefined,
-): AsyncGenerator<WatchEntry> {
-  const loan = borrow(store);
-  try {
-    yield* follow(await loan.opening, key, await start, signal);
-  } catch (error) {
-    throw loan.fail(error);
-  } finally {
-    loan.giveBack();
-  }
-}
-
-/** A plain key is shown as it is. Any string may be a key, but not a workflow's id. */
-function labelOf(key: string): string {
-  return /^[\w.:@-]{1,128}$/.test(key) ? key : `#${createHash("sha256").update(key, "utf16le").digest("hex")}`;
 }
 
 function unlessAbsent(error: Error): undefined {

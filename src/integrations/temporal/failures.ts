@@ -3,7 +3,7 @@ import type { Failure } from "./messages.js";
 
 /** An error, as it travels to the client. */
 export function toFailure(error: unknown): Failure {
-  const { kind, message, retryable, code, text } = asAdapterError(error, "Store", "the key's snapshot failed");
+  const { kind, message, retryable, code, text } = asAdapterError(error, "Protocol", "the turn failed");
   return { kind, message, retryable, code, text };
 }
 

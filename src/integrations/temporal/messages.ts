@@ -19,8 +19,8 @@ export interface MessageOptions {
   outputSchema?: Record<string, unknown>;
 }
 
-/** A request for one turn. */
-export type Message = MessageOptions & { id: string; input: Input };
+/** A request for one turn. A turn that is `woken` has been started by a job or an inbox entry, and is only followed. */
+export type Message = MessageOptions & { id: string; input: Input; woken?: true };
 
 /** An `AdapterError`, as data. */
 export interface Failure {
@@ -40,10 +40,10 @@ export type Report = Outcome & { open?: string[] };
 /** A decision on its way to the store. One that is `alone` is delivered without waiting for a turn. */
 export type Verdict = { requestId: string; decision: Decision; reason?: string; alone?: boolean };
 
-/** Something for the worker that has the key. */
-export type Control = { steer: Input } | Verdict;
+/** Something for the key's turn. A steer's `id` keeps it from arriving twice. */
+export type Control = { steer: Input; id?: string } | { stop: true; alone: true } | Verdict;
 
-/** The worker that has a key, and the terms on which it keeps it. */
+/** The worker that runs a key's turns, and the terms on which it keeps it. */
 export interface Placement {
   /** The task queue that only this worker polls. */
   worker: string;
@@ -65,12 +65,17 @@ export interface ConversationStatus {
 export interface Signals {
   message: Message;
   control: Control;
-  interrupt: null;
-  /** From a worker: the turn for this message waits for an approval. A `deferred` one is in the store. */
-  asked: { id: string; request: ApprovalRequest; deferred?: boolean };
+  /** With `true`, a worker is told at once, and not only in the answer to a heartbeat. */
+  interrupt: true | undefined;
+  /** From a worker: the turn for this message waits for an approval. A woken turn brings its `options` along. */
+  asked: { id: string; request: ApprovalRequest; deferred?: boolean; options?: MessageOptions };
   /** From a worker: the request with this id needs no answer any more. */
   withdrawn: string;
 }
+
+/** The workflow's one update. It carries a large signal, which can so be refused before it is in the history. */
+export const LARGE = "large";
+export type Large = { signal: "message"; value: Message } | { signal: "control"; value: Control };
 
 /** The workflow's queries. */
 export interface Queries {

@@ -33,6 +33,8 @@ export interface State {
 
 // Temporal refuses a payload over 2 MB.
 const MAX_STATE_BYTES = 1_500_000;
+// It ends a workflow whose history passes 50 MB.
+const MAX_HISTORY_BYTES = 30_000_000;
 const MAX_SETTLED_BYTES = 500_000;
 /** How many outcomes a workflow keeps. */
 export const MAX_SETTLED = 100;
@@ -60,13 +62,13 @@ export function settle(state: State, id: string, { open, ...outcome }: Report): 
 }
 
 /** Lists a request, if its message is still the one being run. A retry asks again under the same id. */
-export function addApproval(state: State, { id, request, deferred }: Signals["asked"]): void {
+export function addApproval(state: State, { id, request, deferred, options }: Signals["asked"]): void {
   const [running] = state.queue;
   const decided = state.controls.some((control) => "requestId" in control && control.requestId === request.id);
-  if (running?.id !== id || decided) return;
+  if ((running?.id !== id && !options) || decided) return;
   state.approvals = [...state.approvals.filter((other) => other.id !== request.id), request];
-  const { input, ...options } = running;
-  if (deferred) state.deferred = { ...state.deferred, [request.id]: options };
+  const { input, ...its } = running ?? {};
+  if (deferred) state.deferred = { ...state.deferred, [request.id]: options ?? its };
 }
 
 /** Forgets all other requests. */
@@ -75,7 +77,7 @@ export function keepApprovals(state: State, wanted: (requestId: string) => boole
   state.deferred &&= Object.fromEntries(Object.entries(state.deferred).filter(([id]) => wanted(id)));
 }
 
-/** Whether a request outlives its worker. Those of an older worker do not. */
+/** Whether a request outlives its worker. The histories of the first release have some that did not. */
 export function isDeferred({ deferred = {} }: State, requestId: string): boolean {
   return Object.hasOwn(deferred, requestId);
 }
@@ -97,6 +99,15 @@ export function addVerdict(state: State, verdict: Verdict): void {
 export function interrupted(): Outcome {
   const message = "the key was interrupted before this turn gave a result";
   return { failure: { kind: "Interrupted", message, retryable: false } };
+}
+
+/** Why the workflow cannot take this much more input, if it cannot. What waits must fit in a new run's argument. */
+export function refusalOf({ queue, controls }: State, more: unknown, historyBytes: number): string | undefined {
+  if (historyBytes > MAX_HISTORY_BYTES) return "this turn has had all the large input that Temporal can hold";
+  // The first message has settled by the time that the workflow continues as new.
+  const waiting = [...queue.slice(1), ...controls];
+  if (waiting.length > 0 && bytesOf([...waiting, more]) > MAX_STATE_BYTES - MAX_SETTLED_BYTES)
+    return `at most ${MAX_STATE_BYTES - MAX_SETTLED_BYTES} bytes of input may wait on one key`;
 }
 
 /** Whether the state is small enough to be a new run's argument. */

@@ -8,7 +8,7 @@ import { asAdapterError } from "../../errors.js";
 import type { Adapter, AdapterOptions, Store } from "../../index.js";
 import { notInstalled } from "../../optional.js";
 import { ignore, LONGEST_TIMER, within } from "../../waiting.js";
-import { HEARTBEAT_MS, WorkerActivities } from "./activities.js";
+import { WorkerActivities } from "./activities.js";
 import type { Activities } from "./messages.js";
 
 /** Everything `startWorker` takes. */
@@ -27,9 +27,9 @@ export interface TemporalWorkerOptions extends Pick<WorkerOptions, "connection" 
 export interface TemporalWorker extends AsyncDisposable {
   /** The name of its own task queue. It is new at each start. */
   readonly id: string;
-  /** For reading, and for closing or deleting a conversation. Start turns through the key's workflow. */
+  /** For all that is not a turn, on any key. Start turns through the key's workflow. */
   readonly adapter: Adapter;
-  /** Settles once it has stopped. It rejects if it stopped by itself, having lost the store or failed in Temporal. */
+  /** Settles once it has stopped. It rejects if it stopped by itself, having failed in Temporal. */
   readonly closed: Promise<void>;
   /** Takes no more work, and gives running turns up to `drainMs`. The rest move to another worker. */
   close(options?: { drainMs?: number }): Promise<void>;
@@ -48,11 +48,7 @@ const workerOptions = z.strictObject({
       )
       .optional(),
   }),
-  failoverMs: z
-    .int()
-    .min(4 * HEARTBEAT_MS)
-    .max(LONGEST_TIMER)
-    .default(10_000),
+  failoverMs: z.int().min(2000).max(LONGEST_TIMER).default(10_000),
   maxHistoryEvents: z.int().min(10).default(2000),
   connection: z.unknown().optional(),
   namespace: z.string().min(1).optional(),
@@ -62,19 +58,26 @@ const workerOptions = z.strictObject({
 /** Opens an adapter, and runs the fleet's workflows and turns on it until it is closed. */
 export async function startWorker(options: TemporalWorkerOptions): Promise<TemporalWorker> {
   const { taskQueue, failoverMs, maxHistoryEvents } = check(workerOptions, options, "worker option");
-  const [{ Worker }, { Context }] = await Promise.all([
+  const [{ NativeConnection, Worker }, { Context }, { Client }] = await Promise.all([
     import("@temporalio/worker"),
     import("@temporalio/activity"),
+    import("@temporalio/client"),
   ]).catch(notInstalled(PACKAGES));
   const id = `${taskQueue}@${randomUUID()}`;
-  const activities = await WorkerActivities.open(id, options.adapter);
+  const { namespace, dataConverter } = options;
+  const connection = options.connection ?? (await NativeConnection.connect().catch(couldNotStart));
+  const disconnect = async (): Promise<void> => (options.connection ? undefined : connection.close());
+  const client = new Client({ connection, namespace, dataConverter });
+  const activities = await WorkerActivities.open(client, taskQueue, options.adapter).catch((error) =>
+    disconnect().then(() => Promise.reject(error)),
+  );
   const { place, ...own }: Activities = {
-    place: async (key) => ({ worker: await activities.place(key), failoverMs, maxHistoryEvents }),
+    // Any worker can serve any key.
+    place: async () => ({ worker: id, failoverMs, maxHistoryEvents }),
     turn: (key, message) => activities.turn(key, message, Context.current()),
     control: (key, control) => activities.control(key, control, Context.current()),
   };
 
-  const { connection, namespace, dataConverter } = options;
   // Only `close` ends a turn, so that it can still be interrupted while the worker drains.
   const shared = { connection, namespace, dataConverter, shutdownGraceTime: LONGEST_TIMER };
   const plans: WorkerOptions[] = [
@@ -82,7 +85,7 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
       ...shared,
       taskQueue: id,
       activities: own,
-      maxHeartbeatThrottleInterval: HEARTBEAT_MS,
+      maxHeartbeatThrottleInterval: failoverMs / 2,
       // Turns that wait for approvals must leave room for the answers. The adapter's limits cap the real work.
       maxConcurrentActivityTaskExecutions: 100_000,
     },
@@ -104,6 +107,7 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
       await within(stopped, drainMs);
       await activities.close();
       await stopped;
+      await disconnect();
     })();
     return closing;
   };
@@ -118,11 +122,11 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
     }
   } catch (error) {
     await stop(0);
-    throw asAdapterError(error, "Unavailable", "the Temporal worker could not start");
+    couldNotStart(error);
   }
 
   // Temporal's runtime also ends the runs by itself, on SIGINT and SIGTERM.
-  const closed = Promise.race([Promise.all(runs), activities.broken.promise]).then(
+  const closed = Promise.all(runs).then(
     () => stop(0),
     async (error) => {
       const asked = closing !== undefined;
@@ -133,4 +137,8 @@ export async function startWorker(options: TemporalWorkerOptions): Promise<Tempo
   closed.catch(ignore);
   const close: TemporalWorker["close"] = async (given = {}) => stop(checkCloseOptions(given).drainMs);
   return { id, adapter: activities.adapter, closed, close, [Symbol.asyncDispose]: () => close() };
+}
+
+function couldNotStart(error: unknown): never {
+  throw asAdapterError(error, "Unavailable", "the Temporal worker could not start");
 }

@@ -2,11 +2,13 @@
 
 import {
   ActivityFailure,
+  ApplicationFailure,
   CancellationScope,
   condition,
   continueAsNew,
   defineQuery,
   defineSignal,
+  defineUpdate,
   isCancellation,
   log,
   proxyActivities,
@@ -15,7 +17,16 @@ import {
   TimeoutFailure,
   workflowInfo,
 } from "@temporalio/workflow";
-import type { Activities, Message, Outcome, Placement, Queries, Signals } from "./messages.js";
+import {
+  type Activities,
+  LARGE,
+  type Large,
+  type Message,
+  type Outcome,
+  type Placement,
+  type Queries,
+  type Signals,
+} from "./messages.js";
 import {
   addApproval,
   addVerdict,
@@ -25,6 +36,7 @@ import {
   keepApprovals,
   lookUp,
   newState,
+  refusalOf,
   type State,
   settle,
 } from "./state.js";
@@ -36,7 +48,8 @@ const RETRY_MS = 500;
 /** Runs a key's messages one by one, each on the worker that has the key. */
 export async function codexHostConversation(key: string, state: State = newState()): Promise<never> {
   let running: CancellationScope | undefined;
-  const interrupt = (): void => {
+  const interrupt = (tellsWorker?: true): void => {
+    if (tellsWorker) state.controls.push({ stop: true, alone: true });
     for (const { id } of state.queue.slice(running ? 1 : 0)) settle(state, id, interrupted());
     for (const requestId of Object.keys(state.deferred ?? {})) addVerdict(state, { requestId, decision: "cancel" });
     running?.cancel();
@@ -64,11 +77,23 @@ export async function codexHostConversation(key: string, state: State = newState
   }
 }
 
-function listen(state: State, interrupt: () => void): void {
+function listen(state: State, interrupt: (tellsWorker?: true) => void): void {
   const on = <Name extends keyof Signals>(name: Name, handler: (value: Signals[Name]) => unknown): void =>
     setHandler(defineSignal<[Signals[Name]]>(name), (value) => void handler(value));
-  on("message", (message) => lookUp(state, message.id) === "unknown" && state.queue.push(message));
+  const message = (value: Message): unknown => lookUp(state, value.id) === "unknown" && state.queue.push(value);
+  on("message", message);
   on("control", (control) => ("requestId" in control ? addVerdict(state, control) : state.controls.push(control)));
+  const isRepeat = ({ signal, value }: Large): boolean => signal === "message" && lookUp(state, value.id) !== "unknown";
+  setHandler(
+    defineUpdate<void, [Large]>(LARGE),
+    (large) => void (large.signal === "message" ? message(large.value) : state.controls.push(large.value)),
+    {
+      validator(large) {
+        const refusal = !isRepeat(large) && refusalOf(state, large.value, workflowInfo().historySize);
+        if (refusal) throw ApplicationFailure.create({ message: refusal, type: "LimitExceeded" });
+      },
+    },
+  );
   on("interrupt", interrupt);
   on("asked", (asked) => addApproval(state, asked));
   on("withdrawn", (requestId) => keepApprovals(state, (id) => id !== requestId));
@@ -91,7 +116,7 @@ function isDue(state: State): boolean {
   return (continueAsNewSuggested || long) && fitsOnePayload(state);
 }
 
-/** Whether a decision waits that must reach the store, turn or no turn. */
+/** Whether a decision or an interrupt waits that must reach a worker, turn or no turn. */
 function hasErrand({ controls }: State): boolean {
   return controls.some((control) => "alone" in control);
 }

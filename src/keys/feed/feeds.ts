@@ -67,6 +67,17 @@ export class Feeds {
     this.#kept.get(key)?.stored?.stopWriting();
   }
 
+  /** Another process may own the key by now, and has then ended our turns in the store's feed. */
+  lost(key: string): void {
+    this.disowned(key);
+    for (const turn of this.#kept.get(key)?.feed.turns ?? []) if (turn.isOwn) turn.stored = "whole";
+  }
+
+  /** Says again which keys this process watches, as others may have taken it for dead. */
+  rejoin(): void {
+    for (const [key, { feed, stored }] of this.#kept) if (stored) void this.#join(key, feed, stored);
+  }
+
   /** Puts a key's feed in the store, if it has one or `anyway`. It gives the name of the last log that has ended. */
   async share(name: string, anyway = false): Promise<string | undefined> {
     const key = this.#shared().keys.peek(name);
@@ -116,8 +127,10 @@ export class Feeds {
   }
 
   async #join(key: string, feed: Feed, stored: StoredFeed): Promise<void> {
-    while (feed.state === "live" && feed.origin === undefined) {
+    for (let hasJoined = false; feed.state === "live" && !hasJoined; ) {
+      hasJoined = true;
       await stored.join().catch((err) => {
+        hasJoined = false;
         this.#shared().log("debug", { key, err }, "a key's feed could not be read from the store yet");
         return sleep(JOIN_AGAIN_MS, undefined, { ref: false });
       });

@@ -70,7 +70,7 @@ export class StoredFeed {
     const ended = reply
       ? feed.turns.find(({ name }) => name === reply.value)
       : feed.turns.findLast(({ isOwn }) => !isOwn);
-    feed.origin = ended?.name ?? feed.before;
+    feed.origin ??= ended?.name ?? feed.before;
   }
 
   /** Copies the pages that are new. If `ownerIsGone`, a turn that they leave running has died with it. */

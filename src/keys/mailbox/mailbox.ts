@@ -74,7 +74,10 @@ export class Mailbox {
         noticed = this.#noticed.promise;
         // In this order, as an owner replies before it gives up the key.
         const isOurs = await claim();
-        const { takenBy, reply } = (await store.get("mail", key, id)) ?? {};
+        const letter = await store.get("mail", key, id);
+        // Others took this process for dead, and may have acted on the letter before they deleted it.
+        if (!letter) throw ownerLost();
+        const { takenBy, reply } = letter;
         if (reply?.error) throw fromStoredError(reply.error);
         if (reply) return { value: reply.value as Value };
         if (isOurs && !takenBy) return undefined;

@@ -1,16 +1,7 @@
-import PQueue from "p-queue";
 import type { Client, ClientConfig } from "pg";
-import { AdapterError, asAdapterError, messageOf } from "../../errors.js";
+import { AdapterError, asAdapterError } from "../../errors.js";
 import { notInstalled } from "../../optional.js";
-import { ignore } from "../../waiting.js";
-
-/** One connection, never replaced: a session's lock and its writes share it, so that they end together. */
-export interface Connection {
-  /** Runs `work` after all earlier work. Whatever goes wrong comes out as a `Store` error. */
-  use<Value>(work: (client: Client) => Promise<Value>): Promise<Value>;
-  /** Ends the connection after all earlier work, and `last`. Harmless twice. */
-  close(last?: (client: Client) => Promise<unknown>): Promise<void>;
-}
+import { ignore, within } from "../../waiting.js";
 
 /** Those that the server does not know are left out. */
 const SETTINGS = {
@@ -25,55 +16,61 @@ const SETTINGS = {
   tcp_user_timeout: "25000",
 };
 
-/** Connects to the database. */
-export async function connect(config: ClientConfig): Promise<Connection> {
-  const { default: pg } = await import("pg").catch(notInstalled("pg"));
-  const defaults = { connectionTimeoutMillis: 30_000, keepAlive: true, keepAliveInitialDelayMillis: 10_000 };
-  const client = new pg.Client({ fallback_application_name: "codex-host", ...defaults, ...config });
-  const line = new PQueue({ concurrency: 1 });
-  let lost: AdapterError | undefined;
-  let closing: Promise<void> | undefined;
+/** How often a pooler gets the chance to show that it shares its connections, and how long it may take to give one. */
+const [PROBES, PROBE_MS] = [5, 2000];
 
-  const lose = (cause: unknown): void => {
-    const message = `the connection to PostgreSQL was lost (${messageOf(cause)}), and with it this session's keys. Close the adapter and open another`;
-    lost ??= new AdapterError("Store", message, { cause, code: "connectionLost" });
-  };
-  client.on("error", lose);
-
+/** Connects to the database. With `checkPooler`, it refuses one that shares a server connection among clients. */
+export async function connect(config: ClientConfig, checkPooler: boolean): Promise<Client> {
+  const client = await newClient(config);
   try {
     await client.connect();
+    // Before any setting, which such a pooler would pass on to its other clients.
+    if (checkPooler && (await isShared(client, config))) {
+      const message =
+        "PostgreSQL is behind a pooler in transaction or statement mode, where two adapters could own one key. Connect directly, or through a pool in session mode";
+      throw new AdapterError("Store", message);
+    }
     await client.query(
       "SELECT set_config(name, value, false) FROM json_each_text($1) AS wanted (name, value) JOIN pg_settings USING (name)",
       [JSON.stringify(SETTINGS)],
     );
+    return client;
   } catch (error) {
     await client.end().catch(ignore);
     throw asAdapterError(error, "Store", "PostgreSQL could not be reached. Check the store's connection settings");
   }
+}
 
-  return {
-    async use(work) {
-      if (closing) throw new AdapterError("Store", "this session of the PostgreSQL store is closed. Open another");
-      return line.add(async () => {
-        if (lost) throw lost;
-        try {
-          return await work(client);
-        } catch (error) {
-          // The server's last words reach the query before the socket closes.
-          await client.query("").catch(() => lose(error));
-          throw lost ?? asAdapterError(error, "Store", "the PostgreSQL store failed");
-        }
-      });
-    },
-    close(last) {
-      closing ??= line.add(async () => {
-        // The end of the connection frees the keys, whether or not this works.
-        if (!lost) await last?.(client).catch(ignore);
-        await client.end().catch(ignore);
-      });
-      return closing;
-    },
-  };
+async function newClient(config: ClientConfig): Promise<Client> {
+  const { default: pg } = await import("pg").catch(notInstalled("pg"));
+  const defaults = { connectionTimeoutMillis: 30_000, keepAlive: true, keepAliveInitialDelayMillis: 10_000 };
+  // An error that nobody listens for would end the process.
+  return new pg.Client({ fallback_application_name: "codex-host", ...defaults, ...config }).on("error", ignore);
+}
+
+/** Whether `client` gets another server process, or loses its own, while a second client is in a transaction. */
+async function isShared(client: Client, config: ClientConfig): Promise<boolean> {
+  const pidOf = async (asked: Client): Promise<unknown> =>
+    (await asked.query("SELECT pg_backend_pid() AS pid")).rows[0]?.pid;
+  const own = await pidOf(client);
+  // A pooler greets its clients with a process id that it has made up.
+  if (own === Reflect.get(client, "processID")) return false;
+  const other = await newClient(config);
+  try {
+    // A full pool in session mode keeps the second client waiting.
+    const first = other.connect().then(() => pidOf(other));
+    if (!(await within(first, PROBE_MS))) return false;
+    await first;
+    for (let probe = 0; probe < PROBES; probe++) {
+      // Statement mode refuses a transaction.
+      if (!(await other.query("BEGIN").catch(ignore))) return true;
+      if ((await pidOf(other)) === own || (await pidOf(client)) !== own) return true;
+      await other.query("COMMIT");
+    }
+    return false;
+  } finally {
+    await other.end().catch(ignore);
+  }
 }
 
 /** Sets our transactions' advisory locks apart. Their two-number form cannot collide with a session's own lock. */

@@ -5,7 +5,7 @@ import { openSession } from "./session.js";
 
 /**
  * A store in a PostgreSQL database, which processes on many machines may share. It takes a connection string or the
- * options of a `pg` client. Each adapter holds one connection, and its keys are free once that has ended.
+ * options of a `pg` client. It holds the keys' histories too. Each adapter has one connection, and makes it again if it ends.
  */
 export function postgresStore(connection: string | ClientConfig): Store {
   if (typeof connection === "string" && connection !== "") return postgresStore({ connectionString: connection });
@@ -16,5 +16,5 @@ export function postgresStore(connection: string | ClientConfig): Store {
     );
   }
   const config = { ...connection };
-  return { open: () => openSession(config) };
+  return { keepsHistory: true, open: () => openSession(config) };
 }

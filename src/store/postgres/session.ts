@@ -1,15 +1,18 @@
-import { createHash, randomBytes } from "node:crypto";
+import { createHash } from "node:crypto";
 import type { Client, ClientConfig, QueryConfig } from "pg";
-import { asAdapterError } from "../../errors.js";
+import { AdapterError, asAdapterError } from "../../errors.js";
 import { lockWaiter } from "../lock-wait.js";
 import { firstKeys } from "../paging.js";
+import { keyLost } from "../record-store.js";
 import type { Change, Row, StoreSession } from "../store.js";
-import { type Connection, connect, transaction } from "./connection.js";
+import { transaction } from "./connection.js";
+import { GRACE_MS, Link } from "./link.js";
 import { migrate } from "./schema.js";
 
 // A session holds an advisory lock on its own number while it lives. A probe takes only a shared lock, so two probes
-// never mistake each other for the holder.
-const GONE = "pg_try_advisory_xact_lock_shared(owner.holder)";
+// never mistake each other for the holder. After a restart of the server, holders have time to come back or give up.
+const GONE = `(now() > pg_postmaster_start_time() + interval '${GRACE_MS + 1000} ms'
+  AND pg_try_advisory_xact_lock_shared(owner.holder))`;
 const CHANNEL = "codex_host";
 const RECORDS = "FROM codex_host_records WHERE place = $1";
 
@@ -19,6 +22,7 @@ const SQL = {
   claim: `INSERT INTO codex_host_owners AS owner VALUES ($1, $2)
     ON CONFLICT (key) DO UPDATE SET holder = $2 WHERE owner.holder = $2 OR ${GONE}`,
   release: "DELETE FROM codex_host_owners WHERE key = $1 AND holder = $2",
+  held: "SELECT key FROM codex_host_owners WHERE holder = $1",
   leave: "DELETE FROM codex_host_owners WHERE holder = $1",
   get: `SELECT value ${RECORDS} AND name = $2`,
   list: `SELECT key, id, value ${RECORDS} ORDER BY position`,
@@ -45,38 +49,61 @@ const OPENING = 0;
 
 /** Opens the database for one owner. */
 export async function openSession(config: ClientConfig): Promise<StoreSession> {
-  const connection = await connect(config).catch((error) => {
+  /** The keys that this session owns, and those that it has lost and not yet been told to release. */
+  const [owned, lost] = [new Set<string>(), new Set<string>()];
+  const listeners: ((topic?: string) => void)[] = [];
+  let onLost: ((keys: string[]) => void) | undefined;
+  const lose = (keys: string[]): void => {
+    for (const key of keys) if (owned.delete(key)) lost.add(key);
+    if (keys.length > 0) onLost?.(keys);
+  };
+  const tell = (topic?: string): void => {
+    for (const listener of listeners) listener(topic);
+  };
+  const link: Link = new Link(config, {
+    gaveUp: () => lose([...owned]),
+    async connected(client) {
+      await client.query(`SET lock_timeout = ${LOCK_MS}`);
+      client.on("notification", ({ payload }) => tell(payload));
+      if (listeners.length > 0) await client.query(`LISTEN ${CHANNEL}`);
+      const { rows } = await client.query<{ key: Buffer }>(SQL.held, [link.holder]);
+      const held = new Set(rows.map(({ key }) => key.toString("hex")));
+      lose([...owned].filter((key) => !held.has(hash(key).toString("hex"))));
+      tell();
+    },
+  });
+  // Readies the tables, and clears away the keys of the dead.
+  const enter = (client: Client): Promise<void> =>
+    transaction(client, [OPENING], async () => {
+      await migrate(client);
+      await client.query(SQL.sweep);
+    });
+  await link.open(enter).catch((error) => {
     throw asAdapterError(error, "Store", "the PostgreSQL store's connection settings cannot be used");
   });
-  try {
-    return session(connection, await connection.use(enter));
-  } catch (error) {
-    await connection.close();
-    throw error;
-  }
-}
 
-/** Readies the tables, clears away the keys of the dead, and takes this session's sign of life. */
-async function enter(client: Client): Promise<string> {
-  await transaction(client, [OPENING], async () => {
-    await migrate(client);
-    await client.query(SQL.sweep);
-  });
-  const holder = String(randomBytes(8).readBigInt64BE());
-  await client.query("SELECT pg_advisory_lock($1)", [holder]);
-  await client.query(`SET lock_timeout = ${LOCK_MS}`);
-  return holder;
-}
-
-function session({ use, close }: Connection, holder: string): StoreSession {
-  const unlocked = lockWaiter<Client>(use, (error) => Object(error).code === LOCK_NOT_AVAILABLE, PATIENCE_MS);
+  const isLocked = (error: unknown): boolean => Object(error).code === LOCK_NOT_AVAILABLE;
+  const unlocked = lockWaiter<Client>((work) => link.use(work), isLocked, PATIENCE_MS);
   const query = (key: string | undefined, text: string, ...values: unknown[]) =>
     unlocked(key === undefined ? [] : [key], (client) =>
       client.query<Record<keyof Row, Buffer> & { count: string }>(text, values),
     );
   return {
-    claim: async (key) => (await query(key, SQL.claim, hash(key), holder)).rowCount === 1,
-    release: async (key) => void (await query(key, SQL.release, hash(key), holder)),
+    claim: (key) =>
+      unlocked([key], async (client) => {
+        if (lost.has(key)) throw keyLost();
+        const isOurs = (await client.query(SQL.claim, [hash(key), link.holder])).rowCount === 1;
+        if (isOurs) owned.add(key);
+        return isOurs;
+      }),
+    async release(key) {
+      const forget = (): boolean => owned.delete(key) || lost.delete(key);
+      await unlocked([key], async (client) => {
+        await client.query(SQL.release, [hash(key), link.holder]);
+        forget();
+        // A session that has given up on its connection has no keys left to release.
+      }).catch((error) => (error.code === "connectionLost" ? forget() : Promise.reject(error)));
+    },
     async get(kind, key, id) {
       const [row] = (await query(key, SQL.get, placeOf(kind, key), hash(id))).rows;
       return row && fromBytes(row.value);
@@ -108,21 +135,35 @@ function session({ use, close }: Connection, holder: string): StoreSession {
       if (options?.sync) statements.push({ text: SQL.sync });
       const locks = changes.map(({ key }) => hash(key).readInt32BE());
       const oneRow = statements.length <= 1 && changes[0]?.op !== "trim";
-      await unlocked([...new Set(changes.map(({ key }) => key))], async (client) => {
+      const keys = [...new Set(changes.map(({ key }) => key))];
+      let sentOn: Client | undefined;
+      await unlocked(keys, async (client) => {
+        if (keys.some((key) => lost.has(key))) throw keyLost();
+        // Others may have acted on it since, so a write that may have landed is not made again.
+        if (sentOn && sentOn !== client) throw inDoubt();
         const apply = async (): Promise<void> => {
+          if (oneRow) sentOn = client;
           for (const statement of statements) await client.query(statement);
+          sentOn = client;
         };
         await (oneRow ? apply() : transaction(client, locks, apply));
       });
     },
     notify: async (topic) => void (await query(undefined, SQL.notify, topic)),
-    listen: (listener) =>
-      use(
-        async (client) =>
-          void (await client.on("notification", ({ payload }) => listener(payload)).query(`LISTEN ${CHANNEL}`)),
-      ),
-    close: () => close((client) => client.query(SQL.leave, [holder])),
+    async listen(listener) {
+      listeners.push(listener);
+      await link.use((client) => client.query(`LISTEN ${CHANNEL}`));
+    },
+    onLost(listener) {
+      onLost = listener;
+    },
+    close: () => link.close((client) => client.query(SQL.leave, [link.holder])),
   };
+}
+
+function inDoubt(): AdapterError {
+  const message = "the connection to PostgreSQL was lost during a write, which may or may not have landed. Try again";
+  return new AdapterError("Store", message, { code: "connectionLost", retryable: true });
 }
 
 function toStatement(change: Change): QueryConfig {
