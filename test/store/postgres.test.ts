@@ -6,9 +6,8 @@ import pg from "pg";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { postgresStore } from "../../src/store/postgres/index.js";
 import { storeContract } from "../../src/testkit/index.js";
-import { onFake } from "../support/open.js";
 import { failureOf } from "../support/outcomes.js";
-import { emptySchema, POSTGRES } from "../support/postgres.js";
+import { emptySchema, PGBOUNCER, POSTGRES, startPgBouncer, unreliableNetwork } from "../support/postgres.js";
 import { put } from "./processes.js";
 
 async function openStore(config) {
@@ -81,32 +80,53 @@ describe.skipIf(!POSTGRES)("the PostgreSQL store", () => {
     expect(await session.get("kind", "key", "a")).toBe("kept");
   });
 
-  test("a session that loses its connection loses its keys, and writes nothing more", async () => {
+  test("a session that loses its connection goes on with its keys, and still listens", async () => {
     const { config, disconnect } = await emptySchema();
     const session = await openStore(config);
+    const heard = [];
+    await session.listen((topic) => heard.push(topic));
     await session.claim("key");
     await disconnect();
-    const next = await openStore(config);
-    expect(await next.claim("key")).toBe(true);
-    for (const call of [session.write([put("a")]), session.claim("other"), session.count("kind", "key")].map(failureOf))
-      expect(await call).toMatchObject({ kind: "Store", code: "connectionLost" });
-    await session.close();
-    expect(await next.list("kind")).toEqual([]);
+    expect(await session.count("kind", "key")).toBe(0);
+    await session.write([put("a")]);
+    const other = await openStore(config);
+    expect(await other.claim("key")).toBe(false);
+    await other.notify("news");
+    await expect.poll(() => heard).toEqual([undefined, "news"]);
   });
 
-  test("a connection that is lost in the middle of a write leaves none of it", async () => {
+  test("a session writes nothing to a key that another had during its break, until it has released it", async () => {
+    const { config } = await emptySchema();
+    const network = await unreliableNetwork(config);
+    const [session, other] = [await openStore(network.config), await openStore(config)];
+    const lost = new Promise((resolve) => session.onLost(resolve));
+    await session.claim("key");
+    network.cut();
+    await expect.poll(() => other.claim("key"), { timeout: 30_000 }).toBe(true);
+    await other.release("key");
+    network.mend();
+    expect(await lost).toEqual(["key"]);
+    await expect.poll(() => session.count("kind", "key").catch(() => {}), { timeout: 30_000 }).toBe(0);
+    for (const call of [session.write([put("a")]), session.claim("key")].map(failureOf))
+      expect(await call).toMatchObject({ kind: "Store", code: "connectionLost" });
+    await session.release("key");
+    expect(await session.claim("key")).toBe(true);
+    expect(await other.list("kind")).toEqual([]);
+  });
+
+  test("a write whose connection is lost before its commit lands whole on the next", async () => {
     const { config, sql, disconnect } = await emptySchema();
     const session = await openStore(config);
     await session.write([put("held", "old")]);
     await sql("BEGIN");
     await sql("SELECT FROM codex_host_records FOR UPDATE");
-    const failure = failureOf(session.write([put("new"), put("held", "new")]));
+    const writing = session.write([put("new", "new"), put("held", "new")]);
     const waiting = () => sql("SELECT FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))");
     await expect.poll(waiting, { timeout: 30_000 }).not.toEqual([]);
     await disconnect();
     await sql("ROLLBACK");
-    expect(await failure).toMatchObject({ kind: "Store", code: "connectionLost" });
-    expect(await (await openStore(config)).list("kind")).toEqual([{ key: "key", id: "held", value: "old" }]);
+    await writing;
+    expect((await session.list("kind")).map(({ value }) => value)).toEqual(["new", "new"]);
   });
 
   test("a write that the server refuses changes nothing, and the session goes on", async () => {
@@ -126,11 +146,20 @@ describe.skipIf(!POSTGRES)("the PostgreSQL store", () => {
     expect(new Set((await one.list("kind")).map(({ value }) => value)).size).toBe(1);
   });
 
-  test("an adapter whose connection is lost starts no turn", async () => {
-    const { config, disconnect } = await emptySchema();
-    const { adapter } = await onFake({ store: postgresStore(config) });
-    await disconnect();
-    const error = await failureOf(adapter.startTurn("alpha", "go"));
-    expect(error).toMatchObject({ kind: "Store", message: expect.stringContaining("open another") });
-  });
+  test.skipIf(!PGBOUNCER)(
+    "a pooler is refused unless it is in session mode, and keeps no setting of ours",
+    async () => {
+      const pooled = await startPgBouncer((await emptySchema()).config.application_name);
+      for (const mode of ["transaction", "statement"]) {
+        const error = await failureOf(postgresStore(pooled(mode)).open());
+        expect(error).toMatchObject({ kind: "Store", message: expect.stringContaining("session mode") });
+      }
+      const client = new pg.Client(pooled("transaction"));
+      await client.connect();
+      expect((await client.query("SHOW lock_timeout")).rows).toEqual([{ lock_timeout: "0" }]);
+      await client.end();
+      const [one, other] = [await openStore(pooled("session")), await openStore(pooled("session"))];
+      expect([await one.claim("key"), await other.claim("key")]).toEqual([true, false]);
+    },
+  );
 });

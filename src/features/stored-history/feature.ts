@@ -97,7 +97,7 @@ export class HistoryInStore implements Feature, WriteHooks {
 
   async erasing(key: Key, threads: string[]): Promise<Change[]> {
     const { name, runner, records, shared } = key;
-    const home = (await shared.store.count("copy", name)) >0 && (await homeFor(key, records.conversation));
+    const home = (await shared.store.count("copy", name)) > 0 && (await homeFor(key, records.conversation));
     if (home === false) return [];
     // This runs after the delete, which has the key to itself.
     void runner.maintain(async () => shared.store.notices.send(TOPIC));

@@ -56,7 +56,11 @@ export async function noteCopy({ name, shared }: Key, home: string, ids: string[
 }
 
 /** The changes that have every home delete its copy of a key. The threads that are `gone` from this one are left out. */
-export async function doomCopies({ name, records, shared }: Key, here: string | undefined, gone: string[]): Promise<Change[]> {
+export async function doomCopies(
+  { name, records, shared }: Key,
+  here: string | undefined,
+  gone: string[],
+): Promise<Change[]> {
   const copies = await shared.store.scan("copy", name);
   const current = records.conversation ? ownThreads(records.conversation) : [];
   // Another key may have attached a thread that this one closed.

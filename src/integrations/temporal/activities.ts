@@ -86,7 +86,8 @@ export class WorkerActivities {
       if ("requestId" in control) return await this.#decide(control);
       if ("stop" in control) {
         // The workflow has dropped those that it had not asked for yet.
-        for (const [id, turn] of this.#woken) if (turn.key === key && this.#woken.delete(id)) turn.result().catch(ignore);
+        for (const [id, turn] of this.#woken)
+          if (turn.key === key && this.#woken.delete(id)) turn.result().catch(ignore);
         return void (await this.adapter.interrupt(key));
       }
       // An entry joins only a turn with its own context, and one with none waits for whichever comes next.

@@ -7,7 +7,7 @@ import { memoryStore } from "../../../src/index.js";
 import { startWorker, temporalConversation } from "../../../src/integrations/temporal/index.js";
 import { gate } from "../../support/gate.js";
 import { failureOf } from "../../support/outcomes.js";
-import { eventually, HAS_SERVERS, saidIn, startFleet, textOf, upTo } from "./fleet.js";
+import { eventually, HAS_SERVERS, notesIn, saidIn, startFleet, textOf, upTo } from "./fleet.js";
 
 test.each([
   [{ taskQueue: "", adapter: { store: memoryStore() } }, "`taskQueue`"],
@@ -178,7 +178,7 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     expect(decoded).not.toMatch(/Looking|0123456789/);
 
     await worker.order("deleteConversation", "alpha");
-    expect(await sql("SELECT FROM codex_host_records")).toEqual([]);
+    expect(await sql("SELECT FROM codex_host_records WHERE kind <> 'feed'")).toEqual([]);
     expect(await failureOf(chat.result("large"))).toMatchObject({ code: "unknownMessage" });
   });
 
@@ -210,11 +210,46 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     expect(decoded).toContain("re: message 0");
     expect(decoded).not.toContain("only in the thread");
 
-    // A new workflow knows nothing of the old one's worker, and must find it.
+    // A new workflow knows nothing of the old one's worker, and any worker will do.
     for (const text of ["a", "b", "c"]) {
       await handle.terminate();
       await chat.run(text);
-      expect(await chat.status()).toMatchObject({ worker });
+      expect(saidIn(model.requests.at(-1))).toEqual([...texts, ..."abc".slice(0, "abc".indexOf(text) + 1)]);
     }
+  });
+
+  test("refuses large input past its limit, follows a turn that a job wakes, and rewinds", async () => {
+    const held = gate();
+    const { on, model, addWorker } = await startFleet(
+      (request) => {
+        const { lastUserText, lastToolOutput } = request;
+        if (lastUserText === "endless") return { stall: true };
+        if (lastUserText !== "start") return [{ waitFor: held.opened }, `${lastUserText.length} characters`];
+        if (notesIn(request).includes("job done")) return "the job has ended";
+        return lastToolOutput === undefined ? { toolCall: "job" } : "started";
+      },
+      // No heartbeat comes within this test, so none can carry its interrupt.
+      { failoverMs: 600_000 },
+    );
+    const worker = await addWorker();
+    const full = on("full");
+    const ids = [await full.send("first"), await full.send("x".repeat(950_000))];
+    const refused = await failureOf(full.send("y".repeat(950_000)));
+    expect(refused).toMatchObject({ kind: "LimitExceeded", message: expect.stringContaining("1000000 bytes") });
+    held.open();
+    expect(await full.result(ids[1])).toMatchObject({ text: "950000 characters" });
+
+    const chat = on("woken");
+    const { turnId } = await chat.run("start");
+    await worker.order("finishJob");
+    const woken = await eventually(async () => (await worker.order("history", "woken"))[0].turns[1]?.id);
+    expect(await eventually(() => chat.result(woken).catch(() => {}))).toMatchObject({ text: "the job has ended" });
+
+    await worker.order("rewind", ["woken", turnId]);
+    const id = await chat.send("endless");
+    const request = await model.nextRequest(({ lastUserText }) => lastUserText.endsWith("endless"));
+    expect(saidIn(request).join()).not.toContain("start");
+    await chat.interrupt();
+    expect(await chat.result(id)).toMatchObject({ status: "interrupted" });
   });
 });

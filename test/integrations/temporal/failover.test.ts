@@ -5,7 +5,7 @@ import { gate } from "../../support/gate.js";
 import { failureOf } from "../../support/outcomes.js";
 import { scratch } from "../../support/scratch.js";
 import { outage, shell } from "../../support/steps.js";
-import { eventually, HAS_SERVERS, saidIn, startFleet, textOf, upTo } from "./fleet.js";
+import { eventually, HAS_SERVERS, notesIn, saidIn, startFleet, textOf, upTo } from "./fleet.js";
 
 /** A model that calls `pay` when told to, and that never answers "…stall" the first time. */
 function stalling() {
@@ -41,7 +41,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     await Promise.all([asked(model, "mid stall"), asked(model, "steered stall")]);
     await model.nextRequest(({ lastUserText, lastToolOutput }) => lastUserText === "pay and stall" && !!lastToolOutput);
     await eventually(async () => (await sql("SELECT FROM codex_host_records WHERE kind = 'inbox'")).length === 0);
-    await first.order("dieBeforeSnapshot", "unsaved");
+    await first.order("dieBeforeReport", "unsaved");
     await unsaved.send("pay the rent", { id: "lost" });
     await first.exited;
 
@@ -62,14 +62,10 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     expect(await heard(midTurn)).toEqual(["hello", "mid stall", "queued", "and now?"]);
     expect(await heard(fresh)).toEqual(["fresh stall", "and now?"]);
     expect(await heard(steered)).toEqual(["hello", "keep this\nsteered stall", "and now?"]);
-    expect(await heard(unsaved)).toEqual([
-      "hello",
-      expect.stringMatching(/pay the rent.*pay {"sum":5}: completed.*re: pay the rent.*and now\?$/s),
-    ]);
-    expect(await heard(cutOff)).toEqual([
-      "hello",
-      expect.stringMatching(/pay and stall.*pay {"sum":5}: completed.*cut off.*and now\?$/s),
-    ]);
+    expect(await heard(unsaved)).toEqual(["hello", "pay the rent", "and now?"]);
+    expect(await heard(cutOff)).toEqual(["hello", "and now?"]);
+    expect(notesIn(model.requests.at(-1))).toMatch(/pay and stall.*pay {.*sum.*5}: completed.*cut off/s);
+    expect(JSON.stringify(await second.order("history", "cut"))).not.toMatch(/"role":"user"[^}]*pay and stall/);
     expect(launches.map(({ key }) => key).sort()).toEqual(["cut", "idle", "unsaved"]);
     expect(model.requests.filter(({ lastUserText }) => lastUserText === "pay the rent")).toHaveLength(2);
   });
@@ -95,13 +91,13 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     expect(saidIn(model.requests.at(-1))).toEqual(["anew"]);
   });
 
-  test("tells the model of a lost first turn that finished, and of one that was interrupted as it moved", async () => {
+  test("keeps a first turn that finished, and tells the model of one that was interrupted as it moved", async () => {
     const { on, model, addWorker } = await startFleet(stalling());
     const [finished, stopped] = [on("finished"), on("stopped")];
     const first = await addWorker();
     const cut = await stopped.send("pay and stall");
     await model.nextRequest(({ lastToolOutput }) => lastToolOutput !== undefined);
-    await first.order("dieBeforeSnapshot", "finished");
+    await first.order("dieBeforeReport", "finished");
     const id = await finished.send("my name is Ann");
     await first.exited;
     await stopped.interrupt();
@@ -109,20 +105,20 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
 
     expect(await finished.result(id)).toMatchObject({ text: "re: my name is Ann" });
     await finished.run("who am I?");
-    expect(saidIn(model.requests.at(-1))).toEqual([expect.stringMatching(/re: my name is Ann.*who am I\?$/s)]);
+    expect(saidIn(model.requests.at(-1))).toEqual(["my name is Ann", "who am I?"]);
     expect(await failureOf(stopped.result(cut))).toMatchObject({ kind: "Interrupted" });
     await stopped.run("and now?");
-    expect(saidIn(model.requests.at(-1))).toEqual([expect.stringMatching(/pay {"sum":5}: completed.*cut off/s)]);
+    expect(notesIn(model.requests.at(-1))).toMatch(/pay {.*sum.*5}: completed.*cut off/s);
   });
 
-  test("with a `beforeTool`, never runs a turn again once one of its commands has started", async () => {
+  test("with no hook set, never runs a turn again once one of its commands has started", async () => {
     const cwd = scratch();
     const { on, model, addWorker } = await startFleet(
       ({ lastUserText, lastToolOutput }) => {
         if (lastUserText !== "build") return "ok";
         return lastToolOutput === undefined ? shell("echo ran >> runs; sleep 5") : { stall: true };
       },
-      { hooked: true, adapter: { cwd, sandbox: "workspace-write" } },
+      { adapter: { cwd, sandbox: "workspace-write" } },
     );
     const chat = on("alpha");
     const first = await addWorker();
@@ -134,7 +130,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
 
     expect(await failureOf(chat.result(id))).toMatchObject({ code: "cutOff", retryable: false });
     await chat.run("and now?");
-    expect(saidIn(model.requests.at(-1))).toEqual(["hello", expect.stringMatching(/echo ran.*unknown.*and now\?$/s)]);
+    expect(notesIn(model.requests.at(-1))).toMatch(/echo ran.*unknown/s);
     expect(readFileSync(join(cwd, "runs"), "utf8")).toBe("ran\n");
   });
 
@@ -159,10 +155,12 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
   });
 
   test("keeps an approval past its worker, under the same id, and runs its action once", async () => {
-    const { on, model, launches, addWorker } = await startFleet(({ lastUserText, lastToolOutput }) => {
+    const { on, model, launches, addWorker } = await startFleet((request) => {
+      const { lastUserText, lastToolOutput } = request;
+      if (notesIn(request).includes("not today")) return "left alone";
       if (lastUserText === "hello" || lastToolOutput === "deploy done") return `re: ${lastToolOutput}`;
       if (lastUserText === "pay first" && !lastToolOutput) return { toolCall: "pay" };
-      return lastUserText.includes("not today") ? "left alone" : { toolCall: "deploy" };
+      return { toolCall: "deploy" };
     });
     const keys = ["asked again", "decided meanwhile", "cut off", "declined", "stopped"];
     const chats = keys.map((key) => on(key));
@@ -189,7 +187,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     expect(await again.result("1")).toMatchObject({ text: "re: deploy done" });
     const entries = await watched;
     expect(entries.filter(({ event }) => event.type === "failed")).toMatchObject([
-      { turnId: entries[0].turnId, event: { error: { code: "workerLost" } } },
+      { turnId: entries[0].turnId, event: { error: { code: "ownerLost" } } },
     ]);
     expect(textOf(entries)).toBe("re: deploy done");
     await cutOff.decide(ids[2], "accept");
@@ -246,7 +244,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     expect(saidIn(model.requests.at(-1))).toEqual(["one", ...Array(5).fill("doomed"), "two"]);
   });
 
-  test("waits for a worker that was only paused, and leaves one that has lost the store", async () => {
+  test("waits for a worker that was only paused, and for one whose connection to the store was cut", async () => {
     const held = gate();
     const { on, client, model, addWorker } = await startFleet(({ lastUserText }) => [
       { waitFor: held.opened },
@@ -255,7 +253,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     const chat = on("alpha");
     const first = await addWorker();
     const id = await chat.send("one");
-    const [second] = await Promise.all([addWorker(), asked(model, "one")]);
+    await Promise.all([addWorker(), asked(model, "one")]);
     first.signal("SIGSTOP");
     const handle = client.workflow.getHandle(chat.workflowId);
     await eventually(async () =>
@@ -264,12 +262,9 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
     first.signal("SIGCONT");
     held.open();
     expect(await chat.result(id)).toMatchObject({ status: "completed", text: "re: one" });
-    expect(await chat.status()).toMatchObject({ worker: first.id });
 
     await first.loseStore();
     await chat.run("two");
-    expect(await first.failed).toBe("connectionLost");
-    expect(await chat.status()).toMatchObject({ worker: second.id });
     expect(model.requests.map(saidIn)).toEqual([["one"], ["one", "two"]]);
   });
 });

@@ -42,7 +42,6 @@ export async function startFleet(script, options = {}) {
     const id = await Promise.race([said("id"), exited.then(() => expect.unreachable("the worker did not start"))]);
     return {
       ...{ id, home, exited, kill },
-      failed: said("failed"),
       signal: (name) => child.kill(name),
       loseStore: () => disconnect(database.application_name),
       order: (order, argument = undefined) => Promise.all([said("done"), child.send({ order, argument })]),
@@ -57,6 +56,11 @@ export async function startFleet(script, options = {}) {
 /** What the user said in a request, without what the server adds. */
 export function saidIn(request) {
   return request.userTexts.filter((text) => !/^<(environment_context|turn_aborted)/.test(text));
+}
+
+/** The notes of our own in a request. */
+export function notesIn({ body }) {
+  return JSON.stringify(body.input.filter((item) => item.name === "host_note" || item.type === "function_call_output"));
 }
 
 /** A watcher's entries, up to the first event of this type. */

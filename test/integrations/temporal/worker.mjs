@@ -5,7 +5,7 @@ import { defineTool } from "codex-host";
 import { postgresStore } from "codex-host/postgres";
 import { startWorker } from "codex-host/temporal";
 
-const { address, database, env, adapter, folders, hooked, ...options } = JSON.parse(process.env.WORKER);
+const { address, database, env, adapter, folders, ...options } = JSON.parse(process.env.WORKER);
 Runtime.install({ logger: new DefaultLogger("ERROR") });
 
 const tool = (name, more = {}) =>
@@ -20,18 +20,24 @@ const tool = (name, more = {}) =>
     ...more,
   });
 
+let finishJob;
+const job = tool("job", {
+  background: true,
+  wake: true,
+  execute: () =>
+    new Promise((resolve) => {
+      finishJob = resolve;
+    }),
+});
+
 let doomed;
 const store = {
   async open() {
     const session = await postgresStore(database).open();
-    const write = (changes) => {
-      if (changes.some(({ op, key, id }) => op === "put" && key === doomed && id === "history"))
+    const write = async (changes, options) => {
+      await session.write(changes, options);
+      if (changes.some(({ op, key, kind }) => op === "put" && key === doomed && kind === "receipt"))
         process.kill(process.pid, "SIGKILL");
-      // This is how a command is noted once the server reports it. With a hook, it is noted with its launch.
-      const late = !changes.some(({ kind }) => kind === "launch");
-      if (hooked && late && changes.some(({ kind, value }) => kind === "turn" && value?.includes('"toolStarted":true')))
-        return new Promise(() => {});
-      return session.write(changes);
     };
     return { ...session, write };
   },
@@ -44,25 +50,27 @@ const worker = await startWorker({
     env,
     store,
     config: { "features.shell_snapshot": false },
-    tools: [tool("pay"), tool("deploy", { needsApproval: true })],
+    tools: [tool("pay"), tool("deploy", { needsApproval: true }), job],
     ...adapter,
     ...(folders && { conversation: (key) => ({ cwd: folders[key] }) }),
-    ...(hooked && { beforeTool() {} }),
   },
 });
 
 const orders = {
-  dieBeforeSnapshot(key) {
+  dieBeforeReport(key) {
     doomed = key;
   },
   close: (given) => void worker.close(given),
   closeConversation: (key) => worker.adapter.closeConversation(key),
   deleteConversation: (key) => worker.adapter.deleteConversation(key),
   pendingApprovals: (key) => worker.adapter.pendingApprovals(key),
+  finishJob: () => finishJob("job done"),
+  history: (key) => worker.adapter.history(key, { order: "oldest" }),
+  rewind: ([key, turnId]) => worker.adapter.rewind(key, turnId),
   decide: (id) => worker.adapter.decide(id, "accept"),
 };
 process.on("message", async ({ order, argument }) => process.send({ done: (await orders[order](argument)) ?? true }));
 process.on("disconnect", () => process.exit(1));
 process.send({ id: worker.id });
-await worker.closed.catch((error) => new Promise((sent) => process.send({ failed: error.code }, sent)));
+await worker.closed;
 process.exit(0);
