@@ -5,6 +5,7 @@ import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 import { chart } from "./chart.mjs";
 import * as fake from "./fake.mjs";
+import * as fleet from "./fleet.mjs";
 import { quantile, spread } from "./measure.mjs";
 import * as real from "./real.mjs";
 
@@ -82,6 +83,28 @@ const WORK = {
     run: () => fake.watchers(5),
     targets: [["10,000", "1,000", "≤", 1.2]],
   },
+  "other-turn": {
+    title: "A turn with two processes on SQLite, by what its key does (ms)",
+    run: () => fleet.turnElsewhere(40),
+    targets: [
+      ["moves", "local", "≤", 1.5],
+      ["stays", "local", "≤", 1.5],
+    ],
+  },
+  "other-delta": {
+    title: "A delta with two processes on SQLite, by what its key does (ms)",
+    run: () => fleet.deltaElsewhere(20),
+    targets: [
+      ["moves", undefined, "≤", 50],
+      ["stays", undefined, "≤", 50],
+    ],
+  },
+  hosts: { title: "12 keys on PostgreSQL (turns a second)", run: () => fleet.hosts(5), targets: [] },
+  traffic: {
+    title: "A turn's use of PostgreSQL",
+    run: () => fleet.storeTraffic(1000),
+    targets: [["bytes at turn 1,000", "bytes at turn 10", "≤", 1.2]],
+  },
   heap: { title: "Heap per idle key (bytes)", run: () => fake.idleKeys(3), targets: [["host", undefined, "≤", 2048]] },
 };
 
@@ -115,7 +138,7 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(WORK)) {
     const holds = sign === "≤" ? ratio <= bound : ratio >= bound;
     const cells = [
       index === 0 ? title : "",
-      under ? `${labelOf(over)} ÷ ${labelOf(under)}` : "",
+      under ? `${labelOf(over)} ÷ ${labelOf(under)}` : labelOf(over),
       ratio.toFixed(under ? 2 : 0),
     ];
     verdicts.push(`| ${cells.join(" | ")} | ${sign} ${bound} | ${holds ? "yes" : "**no**"} |`);

@@ -67,6 +67,8 @@ export async function startPgBouncer(schema) {
   );
   const sockets = scratch();
   const settings = ["[databases]", ...pools, "[pgbouncer]", "auth_type = any", `unix_socket_dir = ${sockets}`];
+  // The default would reset the search path too.
+  settings.push("server_reset_query = SELECT pg_advisory_unlock_all()");
   const folder = scratch({ "pgbouncer.ini": settings.join("\n") });
   // It refuses to run as root.
   const user = process.getuid() === 0 ? ["-u", "postgres"] : [];
