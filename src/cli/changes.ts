@@ -2,7 +2,7 @@
 
 import { type Adapter, AdapterError } from "../index.js";
 import { hintAfter } from "./follow.js";
-import { Failure, type Output } from "./output.js";
+import { Failure, type Output, refusal } from "./output.js";
 import { settingsOf, withAdapter } from "./task-store.js";
 import { type Task, Tasks } from "./tasks.js";
 
@@ -13,16 +13,17 @@ interface OwnedTurn {
 }
 
 /** `diff`. */
-export function diff(handle: string, output: Output): Promise<void> {
+export function diff(handle: string, chain: boolean, output: Output): Promise<void> {
   return Tasks.use(handle, async (tasks) => {
     const task = atRest(tasks, handle);
     if (!task.flags.checkpoints) throw noCheckpoints(task, "spawn --help");
-    const changes = await withTurns(tasks, task, `watch ${handle}`, async (adapter, turns) => {
+    const changes = await withTurns(tasks, task, `watch ${handle}`, async (adapter, turns, earlier) => {
+      if (chain) return adapter.changes(task.conversation, chainOf(tasks, task, [...earlier, ...turns]));
       const found = [];
       for (const range of rangesOf(handle, turns)) found.push(...(await adapter.changes(task.conversation, range)));
       return found;
     });
-    const next = changes.length > 0 ? `undo ${handle}` : hintAfter(task);
+    const next = changes.length > 0 && !chain ? `undo ${handle}` : hintAfter(task);
     if (!output.json) output.printExactly(changes.map((change) => change.diff).join(""));
     if (changes.length === 0) output.note(`task ${handle}: changed no file`);
     output.succeed({ task: handle, state: task.state, changes }, undefined, next);
@@ -67,12 +68,12 @@ function atRest(tasks: Tasks, handle: string): Task {
   return task;
 }
 
-/** Runs `work` with the conversation's turns from the task's first on. */
+/** Runs `work` with the conversation's turns from the task's first on, and with those before. */
 async function withTurns<Value>(
   tasks: Tasks,
   task: Task,
   ifFilesRefuse: string,
-  work: (adapter: Adapter, turns: [OwnedTurn, ...OwnedTurn[]]) => Promise<Value>,
+  work: (adapter: Adapter, turns: [OwnedTurn, ...OwnedTurn[]], earlier: OwnedTurn[]) => Promise<Value>,
 ): Promise<Value> {
   const { handle, conversation, flags } = task;
   const owners = tasks.ownersOfTurns(task);
@@ -88,13 +89,13 @@ async function withTurns<Value>(
         let cursor: string | undefined;
         do {
           const page = await adapter.history(conversation, { cursor });
-          for (const { id } of page.turns)
-            if (turns.length > 0 || owners.get(id) === handle) turns.push({ id, owner: owners.get(id) });
+          for (const { id } of page.turns) turns.push({ id, owner: owners.get(id) });
           cursor = page.nextCursor;
         } while (cursor);
-        const [first, ...later] = turns;
+        const start = turns.findIndex(({ owner }) => owner === handle);
+        const first = turns[start];
         if (!first) throw none("it has been undone");
-        return work(adapter, [first, ...later]);
+        return work(adapter, [first, ...turns.slice(start + 1)], turns.slice(0, start));
       },
       settingsOf({ ...flags, sandbox: "read-only", isolate }),
     );
@@ -118,11 +119,20 @@ function rangesOf(handle: string, turns: OwnedTurn[]): { from: string; to: strin
   return ranges;
 }
 
+/** The turns from the conversation's first that could change files to the task's last. */
+function chainOf(tasks: Tasks, task: Task, turns: OwnedTurn[]): { from?: string; to?: string } {
+  const chain = turns.slice(0, turns.findLastIndex(({ owner }) => owner === task.handle) + 1);
+  const recorded = chain.filter(({ owner }) => {
+    // A fork's first turns ran in another conversation.
+    if (owner === undefined) return false;
+    const { checkpoints, sandbox = "read-only" } = tasks.get(owner).flags;
+    if (!checkpoints && sandbox !== "read-only") throw noCheckpoints(tasks.get(owner), `diff ${task.handle}`);
+    return checkpoints;
+  });
+  return { from: recorded[0]?.id, to: recorded.at(-1)?.id };
+}
+
 function noCheckpoints(task: Task, next: string): Failure {
   const message = `task ${task.handle} kept no record of files. A task does under --checkpoints, or a --sandbox that can write`;
   return refusal(task, message, next);
-}
-
-function refusal({ handle, state }: Task, message: string, next: string): Failure {
-  return new Failure(message, next, { task: handle, state });
 }

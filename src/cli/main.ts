@@ -144,7 +144,8 @@ program
   .command("diff")
   .description("print what a task changed in its workspace, as a patch for `git apply`")
   .argument("<handle>")
-  .action(async (handle) => (await import("./changes.js")).diff(handle, output));
+  .option("--chain", "with what the earlier tasks of its conversation changed, as one patch")
+  .action(async (handle, { chain }) => (await import("./changes.js")).diff(handle, chain === true, output));
 program
   .command("undo")
   .description("put back the files that a task changed, and take it out of its conversation")

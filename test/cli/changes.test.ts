@@ -59,6 +59,18 @@ test("each task of a conversation has its own diff, and undo takes later ones on
   expect(filesIn(cwd)).toEqual({});
 });
 
+test("diff --chain is one patch from the conversation's start to the task, unless a task kept no record", async () => {
+  const { json } = await startShell(obey);
+  await json(["spawn", "true"]);
+  await json([...WRITE, "--continue", "echo 1 > a; echo 1 > gone"]);
+  const { task } = await json(["spawn", "--continue", "echo 2 >> a; rm gone"]);
+  const unrecorded = await json(["spawn", "--continue", "--no-checkpoints", "echo 3 > b"]);
+  const { changes } = await json(["diff", "--chain", task]);
+  expect(changes).toMatchObject([{ path: "a", kind: "add", diff: expect.stringContaining("+1\n+2\n") }]);
+  const last = await json(["spawn", "--continue", "--checkpoints", "true"]);
+  expect((await json(["diff", "--chain", last.task])).error).toContain(`${unrecorded.task} kept no record`);
+});
+
 test("undo names a file that was changed since and leaves all alone, and --keep-files goes on", async () => {
   const { json, follow, cwd } = await startShell(obey);
   const { task } = await json([...WRITE, "echo 1 > shared.txt; echo 1 > other"]);
