@@ -243,16 +243,11 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   }
 
   /** Drops a turn and all after it. With `files`, it also puts back the files that they changed. `Busy` during a turn. */
-  rewind(key: string, turnId: string, options: { files: true }): Promise<Required<Rewound>>;
-  rewind(key: string, turnId: string, options?: { files?: boolean }): Promise<Rewound>;
-  rewind(key: string, turnId: string, options: { files?: boolean } = {}): Promise<Rewound> {
+  rewind(key: string, turnId: string, options: { files: true; inbox?: boolean }): Promise<Required<Rewound>>;
+  rewind(key: string, turnId: string, options?: { files?: boolean; inbox?: boolean }): Promise<Rewound>;
+  rewind(key: string, turnId: string, options: { files?: boolean; inbox?: boolean } = {}): Promise<Rewound> {
     return this.#atOwner(key, { method: "rewind", args: [turnId, options] }, (it, parts) => {
-      return operations.rewind(
-        parts.checkpoints,
-        it,
-        operations.checks.id(turnId),
-        operations.checks.rewind(options).files,
-      );
+      return operations.rewind(parts.checkpoints, it, operations.checks.id(turnId), operations.checks.rewind(options));
     });
   }
 

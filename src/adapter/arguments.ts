@@ -198,6 +198,11 @@ export function checkServerOption(given: { server?: string | ServerSetting }): s
   return given.server;
 }
 
+/** The adapter's own options among those of an integration, as a plain object that is safe to spread. */
+export function adapterOptionsIn(given: AdapterOptions): AdapterOptions {
+  return { ...given, ...asPlain(given, options) };
+}
+
 /** Checks what `conversation(key)` returned, and gives it as a plain object. */
 export function checkSettings(given: ConversationSettings): ConversationSettings {
   checkConfigDepth(given);

@@ -13,6 +13,7 @@ import { longResults } from "../features/long-results/long-results.js";
 import { moving } from "../features/moving/moving.js";
 import { transcribing } from "../features/moving/transcript.js";
 import { followTurns, pickingUp } from "../features/pick-up/picking-up.js";
+import { remembering } from "../features/rewind/giving-back.js";
 import { mendStored, rewinding } from "../features/rewind/rewind.js";
 import { HistoryInStore } from "../features/stored-history/feature.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
@@ -139,6 +140,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
       checkpointing(checkpoints),
       moving,
       transcribing,
+      remembering,
       rewinding(checkpoints),
       ...(outlivesHosts ? [pickingUp] : []),
     ],

@@ -28,7 +28,9 @@ export const checks = {
   }),
   import: checker("import option", () => z.strictObject({ replace: z.boolean().default(false) })),
   fork: checker("fork option", () => z.strictObject({ beforeTurnId: name, files: z.boolean() }).partial()),
-  rewind: checker("rewind option", () => z.strictObject({ files: z.boolean().default(false) })),
+  rewind: checker("rewind option", () =>
+    z.strictObject({ files: z.boolean().default(false), inbox: z.boolean().default(false) }),
+  ),
   changes: checker("changes option", () => z.strictObject({ from: name, to: name }).partial()),
   query: checker("conversations option", () =>
     z.strictObject({ prefix: z.string(), after: z.string(), limit: z.int().min(1) }).partial(),

@@ -39,7 +39,7 @@ export interface ConversationRecord {
   /** Threads that this conversation was migrated from, oldest first. Those of a fork's source are not its `own`. */
   formerThreads?: { id: string; own: boolean }[];
   /** A rewind that has begun and is not known to be over, with the turns that it drops, oldest first. */
-  rewinding?: { turnIds: string[]; files: boolean };
+  rewinding?: { turnIds: string[]; files: boolean; inbox?: boolean };
   total?: Usage;
   context: ContextGauge;
   updatedAt: number;

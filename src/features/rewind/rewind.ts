@@ -9,9 +9,15 @@ import { put, remove } from "../../store/record-store.js";
 import { ignore } from "../../waiting.js";
 import type { Checkpoints, Rewound } from "../checkpoints/checkpoints.js";
 import { noConversation, turnsFrom } from "../lineage/lineage.js";
+import { dropTaken } from "./giving-back.js";
 
 /** Drops a turn and all after it from a key's conversation and, with `files`, undoes them in its folder. */
-export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string, files: boolean): Promise<Rewound> {
+export async function rewind(
+  checkpoints: Checkpoints,
+  key: Key,
+  turnId: string,
+  { files, inbox }: { files: boolean; inbox: boolean },
+): Promise<Rewound> {
   const { name, records, shared } = key;
   return key.whileIdle(async () => {
     await (await key.server.holding(records.conversation)).sessionWith("rewind", "rewinding");
@@ -25,7 +31,7 @@ export async function rewind(checkpoints: Checkpoints, key: Key, turnId: string,
     if (files) await checkpoints.checkUndo(key, turnIds);
     await key.endWork();
     try {
-      records.update({ rewinding: { turnIds, files } });
+      records.update({ rewinding: { turnIds, files, inbox } });
       await records.saveConversation([put("rewinding", name, "", {})], "intent");
       await key.inbox.inOrder(async () => {
         const results = (await records.inbox()).filter(({ result }) => result);
@@ -63,14 +69,17 @@ async function finishRewind(checkpoints: Checkpoints, key: Key): Promise<Rewound
   const { conversation } = records;
   const untouched: Rewound = { changes: [], left: [] };
   if (!conversation?.rewinding) return untouched;
-  const { turnIds, files } = conversation.rewinding;
-  const end = (dropped: string[]): Promise<void> => {
-    records.update({ rewinding: undefined });
-    return records.saveConversation([
-      remove("rewinding", name, ""),
-      ...dropped.map((id) => remove("checkpoint", name, id)),
-    ]);
-  };
+  const { turnIds, files, inbox = false } = conversation.rewinding;
+  const end = (dropped: string[]): Promise<void> =>
+    key.inbox.inOrder(async () => {
+      const entries = await dropTaken(key, dropped, inbox);
+      records.update({ rewinding: undefined });
+      await records.saveConversation([
+        remove("rewinding", name, ""),
+        ...dropped.map((id) => remove("checkpoint", name, id)),
+        ...entries,
+      ]);
+    });
   // The server takes its usage total back too, and says the new one only when the thread is resumed.
   await thread.unload();
   const { session } = await thread.reopen({ ...(await shared.settings(name)), onChange: "migrate" });

@@ -56,7 +56,7 @@ export class Branches {
     if (!first) return { ...found, unseen };
     signal.throwIfAborted();
     try {
-      await this.#adapter.rewind(key, first.id);
+      await this.#adapter.rewind(key, first.id, { inbox: true });
       return { ...found, turns: found.turns.slice(0, found.turns.indexOf(first)) };
     } catch (error) {
       // The server cannot rewind, or not as far as that turn.

@@ -1,5 +1,6 @@
 import type { LanguageModelV3, ProviderV3 } from "@ai-sdk/provider";
 import * as z from "zod";
+import { adapterOptionsIn } from "../../adapter/arguments.js";
 import { check, checkKey, duration } from "../../checking.js";
 import { Adapter, AdapterError, type AdapterOptions, type ConversationSettings } from "../../index.js";
 import { Branches } from "./branching.js";
@@ -31,7 +32,7 @@ const waitOptions = z.object({ gatherMs: duration.default(50), toolResultMs: dur
 /** Opens an adapter, and offers its conversations as language models for `ai` 6 and 7. */
 export async function createCodexHost(given: CodexHostOptions = {}): Promise<CodexHostProvider> {
   const waits = check(waitOptions, given, "option");
-  const { gatherMs: _, toolResultMs: __, ...options } = given;
+  const { gatherMs: _, toolResultMs: __, ...options } = adapterOptionsIn(given) as CodexHostOptions;
   const bridges: Bridges = new Map();
   const conversation = async (key: string): Promise<ConversationSettings> =>
     settingsFor(bridges.get(key)?.starting, options, await options.conversation?.(key));
