@@ -17,6 +17,7 @@ import { remembering } from "../features/rewind/giving-back.js";
 import { mendStored, rewinding } from "../features/rewind/rewind.js";
 import { HistoryInStore } from "../features/stored-history/feature.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
+import { unrecorded } from "../features/unrecorded/unrecorded.js";
 import { budgets } from "../features/usage/budget.js";
 import { metering } from "../features/usage/meter.js";
 import { UsageReports } from "../features/usage/reports.js";
@@ -135,6 +136,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
       budgets,
       delegation,
       longResults,
+      unrecorded,
       ...(options.beforeStop ? [checkingStops(options.beforeStop.bind(options))] : []),
       ...(compaction ? [compacting(compaction)] : []),
       checkpointing(checkpoints),

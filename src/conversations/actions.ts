@@ -1,3 +1,6 @@
+import type { Item } from "./events.js";
+import type { Proposal } from "./requests.js";
+
 /** Something that the agent is about to do. */
 export type Call = { id: string } /** `cwd` is the folder that it runs in, where the server says. */ & (
   | { type: "command"; command: string; cwd?: string }
@@ -26,3 +29,13 @@ export type ActionEnd = { output: string; success: boolean } | undefined;
 
 /** Whether an action may run, with what, and who hears of its end. */
 export type Admission = { decline: string } | { arguments?: unknown; ended?(end: ActionEnd): Promise<void> };
+
+/** The item for a call or a request that was declined. A request for permissions is no piece of work. */
+export function declinedItem(id: string, work: Call | Proposal): Item | undefined {
+  const declined = { id, status: "declined" as const };
+  if (work.type === "permissions") return undefined;
+  if (work.type === "command") return { ...declined, type: "command", command: work.command };
+  if (work.type === "tool") return { ...declined, type: "tool", name: work.name, arguments: work.arguments };
+  const changes = "changes" in work ? work.changes : work.paths.map((path) => ({ path, kind: "update", diff: "" }));
+  return { ...declined, type: "fileChange", changes };
+}

@@ -15,6 +15,8 @@ export type HistoryItem =
       id?: string;
       phase?: "commentary" | "final";
       startedAt?: number;
+      /** Set if its turn was stopped or failed while it was being written. The model does not remember it. */
+      partial?: true;
     };
 
 /** A turn, as the server has recorded it. */

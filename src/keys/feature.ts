@@ -1,7 +1,7 @@
 // The points at which a feature attaches to a key. The core calls these, and imports no feature.
 
 import type { Metered, Outcome } from "../conversations/effects.js";
-import type { Progress, ToolCall } from "../conversations/events.js";
+import type { Item, Progress, ToolCall } from "../conversations/events.js";
 import type { HistoryTurn } from "../conversations/history.js";
 import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
 import type { Supervisor } from "../servers/supervisor.js";
@@ -34,6 +34,10 @@ export interface Feature {
   result?(key: Key, result: LateResult): Promise<string> | undefined;
   /** The model has called a tool that the host does not have. A feature whose own tool that is gives the answer. */
   call?(key: Key, call: ToolCall): Promise<ToolAnswer> | undefined;
+  /** The host has declined a piece of work before it began, so no `item` event tells of it. */
+  declined?(key: Key, turnId: string, item: Item): void;
+  /** Gives a page of the server's history with what this feature has to add. */
+  history?(key: Key, turns: HistoryTurn[]): Promise<HistoryTurn[]>;
   /** What to store in the same write as a turn's end. */
   stores?(key: Key, record: TurnRecord, ending: Remembered): Change[];
   /** The server has reported usage while no turn was running. */

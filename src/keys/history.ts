@@ -36,7 +36,9 @@ export async function readHistory(key: Key, query: HistoryQuery): Promise<Histor
   const record = await recordOf();
   const earlier = (await Promise.all(features.map((feature) => feature.earlier?.(key) ?? []))).flat();
   const threads = record && !needsTranscript ? await sourcesOf(await key.server.holding(record), record) : [];
-  return readPage([...(earlier[0] ? [listed(earlier)] : []), ...threads], query);
+  const page = await readPage([...(earlier[0] ? [listed(earlier)] : []), ...threads], query);
+  for (const { history } of features) if (history) page.turns = await history(key, page.turns);
+  return page;
 }
 
 /** Gives a page of one part of a history, or nothing if that part is gone. */

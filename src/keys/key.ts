@@ -1,6 +1,8 @@
+import { type Call, declinedItem } from "../conversations/actions.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { Input, LateResult, Parts } from "../conversations/input.js";
 import type { Activity, Verdict } from "../conversations/key-machine.js";
+import type { Proposal } from "../conversations/requests.js";
 import { AdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import type { Servers } from "../servers/pool.js";
@@ -187,6 +189,12 @@ export class Key implements RunnerHooks {
     for (const feature of this.shared.features)
       output = (feature.result && (await feature.result(this, { ...result, output }))) ?? output;
     return output === result.output ? result : { ...result, output };
+  }
+
+  /** Tells the features of work that the host has declined. `id` is its call's. */
+  declined(turnId: string, id: string, work: Call | Proposal): void {
+    const item = declinedItem(id, work);
+    if (item) for (const feature of this.shared.features) feature.declined?.(this, turnId, item);
   }
 
   /** Tells the features that the key's conversation has been closed, deleted or replaced. */

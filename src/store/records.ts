@@ -1,6 +1,6 @@
 import type { Delivery } from "../conversations/deliveries.js";
 import type { Artifact, Progress, Review, Summary, TurnResult } from "../conversations/events.js";
-import type { HistoryTurn } from "../conversations/history.js";
+import type { HistoryItem, HistoryTurn } from "../conversations/history.js";
 import type { LateResult, Parts } from "../conversations/input.js";
 import type { ApprovalRequest, Verdict } from "../conversations/requests.js";
 import type { Budget, Usage } from "../conversations/usage.js";
@@ -116,6 +116,14 @@ export interface Checkpoint {
   cwd: string;
   before: string;
   after?: string;
+}
+
+/** An item of a turn that the server's history lacks, or has with another status. */
+export interface Unrecorded {
+  turnId: string;
+  item: Exclude<HistoryItem, { type: "note" }>;
+  /** The ids of the last few items before it. Without them it goes at the turn's end. */
+  after?: string[];
 }
 
 /** What the host has said of a conversation. */
@@ -242,6 +250,7 @@ export interface Records {
   copy: Copy;
   /** The copies of deleted keys. These rows belong to a home and not to a key, and that home deletes them. */
   doomed: Copy;
+  unrecorded: Unrecorded;
   mail: Letter;
   /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
   feed: { first?: number; next?: number };
@@ -283,4 +292,5 @@ export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome"
   "taken",
   "result",
   "took",
+  "unrecorded",
 ];

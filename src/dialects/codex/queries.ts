@@ -120,6 +120,7 @@ export async function history(
             ...items,
           ],
           unlisted?.of(id) ?? [],
+          status === "inProgress",
         ),
       }),
     );
@@ -135,12 +136,13 @@ async function unlistedIn(server: Server, threadId: string): Promise<Unlisted> {
   return unlisted;
 }
 
-function merged(listed: (WireItem | undefined)[], unlisted: UnlistedItem[]): HistoryItem[] {
+function merged(listed: (WireItem | undefined)[], unlisted: UnlistedItem[], turnRuns: boolean): HistoryItem[] {
   const left = new Set(unlisted);
   const take = (id: unknown): HistoryItem[] =>
     [...left].flatMap((each) => (each.after === id && left.delete(each) ? each.item : []));
   const items = take(undefined);
-  for (const item of listed) if (item) items.push(...[toHistoryItem(item) ?? []].flat(), ...take(Object(item).id));
+  for (const item of listed)
+    if (item) items.push(...[toHistoryItem(item, turnRuns) ?? []].flat(), ...take(Object(item).id));
   return [...items, ...Array.from(left, ({ item }) => item)];
 }
 
@@ -266,7 +268,8 @@ export function forked(refusal?: AdapterError): AdapterError {
   return new AdapterError("Server", message, { ...(refusal && detailsOf(refusal)), code: "hasForks" });
 }
 
-function toHistoryItem(item: WireItem): HistoryItem | undefined {
+function toHistoryItem(item: WireItem, turnRuns: boolean): HistoryItem | undefined {
+  if (turnRuns && "status" in item && item.status === "inProgress") return toWork(item, false);
   if (item.type === "hookPrompt") return { type: "note", text: item.fragments.map((each) => each.text).join("\n") };
   if (item.type === "functionCallOutput") {
     const note = typeof item.output === "string" ? noteIn(item.output) : undefined;

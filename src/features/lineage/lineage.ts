@@ -11,6 +11,7 @@ import { put, remove } from "../../store/record-store.js";
 import type { ConversationRecord, Description } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 import { resultsOf, withResults } from "../long-results/long-results.js";
+import { copyUnrecorded } from "../unrecorded/unrecorded.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
 export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
@@ -45,6 +46,7 @@ export async function fork(source: Key, target: Key, beforeTurnId?: string): Pro
     await target.records.setConversation(forked, [
       ...past.map((turn) => put("past", target.name, turn.id, turn)),
       ...withResults(target, await resultsOf(source)),
+      ...(await copyUnrecorded(source, target.name)),
     ]);
   });
 }

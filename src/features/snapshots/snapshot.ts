@@ -22,7 +22,17 @@ export interface Snapshot {
 const VERSION = 1;
 
 /** The kinds of record that move with a conversation. */
-const CARRIED = ["inbox", "journal", "receipt", "aside", "description", "past", "timed", "taken"] as const;
+const CARRIED = [
+  "inbox",
+  "journal",
+  "receipt",
+  "aside",
+  "description",
+  "past",
+  "timed",
+  "taken",
+  "unrecorded",
+] as const;
 
 const envelope = z.object({ version: z.int().positive(), sha256: z.string(), data: z.string() });
 const contents = z.object({

@@ -35,11 +35,20 @@ export class Actions implements Gate {
     const { name: key, shared } = this.#key;
     const asks = shared.beforeTool && !signal.aborted;
     const ruling = asks ? await rule(shared, given, { key, context: this.#turn?.context, signal }) : undefined;
-    if (ruling && "decline" in ruling) return { declined: ruling.decline };
+    const decline = (work: Call | Proposal, reason: string | undefined): { declined: string | undefined } => {
+      if (this.#turn) this.#key.declined(this.#turn.id, given.id, work);
+      return { declined: reason };
+    };
+    if (ruling && "decline" in ruling)
+      return signal.aborted ? { declined: ruling.decline } : decline(given, ruling.decline);
     const call = ruling ? await revise(ruling.arguments) : given;
     const proposed = proposal(call);
     const verdict = proposed && (await this.approve(proposed, signal));
-    return !verdict || verdict.decision === "accept" ? { call } : { declined: verdict.reason };
+    if (!proposed || !verdict || verdict.decision === "accept") return { call };
+    // A request that a stop has withdrawn was declined by nobody.
+    return signal.aborted && verdict.decision !== "cancel"
+      ? { declined: verdict.reason }
+      : decline(proposed, verdict.reason);
   }
 
   async approve(proposal: Proposal, signal: AbortSignal): Promise<Verdict> {

@@ -79,7 +79,8 @@ export class DeferredApprovals {
   }
 
   /** Acts on the decisions for a key that this adapter owns. */
-  async carryOut({ runner, records, inbox }: Key): Promise<void> {
+  async carryOut(key: Key): Promise<void> {
+    const { runner, records, inbox } = key;
     for (const { id, record } of await this.#store.scan("decision", records.key)) {
       const { wake, ...verdict } = record;
       const open = records.approvals.find(({ request }) => request.id === id);
@@ -95,6 +96,8 @@ export class DeferredApprovals {
         const word: InboxEntry = { ...toNote(id, wordFor(open.request, verdict), deliver), context: open.context };
         const written = records.closeApprovals([id], grant, word);
         written.catch(ignore);
+        const { request } = open;
+        if (!grant) key.declined(request.turnId, request.type === "tool" ? request.callId : id, request);
         await inbox.report(
           () => word,
           () => written,
