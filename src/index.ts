@@ -25,6 +25,7 @@ export type {
   UserInputRequest,
 } from "./conversations/requests.js";
 export type { Budget, Usage } from "./conversations/usage.js";
+export { secretEntries } from "./dialects/codex/secret-config.js";
 export type { Account, Config, ConfigValue, Login, Model, ServerInfo, Tokens } from "./dialects/dialect.js";
 export { AdapterError, type ErrorCode, type ErrorKind } from "./errors.js";
 export type { StopRuling } from "./features/before-stop/before-stop.js";
@@ -49,6 +50,7 @@ export { Shim, ShimError, type ShimItem, type ShimOptions } from "./shim/shim.js
 export { memoryStore } from "./store/memory.js";
 export type { JournalEntry, Recovered } from "./store/records.js";
 export type { Change, KeyRange, Row, Store, StoreSession } from "./store/store.js";
+export { checkOutputSchema } from "./tools/check-output-schema.js";
 export { ASYNC_TOOL_ACKNOWLEDGEMENT } from "./tools/results.js";
 export type { JsonSchema, Schema } from "./tools/schema.js";
 export { defineTool, type RunOptions, type Tool, type ToolContext } from "./tools/tool.js";

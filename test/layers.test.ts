@@ -32,6 +32,13 @@ test("imports point from the front towards the wire, and never back", () => {
   expect(files.filter(({ path }) => rankOf(path) < 0)).toEqual([]);
 });
 
+test("the command line imports only the package's entry points and the shared helpers", () => {
+  const inner = files
+    .filter(({ path }) => path.startsWith("cli/"))
+    .flatMap(({ imports }) => imports.filter((to) => !/^(cli\/.*|[^/]*|store\/sqlite\/index\.ts)$/.test(to)));
+  expect(inner).toEqual([]);
+});
+
 test("the core names no dialect, integration or way to connect", () => {
   const core = files.filter(({ path }) => /^(keys|conversations)\//.test(path));
   const naming = core.filter(({ text }) => /temporal|vv-agent|\bconnect(ed)?\b|codex(?!-host)/i.test(text));

@@ -3,9 +3,7 @@
 import { spawnSync } from "node:child_process";
 import { resolve } from "node:path";
 import { defined } from "../defined.js";
-import { secretEntries } from "../dialects/codex/secret-config.js";
 import { messageOf } from "../errors.js";
-import { answerFormat } from "../tools/answer-format.js";
 import { type Output, usageError } from "./output.js";
 import { readApproval, readConfig, readCount, readDuration, readSchema } from "./reading.js";
 import type { Flags } from "./tasks.js";
@@ -65,7 +63,7 @@ export async function checkFlags(given: Given, { key, folder }: Workspace): Prom
     );
   }
   const config = given.config && readConfig(given.config);
-  const [secret] = Object.keys(secretEntries(config));
+  const [secret] = config ? Object.keys((await import("../index.js")).secretEntries(config)) : [];
   if (secret !== undefined) {
     throw usageError(
       `-c ${secret} may hold a secret, and flags are stored with the task. Put it in config.toml in CODEX_HOME, ` +
@@ -80,7 +78,7 @@ export async function checkFlags(given: Given, { key, folder }: Workspace): Prom
   const outputSchema = typeof given.outputSchema !== "string" ? undefined : await readSchema(given.outputSchema);
   const tools = given.tools === undefined ? undefined : resolve(given.tools);
   try {
-    if (outputSchema) await answerFormat(outputSchema, "--output-schema");
+    if (outputSchema) await (await import("../index.js")).checkOutputSchema(outputSchema, "--output-schema");
     if (tools) await loadTools(tools);
   } catch (error) {
     throw usageError(messageOf(error));

@@ -1,5 +1,5 @@
 import type { ApprovalRequest } from "../index.js";
-import { type Database, readDatabase } from "../store/sqlite/database.js";
+import { type Database, readDatabase } from "../store/sqlite/index.js";
 import { command, type Output, printable, printableJson } from "./output.js";
 import { describeWait, hintTo } from "./requests.js";
 import { storePath } from "./store-path.js";

@@ -1,8 +1,6 @@
 // How tasks are stored, and how they are read.
 
-import type { Database } from "../store/sqlite/database.js";
-import { isPresent } from "../store/sqlite/presence.js";
-import type { Component } from "../store/sqlite/schema.js";
+import { type Component, claimsIn, type Database } from "../store/sqlite/index.js";
 
 /**
  * The command line's tables, in the same file as the conversations. Texts are stored as JSON, which keeps a NUL or a
@@ -81,13 +79,6 @@ export const LOCK = "task ";
 /** The handles of the tasks that a live process holds. */
 export function heldTasks(database: Database): string[] {
   return claimsIn(database, LOCK).map((name) => name.slice(LOCK.length));
-}
-
-/** The names with this prefix that live sessions of the store have claimed. Unlike a `claim`, it changes nothing. */
-function claimsIn({ db, file }: Database, prefix: string): string[] {
-  if (!db.prepare("SELECT 1 FROM store.sqlite_schema WHERE name = 'owners'").get()) return [];
-  const claims = db.prepare("SELECT key, holder FROM owners WHERE instr(key, ?) = 1").all(prefix);
-  return claims.filter(({ holder }) => isPresent(file, holder)).map(({ key }) => key);
 }
 
 /** Selects tasks with their `state` as it is now, and whether each was `driven`, and so has a history to go on from. */

@@ -2,9 +2,7 @@
 
 import { existsSync } from "node:fs";
 import type { Adapter, AdapterOptions, ApprovalRequest, Store, StoreSession, TurnEvent, Usage } from "../index.js";
-import { transaction } from "../store/sqlite/connection.js";
-import { type Database, openDatabase } from "../store/sqlite/database.js";
-import { openSession } from "../store/sqlite/session.js";
+import { type Database, openDatabase, sqliteStore, transaction } from "../store/sqlite/index.js";
 import { excerpt, Failure, printable, printableJson, refusal } from "./output.js";
 import { storePath } from "./store-path.js";
 import { firstOf, heldTasks, LOCK, MARKS, type Row, select, TASKS } from "./task-table.js";
@@ -75,7 +73,7 @@ const SCAN_BYTES = 2 * 1024 * 1024;
 
 /** The store of the tasks' conversations. `Tasks` has opened its file already, so it is not scanned again. */
 export function taskStore(): Store {
-  return { path: storePath(), open: () => openSession(storePath(), 0) };
+  return sqliteStore(storePath(), { scanBytes: 0 });
 }
 
 /** The tasks of all workspaces. */

@@ -18,7 +18,7 @@ export function withoutSecrets(config: Config = {}): Config {
   return Object.fromEntries(members);
 }
 
-/** The entries of the config that `withoutSecrets` changes. */
+/** The entries of the config that may hold a secret, and so must not be stored or put on a command line. */
 export function secretEntries(config: Config = {}): Config {
   const open = withoutSecrets(config);
   return Object.fromEntries(

@@ -143,6 +143,13 @@ function session(database: Database, presence: Presence): StoreSession {
   };
 }
 
+/** The names with this prefix that live sessions of the store have claimed. Unlike a `claim`, it changes nothing. */
+export function claimsIn({ db, file }: Database, prefix: string): string[] {
+  if (!db.prepare("SELECT 1 FROM store.sqlite_schema WHERE name = 'owners'").get()) return [];
+  const claims = db.prepare("SELECT key, holder FROM owners WHERE instr(key, ?) = 1").all(prefix);
+  return claims.filter(({ holder }) => isPresent(file, holder)).map(({ key }) => key);
+}
+
 function forgetTheDead({ db, file }: Database): void {
   try {
     for (const { holder } of db.prepare("SELECT DISTINCT holder FROM owners").all()) {
