@@ -6,7 +6,6 @@ type HostCode =
   | "alreadyIterated"
   | "budgetExceeded"
   | "checkpointFailed"
-  | "checkpointLimit"
   | "checkpointMissing"
   | "configRefused"
   | "connectFailed"
@@ -20,9 +19,10 @@ type HostCode =
   | "damagedRecord"
   | "encryptedHistory"
   | "executableMissing"
+  | "fileFailed"
+  | "fileMissing"
   | "fileTooLarge"
   | "filesChanged"
-  | "filesLeft"
   | "gitMissing"
   | "hasForks"
   | "historyUnsaved"
@@ -40,6 +40,7 @@ type HostCode =
   | "operatorConfig"
   | "outsideFolder"
   | "ownerLost"
+  | "pathProtected"
   | "promptBlocked"
   | "restarted"
   | "resumeRefused"
@@ -47,8 +48,6 @@ type HostCode =
   | "serverUnknown"
   | "settingOverruled"
   | "settingsChanged"
-  | "settingsRefused"
-  | "sharedFolder"
   | "stopRounds"
   | "storeTimeout"
   | "threadArchived"
@@ -62,7 +61,8 @@ type HostCode =
   | "unknownThreadFormat"
   | "unknownTurn"
   | "unresponsive"
-  | "unsafeIsolation";
+  | "unsafeIsolation"
+  | "wrongFileType";
 
 /** Why the server, or its model provider, failed a turn. */
 type ServerCode =

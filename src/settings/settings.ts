@@ -176,7 +176,7 @@ async function compile(given: ConversationSettings, dialect: DialectFront, queue
     budget: given.budget,
     checkpoints: given.checkpoints === true,
     fingerprint,
-    hash: digest({ ...thread, tools: undefined, cellTools: undefined }),
+    hash: digest("tools" in fingerprint ? { ...thread, tools: undefined, cellTools: undefined } : thread),
     onChange: given.onSettingsChange ?? "error",
   };
 }

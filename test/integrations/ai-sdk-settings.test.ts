@@ -26,7 +26,7 @@ describe.each(VERSIONS)("%s", (_, ai) => {
     const own = { name: "own", description: "", inputSchema: { type: "object" }, execute };
     const command = { toolCall: "exec_command", arguments: { cmd: "echo ran$((1+1))", login: false } };
     const script = ["Hi", [ask("a"), { toolCall: "own", arguments: {} }, command], "Without", ask("b"), "With"];
-    const { host, model } = await provide(script, { tools: [own], onSettingsChange });
+    const { host, model } = await provide(script, { tools: [own], builtinTools: true, onSettingsChange });
     const options = { model: host("alpha"), prompt: "Go", tools: lookup(execute), stopWhen };
     await ai.generateText(options);
     const result = await ai[method]({ ...options, toolChoice: "none" });

@@ -130,7 +130,7 @@ describe.each(VERSIONS)("%s", (_, ai) => {
 
   test("a command shows in a chat as a tool that the provider ran", async () => {
     const command = { toolCall: "exec_command", arguments: { cmd: "echo hi", login: false } };
-    const { host, model } = await provide([command, "Ran", "Yes"]);
+    const { host, model } = await provide([command, "Ran", "Yes"], { builtinTools: true });
     const message = await chat(host, [typed("Go")], undefined);
     expect(message.parts.find(({ type }) => type === "dynamic-tool")).toMatchObject({
       toolName: "codex_command",

@@ -14,7 +14,6 @@ import {
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
-import type { ErrorCode } from "../../error-codes.js";
 import { AdapterError, messageOf } from "../../errors.js";
 import type { Folder } from "../../workspace/folder.js";
 import { isLeftOver, ownName, UPLOAD } from "../../workspace/leftovers.js";
@@ -152,7 +151,7 @@ export function explained(error: unknown, what: string, path: string): AdapterEr
   const why = messageOf(error).replace(/, \w+ '\/proc\/self.*/s, "");
   return new AdapterError("Store", `could not ${what} ${JSON.stringify(path)}: ${why}`, {
     cause: error,
-    code: "fileFailed" as ErrorCode,
+    code: "fileFailed",
   });
 }
 

@@ -82,8 +82,8 @@ export async function resolved<Result>(
 }
 
 /** An error about a path that the host gave. */
-export function refusal(path: string, why: string, code: string): AdapterError {
-  return new AdapterError("InvalidArgument", `the path ${JSON.stringify(path)} ${why}`, { code: code as ErrorCode });
+export function refusal(path: string, why: string, code: ErrorCode): AdapterError {
+  return new AdapterError("InvalidArgument", `the path ${JSON.stringify(path)} ${why}`, { code });
 }
 
 /** The error for a key whose folder is not there. */

@@ -23,7 +23,8 @@ export class Blocks {
   }
 
   *reasoning(delta: string): Generator<Part> {
-    yield* this.#endWholeText();
+    // A message with an id may yet turn out to be withdrawn: that is known only when the next one begins.
+    if (!this.#text?.label) yield* this.#endWholeText();
     if (!this.#reasoningId) {
       this.#reasoningId = crypto.randomUUID();
       yield { type: "reasoning-start", id: this.#reasoningId, ...stamped(this.#source) };
