@@ -160,6 +160,8 @@ export interface Thread {
   readonly model: string | undefined;
   /** What `resumeThread` wants back. It is stored, so it holds no secret. */
   readonly memo: string | undefined;
+  /** Whether it was made by an earlier release or for another model, and lacks something that `reviseThread` gives. */
+  readonly isOutdated?: boolean;
   /**
    * Calls `named` with the turn's id before any later signal. Where the agent has no ids, the dialect makes one up.
    * A `recorded` notice quotes the `receipt`.
@@ -235,8 +237,8 @@ export interface Rejoining {
 export interface Editing {
   /** Drops a turn and all after it from the history. Afterwards the thread must be loaded afresh. */
   revert(turnId: string): Promise<void>;
-  /** Gives this new thread what the model remembers of another. */
-  inherit(threadId: string): Promise<void>;
+  /** Gives this new thread what the model remembers of another. It serves a dialect that has no `reviseThread`. */
+  inherit?(threadId: string): Promise<void>;
 }
 
 /** One server, spoken to in our terms. A capability that the dialect lacks is absent. */
@@ -272,6 +274,19 @@ export interface Archive {
   mismatches(id: string, settings: ThreadSettings): Promise<string[]>;
   /** Rejects with the code `hasForks` if any thread but these needs the history of one of them. */
   refuseIfForked(ids: string[]): Promise<void>;
+  /** The forks of a thread that were made between two times, and have had no turn. */
+  unusedForks?(id: string, from: number, to: number): Promise<string[]>;
+  /**
+   * Makes the thread `copy` from one that is not loaded, with all its turns under their ids and with these settings in
+   * place of the frozen ones, of which the `changed` differ. It gives the copy's memo.
+   */
+  reviseThread?(
+    id: string,
+    copy: string,
+    settings: ThreadSettings,
+    memo: string | undefined,
+    changed: string[],
+  ): Promise<string | undefined>;
   /** Erases a thread. One that is gone already is no error. */
   deleteThread(id: string): Promise<void>;
   /** A thread as one text that holds all of it. */

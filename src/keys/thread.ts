@@ -1,13 +1,19 @@
+import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import type { Ending } from "../conversations/signals.js";
 import { offered, type Thread } from "../dialects/dialect.js";
 import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
 import type { ServerSession } from "../servers/session.js";
 import { changedSettings, type Settings } from "../settings/settings.js";
+import { put, remove } from "../store/record-store.js";
 import type { ConversationRecord, ServerPlace } from "../store/records.js";
 import { ignore, within } from "../waiting.js";
 import type { Key } from "./key.js";
 import { placeIn } from "./server.js";
+import { deleteSpares, spare } from "./spare-threads.js";
+
+/** Stands in a fingerprint for a setting that a thread which was made elsewhere does not have. */
+export const FOREIGN = "foreign";
 
 /** A key's thread, while the child has it loaded. */
 export interface Loaded {
@@ -35,7 +41,11 @@ export class KeyThread {
     await server.named(settings);
     const migrating = mustMigrate(records.conversation, settings);
     if (records.deliveries.length > 0) await inbox.resolve((await this.#load(settings, false)).thread);
-    return this.#load(settings, migrating);
+    const loaded = await this.#load(settings, migrating);
+    const { fingerprint = {} } = records.conversation ?? {};
+    // A thread that keeps its old tools cannot be given ours alone.
+    const catchesUp = loaded.thread.isOutdated && changedSettings(fingerprint, settings.fingerprint).length === 0;
+    return catchesUp ? this.#load(settings, true) : loaded;
   }
 
   /** Has the thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
@@ -116,8 +126,60 @@ export class KeyThread {
     const session = await supervisor.session();
     await this.#key.shared.keys.takePlace(this.#key);
     const record = records.conversation;
-    const resumed = record?.threadId && !migrating ? await this.#resume(session, record, settings) : undefined;
-    return resumed || this.#start(session, settings, migrating ? record : undefined);
+    const revised = record && migrating && (await this.#revise(session, record, settings));
+    if (revised) return revised;
+    const resumed =
+      record?.threadId && !migrating
+        ? await this.#resume(session, record, settings).catch((error) => {
+            // A thread that is being attached has no memo yet, and is not the key's to change.
+            if (Object(error).code !== "providerMissing" || record.memo === undefined) throw error;
+            const fields = { key: records.key, code: "providerMissing" };
+            this.#key.shared.log(
+              "warn",
+              fields,
+              "the conversation's model provider is gone, so it moves to the current one",
+            );
+            return this.#revise(session, record, settings, ["provider"]);
+          })
+        : undefined;
+    return (
+      resumed || this.#start(session, settings, migrating && !session.client.archive?.reviseThread ? record : undefined)
+    );
+  }
+
+  /** Goes on with a copy of the thread that has these settings. It gives nothing if there is no thread to copy. */
+  async #revise(
+    session: ServerSession,
+    former: ConversationRecord,
+    settings: Settings,
+    also: string[] = [],
+  ): Promise<Loaded | undefined> {
+    const key = this.#key;
+    const { name, records } = key;
+    const { archive } = session.client;
+    if (!archive?.reviseThread) return undefined;
+    const { threadId: id } = former;
+    const { fingerprint } = settings;
+    const changed = [...changedSettings(former.fingerprint, fingerprint), ...also];
+    const threadId = randomUUID();
+    await records.write("intent", [spare(key, threadId)]);
+    try {
+      const memo = await archive.reviseThread(id, threadId, settings.thread, former.memo, changed);
+      // The conversation changes over only once the server has shown that it can load the copy.
+      await (await session.client.resumeThread(threadId, settings.thread, memo)).unload();
+      // Whoever made a thread elsewhere may still want it there.
+      const isOurs = !Object.values(former.fingerprint).includes(FOREIGN);
+      await records.setConversation({ ...(records.conversation ?? former), threadId, memo, fingerprint }, [
+        remove("closed", name, threadId),
+        isOurs ? spare(key, id) : put("closed", name, id, { id }),
+      ]);
+    } catch (error) {
+      // A write that has failed may yet land, and the copy is then the conversation.
+      if (Object(error).kind !== "Store") await deleteSpares(key, archive);
+      return unlessLost(former, error);
+    }
+    await deleteSpares(key, archive);
+    return records.conversation && this.#resume(session, records.conversation, settings);
   }
 
   async #resume(session: ServerSession, record: ConversationRecord, settings: Settings): Promise<Loaded | undefined> {
@@ -167,8 +229,12 @@ export class KeyThread {
     let record = newRecord(thread, settings.fingerprint, placeIn(supervisor));
     try {
       if (former) {
-        const editing = offered(thread.editing, 'onSettingsChange: "migrate"', supervisor.info.dialect);
-        await editing.inherit(former.threadId).catch((error) => unlessLost(former, error));
+        const inherit = thread.editing?.inherit?.bind(thread.editing);
+        await offered(
+          inherit,
+          'onSettingsChange: "migrate"',
+          supervisor.info.dialect,
+        )(former.threadId).catch((error) => unlessLost(former, error));
         const { hasHistory, total, context, formerThreads = [], threadId: id } = former;
         record = { ...record, hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] };
       }
@@ -218,7 +284,7 @@ function mustMigrate(record: ConversationRecord | undefined, settings: Settings)
   if (settings.onChange === "migrate") return true;
   throw new AdapterError(
     "InvalidArgument",
-    `this key's ${changed.join(", ")} changed, which its thread cannot follow. Set onSettingsChange to "migrate" (a new thread with the same history) or "keep" (the old tools and instructions), or call closeConversation to start afresh`,
+    `this key's ${changed.join(", ")} changed, which its thread cannot follow. Set onSettingsChange to "migrate" (the same history with the new ones) or "keep" (the old tools and instructions), or call closeConversation to start afresh`,
     { code: "settingsChanged" },
   );
 }

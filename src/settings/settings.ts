@@ -51,7 +51,7 @@ export interface ConversationSettings<Context = unknown> {
   /** Records the `cwd` around each turn, for `result.changes` and for a rewind with its files. It needs git. */
   checkpoints?: boolean;
   config?: Config;
-  /** What to do when tools or instructions differ from those the thread was made with. The default is `"error"`. */
+  /** What to do when tools or instructions differ from those the thread was made with. The default is `"migrate"`. */
   onSettingsChange?: "error" | "keep" | "migrate";
   /** The server that the key lives on, if not the adapter's own. */
   server?: ServerSetting;
@@ -100,7 +100,17 @@ export async function openSettings(
   const cwd = resolve(options.cwd ?? ".");
   dialect.check({ compaction: options.compaction, config: options.config });
   const queues: Queues = new Map();
-  const defaults = await compile({ ...withDefaults(shared, {}, dialect), cwd }, dialect, queues);
+  const base = { ...withDefaults(shared, {}, dialect), cwd };
+  let compiled = [...(options.tools ?? [])];
+  let defaults = await compile({ ...base, tools: compiled }, dialect, queues);
+  /** An MCP server's list of tools changes in place. */
+  const currentDefaults = async (): Promise<Settings> => {
+    const tools = [...(options.tools ?? [])];
+    if (tools.length === compiled.length && tools.every((tool, at) => tool === compiled[at])) return defaults;
+    defaults = await compile({ ...base, tools }, dialect, queues);
+    compiled = tools;
+    return defaults;
+  };
   return (reachOf, otherHomes) => async (key) => {
     const answer = options.conversation && (await ask(options, key));
     const own = answer == null ? undefined : checkSettings(answer);
@@ -115,7 +125,7 @@ export async function openSettings(
     const startsChild = server?.executable ?? server?.args ?? server?.env ?? (its !== dialect || undefined);
     try {
       if (given.isolation && (server?.connect ?? (options.connect && !startsChild))) throw needsChild("`isolation`");
-      const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, its, queues) : defaults;
+      const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, its, queues) : await currentDefaults();
       if (given.builtinTools === false && !given.isolation) return settings;
       const isolation = given.isolation ? await reachOf(key, given.isolation, settings) : undefined;
       const hidden = hiddenPaths(options.store?.path, options.env?.HOME);
@@ -155,7 +165,7 @@ async function ask(options: Options, key: string): Promise<ConversationSettings 
 async function compile(given: ConversationSettings, dialect: DialectFront, queues: Queues): Promise<Settings> {
   const { model, reasoningEffort, provider, baseInstructions, developerInstructions } = given;
   const { network, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier } = given;
-  const direct = await prepareTools(given.tools ?? [], queues);
+  const direct = await prepareTools([...(given.tools ?? [])], queues);
   const toolbox =
     given.toolMode === "code" ? await (await import("../tools/code-mode/exec.js")).withExec(direct) : direct;
   const tools = Array.from(toolbox.values(), ({ declared }) => declared);
@@ -177,7 +187,7 @@ async function compile(given: ConversationSettings, dialect: DialectFront, queue
     checkpoints: given.checkpoints === true,
     fingerprint,
     hash: digest("tools" in fingerprint ? { ...thread, tools: undefined, cellTools: undefined } : thread),
-    onChange: given.onSettingsChange ?? "error",
+    onChange: given.onSettingsChange ?? (dialect.forgetsThreads ? "error" : "migrate"),
   };
 }
 

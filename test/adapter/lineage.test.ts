@@ -73,7 +73,8 @@ test("attach takes over a thread made elsewhere, unless its tools differ or anot
   const maker = await open({ ...codex.options, tools: [lookup], developerInstructions: "Rules" });
   const { threadId } = await maker.run("theirs", "remember me");
   await maker.close();
-  const conversation = (key) => (key === "odd" ? { tools: [{ ...lookup, name: "search" }] } : undefined);
+  const conversation = (key) =>
+    key === "odd" ? { tools: [{ ...lookup, name: "search" }], onSettingsChange: "error" } : undefined;
   const adapter = await open({ ...codex.options, tools: [lookup], developerInstructions: "Rules", conversation });
 
   await expect(adapter.attach("odd", threadId)).rejects.toThrow("this key's tools changed");
@@ -85,16 +86,16 @@ test("attach takes over a thread made elsewhere, unless its tools differ or anot
   expect(promptsOf(codex.model.requests[1])).toEqual(["remember me", "do you?"]);
 });
 
-test("deleteConversation erases the history, former threads too, and all that the store has", async () => {
+test("deleteConversation erases the history, and all that the store has", async () => {
   const store = memoryStore();
   let developerInstructions = "Old";
   const conversation = () => ({ developerInstructions });
-  const { adapter, codex, model } = await onCodex(echo, { store, conversation, onSettingsChange: "migrate" });
+  const { adapter, codex, model } = await onCodex(echo, { store, conversation });
   await adapter.run("alpha", "secret", { idempotencyKey: "first" });
   developerInstructions = "New";
   await adapter.run("alpha", "more");
   await adapter.inbox("alpha").add("waiting");
-  expect(rollouts(codex)).toHaveLength(2);
+  expect(rollouts(codex)).toHaveLength(1);
 
   await adapter.deleteConversation("alpha");
   await adapter.deleteConversation("alpha");

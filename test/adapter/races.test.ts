@@ -132,8 +132,9 @@ test("a conversation callback that never returns times out, and frees its key an
 test("a thread that a key has migrated from cannot be attached to another, which would lose it with the first", async () => {
   let developerInstructions = "Old";
   const conversation = () => ({ developerInstructions });
-  const { adapter } = await onCodex(echo, { conversation, onSettingsChange: "migrate" });
+  const { adapter } = await onCodex(echo, { conversation });
   const { threadId } = await adapter.run("alpha", "one");
+  await adapter.fork("alpha", "keeps the thread");
   developerInstructions = "New";
   await adapter.run("alpha", "two");
   await expect(adapter.attach("beta", threadId)).rejects.toThrow('the conversation of the key "alpha"');

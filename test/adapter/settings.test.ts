@@ -65,8 +65,8 @@ test("a changed sandbox is applied to the thread that the key has", async () => 
   expect(["first", "second"].map((name) => existsSync(join(cwd, name)))).toEqual([true, false]);
 });
 
-test("changed tools and instructions are an error that names them and the way out, and nothing is lost", async () => {
-  const { adapter, settings, model } = await changing(echo, { tools: [lookup] });
+test('under "error", changed tools and instructions are named with the way out, and nothing is lost', async () => {
+  const { adapter, settings, model } = await changing(echo, { tools: [lookup] }, { onSettingsChange: "error" });
   await adapter.run("alpha", "one");
   settings.now = { tools: [search], developerInstructions: "New rules" };
   await expect(adapter.run("alpha", "two")).rejects.toMatchObject({
@@ -85,7 +85,6 @@ test("migrating gives the new tools and instructions with the same history, twic
     request.lastUserText === "one" && !request.lastToolOutput ? { toolCall: "lookup", callId: "c1" } : echo(request);
   const first = { tools: [{ ...lookup, execute: () => "found it" }], developerInstructions: "Old rules" };
   const { adapter, settings, model } = await changing(script, first, {
-    onSettingsChange: "migrate",
     builtinTools: false,
   });
   const before = await adapter.run("alpha", "one");
@@ -109,11 +108,7 @@ test("migrating gives the new tools and instructions with the same history, twic
 });
 
 test("a compacted fork migrates with its summary in place of what was summarised", async () => {
-  const { adapter, settings, model } = await changing(
-    ["A long answer", "The summary", "Fine"],
-    {},
-    { onSettingsChange: "migrate" },
-  );
+  const { adapter, settings, model } = await changing(["A long answer", "The summary", "Fine"], {});
   await adapter.run("alpha", "one");
   await adapter.compact("alpha");
   await adapter.fork("alpha", "beta");

@@ -30,6 +30,7 @@ test("onUsage reports each model call once, in failed turns and compactions too,
     ["alpha", "other", "turn", 100, "ann"],
     ["alpha", "other", "turn", 200, "ann"],
     ["alpha", "scripted", "turn", 300, "bob"],
+    ["alpha", "scripted", "turn", 0, "bob"],
     ["alpha", "scripted", "compaction", 400, "ops"],
   ]);
   expect(reports[0].turnId).toBe(first.turnId);

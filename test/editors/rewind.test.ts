@@ -57,16 +57,15 @@ describe("rewind", () => {
     expect((await adapter.run("alpha", "c")).text).toBe("a,c");
   });
 
-  test("goes back as far as a migration, and leaves a fork alone", async () => {
+  test("goes back past a change of instructions, and leaves a fork alone", async () => {
     const settings = { developerInstructions: "one" };
-    const { adapter } = await onCodex(script, { onSettingsChange: "migrate", conversation: () => settings });
+    const { adapter } = await onCodex(script, { conversation: () => settings });
     const before = await adapter.run("alpha", "a");
     settings.developerInstructions = "two";
-    const after = await adapter.run("alpha", "b");
+    await adapter.run("alpha", "b");
     await adapter.fork("alpha", "beta");
-    await expect(adapter.rewind("alpha", before.turnId)).rejects.toThrow(/since it was last migrated/);
-    await adapter.rewind("alpha", after.turnId);
-    expect([(await adapter.run("alpha", "c")).text, (await adapter.run("beta", "d")).text]).toEqual(["a,c", "a,b,d"]);
+    await adapter.rewind("alpha", before.turnId);
+    expect([(await adapter.run("alpha", "c")).text, (await adapter.run("beta", "d")).text]).toEqual(["c", "a,b,d"]);
   });
 
   test("a fork can start before a turn", async () => {

@@ -172,15 +172,10 @@ test("a resume that is refused says so, and keeps the conversation", async () =>
     const adapter = await open({ ...options, ...more });
     return adapter.run("alpha", prompt).finally(() => adapter.close());
   };
-  const home = join(codex.home.path, "config.toml");
-  const plain = readFileSync(home, "utf8");
-  writeFileSync(home, `${plain}model_provider = "${config.model_provider}"\n`);
-  const provider = { config: { "model_providers.mine": config["model_providers.mine"] } };
+  const provider = { conversation: () => ({ config }) };
   await run(provider, "one");
-  writeFileSync(home, plain);
-  await expect(run({}, "two")).rejects.toMatchObject({
-    code: "resumeRefused",
-    message: expect.stringMatching(/closeConversation/),
+  await expect(run({ conversation: () => ({ config: { model_provider: "mine" } }) }, "two")).rejects.toMatchObject({
+    message: expect.stringMatching(/mine.*closeConversation/),
   });
   await run(provider, "three");
   expect(codex.model.requests.at(-1).userTexts).toContain("one");

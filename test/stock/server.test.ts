@@ -180,15 +180,13 @@ test("a remote compaction moves to another home, and stays behind when the provi
   expect(sealedIn(other.requests[0])).toEqual([]);
   expect(JSON.stringify(other.requests[0].body.input)).toContain("re: one");
 
-  // Its new thread has only the summary, which no other provider can read.
   settings.migrated = { tools: [lookup] };
   await there.adapter.run("migrated", "two");
   expect(there.model.requests.at(-1).userTexts).toContain("The summary");
   settings.migrated = settings.moving;
-  await expect(there.adapter.run("migrated", "three")).rejects.toMatchObject({ code: "encryptedHistory" });
-  settings.migrated = { tools: [lookup] };
-  await there.adapter.run("migrated", "four");
-  expect(there.model.requests.at(-1).userTexts).toEqual(expect.arrayContaining(["The summary", "two"]));
+  await there.adapter.run("migrated", "three");
+  expect(sealedIn(other.requests[1])).toEqual([]);
+  expect(other.requests[1].userTexts).toEqual(expect.arrayContaining(["one", "two", "three"]));
 });
 
 test("threads whose files are compressed are exported and migrated, forks too", async () => {

@@ -52,8 +52,7 @@ test("the next turn has the tools that a call has changed, and the host's own ha
   client.setNotificationHandler(ToolListChangedNotificationSchema, heard);
   const tools = await mcpTools(client, { server: "lab", trusted: true });
   const { adapter, model } = await onCodex([{ toolCall: "lab__login" }, "in", { toolCall: "lab__orders" }, "done"], {
-    conversation: () => ({ tools }),
-    onSettingsChange: "migrate",
+    tools,
   });
   await adapter.run("alpha", "log in");
   await adapter.run("alpha", "list them");

@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import PQueue from "p-queue";
 import * as z from "zod";
 import type { Item, Warning } from "../../conversations/events.js";
@@ -36,27 +37,29 @@ import { explainSandbox } from "./confinement/sandbox.js";
 import { providerVariables, withProviderValues } from "./confinement/variables.js";
 import { parseDelta } from "./deltas.js";
 import { HookChannel, hookEvents } from "./hooks.js";
-import {
-  declares,
-  declareTools,
-  directNamespaces,
-  HOST,
-  hiddenByCells,
-  type Layout,
-  wantsReader,
-} from "./host-tools.js";
+import { declares, declareTools, directNamespaces, HOST, type Layout, wantsReader } from "./host-tools.js";
 import { Logins, toWire } from "./login.js";
-import { type Declaration, readMemo } from "./memo.js";
+import { type Declaration, readMemo, writeMemo } from "./memo.js";
 import { ModelRequests } from "./model-requests.js";
 import { readNotification } from "./notifications.js";
 import { withExtra } from "./outgoing.js";
-import { account, explainLoad, explainThread, forked, history, models, pathOf, turnsFrom } from "./queries.js";
+import {
+  account,
+  explainLoad,
+  explainThread,
+  forked,
+  history,
+  models,
+  NO_SUCH_PROVIDER,
+  pathOf,
+  turnsFrom,
+} from "./queries.js";
 import { ANSWERED, readRequest } from "./requests.js";
 import { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { configOf, type Setup, setupOf } from "./setup.js";
 import { CodexThread, readThread, type ThreadHost } from "./thread.js";
-import { exportThread, hasForks, hasInstructions, importThreads, metaOf } from "./thread-files/index.js";
+import { exportThread, Forks, hasInstructions, importThreads, metaOf, reviseThread } from "./thread-files/index.js";
 import { noteDeletion, scrub } from "./thread-files/scrubbing.js";
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 import { onceUnloaded } from "./unloading.js";
@@ -115,6 +118,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   readonly #underway = new Map<string, Item>();
   readonly #warnings = new Map<string, Warning[] | "running">();
   readonly #blocked = new Map<string, string>();
+  readonly #forks = new Forks();
   readonly #imports = new PQueue({ concurrency: 1 });
   readonly #child: Surroundings;
   readonly #hooks: HookChannel | undefined;
@@ -234,9 +238,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   async startThread(settings: ThreadSettings, extra?: object): Promise<Thread> {
-    const setup = settings.tools.length > 0 ? await this.#askSetup() : undefined;
-    const model = settings.model ?? settings.config?.model?.toString();
-    const layout = setup && (setup.knows(model) ? "namespace" : "plain");
+    const layout = await this.#layoutFor(settings);
     const shared = await this.#threadParams(settings, layout ?? "plain");
     const moved = shared.runtimeWorkspaceRoots?.map((cwd) => ({ environmentId: "local", cwd }));
     const params: Params<"thread/start"> = {
@@ -273,7 +275,40 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   async refuseIfForked(ids: string[]): Promise<void> {
-    if (this.#home && (await hasForks(this.#home, ids))) throw forked();
+    if (this.#home && (await this.#forks.of(this.#home, ids)).length > 0) throw forked();
+  }
+
+  async unusedForks(id: string, from: number, to: number): Promise<string[]> {
+    return this.#home ? this.#forks.unused(this.#home, id, from, to) : [];
+  }
+
+  async reviseThread(
+    id: string,
+    copy: string,
+    settings: ThreadSettings,
+    memo: string | undefined,
+    changed: string[],
+  ): Promise<string | undefined> {
+    const home = this.#home;
+    if (!home || !existsSync(home)) {
+      const message = `this key's ${changed.join(", ")} changed, which its thread can follow only where the server's home is on this machine. Set onSettingsChange to "keep" (the old tools and instructions), or call closeConversation to start afresh`;
+      throw new AdapterError("InvalidArgument", message, { code: "settingsChanged" });
+    }
+    const path = await pathOf(this.#server, id);
+    // The server names the file of a thread that has had no turn, and has not made it.
+    if (!existsSync(path) && !existsSync(`${path}.zst`))
+      throw new AdapterError("Server", `the thread ${id} has no file`, { code: "threadMissing" });
+    const layout = await this.#layoutFor(settings);
+    const { providerId: former = (await metaOf(path)).model_provider } = readMemo(memo);
+    const providerId = changed.includes("provider") ? await this.#providerFor(settings) : former;
+    const opening = {
+      dynamic_tools: declareTools(settings, layout),
+      model_provider: providerId,
+      // The key's own are sent with each load.
+      ...(changed.includes("baseInstructions") && { base_instructions: undefined }),
+    };
+    await reviseThread(home, path, { id: copy, opening, sameProvider: providerId === former });
+    return writeMemo({ layout: layout ?? "plain", hasReader: !!layout && wantsReader(settings) }, providerId);
   }
 
   async deleteThread(threadId: string): Promise<void> {
@@ -361,24 +396,48 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const params = { threadId, ...own, ...more, config: own.config ?? {}, excludeTurns: true };
     // So would a tier that it once had.
     if (this.#version) params.serviceTier ??= await this.#configuredTier(settings);
-    const opened = await onceUnloaded(() => this.#server.request(method, params, readThread))
+    const open = (): Promise<ReturnType<typeof readThread>> =>
+      onceUnloaded(() => this.#server.request(method, params, readThread));
+    const opened = await open()
+      .catch(async (error) => {
+        if (!refused(error, /is archived/)) throw error;
+        await this.#server.request("thread/unarchive", { threadId });
+        return open();
+      })
+      .catch(async (error) => {
+        // A fork can take the current provider in place of one that is gone. A resume cannot.
+        if (method !== "thread/fork" || !refused(error, NO_SUCH_PROVIDER) || providerId === HOST_PROVIDER) throw error;
+        params.modelProvider = await this.#providerFor(settings);
+        return open();
+      })
       .catch(explainThread)
       .catch(explainLoad)
       .catch(explainSandbox);
-    const hidden = layout === "plain" ? hiddenByCells(settings) : [];
-    if (hidden.length > 0 && (await this.#askSetup())?.knows(opened.model)) {
-      this.#options.warn(
-        `the thread ${threadId} has plain tools, of which the server's own may hide ${hidden.join(", ")}. A new conversation can call them all`,
-      );
-    }
-    return this.#toThread(opened, params, settings, declaration);
+    const wanted = await this.#layoutFor(settings);
+    // A model with cells would never call a plain tool that is named like one of its own.
+    const lacks = (wanted === "namespace" && layout === "plain") || (wantsReader(settings) && !declaration.hasReader);
+    const isOutdated = !!wanted && lacks && existsSync(opened.thread.path ?? "");
+    return this.#toThread(opened, params, settings, { ...declaration, isOutdated });
+  }
+
+  /** Where a new thread has the host's tools. With none, or for a server that names no version, they have no layout. */
+  async #layoutFor({ tools, model, config }: ThreadSettings): Promise<Layout | undefined> {
+    const setup = tools.length > 0 ? await this.#askSetup() : undefined;
+    return setup && (setup.knows(model ?? config?.model?.toString()) ? "namespace" : "plain");
+  }
+
+  /** The id of the provider that a new thread would get. */
+  async #providerFor({ provider, config }: ThreadSettings): Promise<string> {
+    if (provider) return HOST_PROVIDER;
+    const given = config?.model_provider ?? this.#options.config?.model_provider;
+    return given?.toString() ?? (await configOf(this.#server)).model_provider ?? "openai";
   }
 
   async #toThread(
     opened: ReturnType<typeof readThread>,
     asked: ThreadParams,
     settings: ThreadSettings,
-    declaration: Declaration,
+    declaration: Declaration & { isOutdated?: boolean },
   ): Promise<Thread> {
     const again = this.#options.connected ? asked : undefined;
     const thread = new CodexThread(this.#host, opened, settings, declaration, again, disabledSkills(asked.config));

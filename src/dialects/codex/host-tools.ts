@@ -14,7 +14,7 @@ import { spellOut } from "./tool-schema.js";
 
 type Declared = ThreadSettings["tools"][number];
 
-/** Where a thread has the host's tools. It cannot change once the thread exists. */
+/** Where a thread has the host's tools. Only a revised copy of the thread can have them elsewhere. */
 export type Layout = "namespace" | "plain";
 
 /** The namespace of the host's tools. */
@@ -92,11 +92,6 @@ export function declareTools(settings: ThreadSettings, layout: Layout | undefine
 export function directNamespaces({ tools }: ThreadSettings, layout: Layout): string[] {
   if (layout === "namespace") return [HOST];
   return tools.length > 0 ? [HOST, "functions"] : [];
-}
-
-/** The plain tools that a model with cells would never call. */
-export function hiddenByCells({ tools }: ThreadSettings): string[] {
-  return tools.map(({ name }) => name).filter((name) => HIDDEN_BY_CELLS.has(name));
 }
 
 /** Whether a thread that was made with these `dynamicTools` has a tool. */

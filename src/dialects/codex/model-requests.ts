@@ -23,6 +23,8 @@ interface Turn {
   /** Whether we have sent a steer since that request was due. */
   isSteered: boolean;
   isStopped: boolean;
+  /** A review has none, and its reviewer's last message is never finished. */
+  hasStart: boolean;
   isCompacting: boolean;
   /** What `request` was when a compaction began. */
   resumesWith: Turn["request"];
@@ -77,13 +79,13 @@ export class ModelRequests {
   #read(notice: Notice, emit: Emit): void {
     const { threadId, turnId } = notice;
     if (notice.type === "unloaded") this.#threads.delete(threadId);
-    // A review has no start of its own.
     if (notice.type === "started" || (notice.type === "recorded" && !this.#turns.has(threadId))) {
       this.#turns.set(threadId, {
         where: { threadId, turnId },
         // A sub-agent's task is not listed as input.
         request: this.#threads.has(threadId) || notice.type === "recorded" ? "none" : "due",
         resumesWith: "none",
+        hasStart: notice.type === "started",
         ...{ isSteered: false, isStopped: false, isCompacting: false },
         ...{ reported: 0, retries: 0, total: undefined, commands: "none" },
       });
@@ -97,7 +99,7 @@ export class ModelRequests {
         return void Object.assign(turn, { request: "due", isSteered: false });
       case "opening":
         // The server does not announce its first retry on a WebSocket.
-        if (turn.request === "unfinished message") {
+        if (turn.request === "unfinished message" && turn.hasStart) {
           turn.retries++;
           this.#cutShort(turn, emit);
         }

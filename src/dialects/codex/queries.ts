@@ -17,6 +17,9 @@ import { linesOf, Unlisted, type UnlistedItem } from "./thread-files/index.js";
 const NO_SUCH_THREAD =
   /no rollout found|is empty|thread not (found|loaded)|not materialized|invalid (session|thread) id/;
 
+/** How the server refuses a thread whose provider config.toml no longer has. */
+export const NO_SUCH_PROVIDER = /Model provider `.*` not found|model provider .* no longer configured/;
+
 const seconds = maybe(z.number().transform((count) => 1000 * count));
 /** A page of turns. */
 export const turnsShape = z.object({
@@ -259,7 +262,10 @@ export function explainThread(error: unknown): never {
 export function explainLoad(error: unknown): never {
   if (!refused(error, /was refused/) || error.code || error.retryable) throw error;
   const message = `${error.message.replace(/\.$/, "")}. The conversation is kept: mend what that names and try again, or call closeConversation to start afresh`;
-  throw new AdapterError("Server", message, { ...detailsOf(error), code: "resumeRefused" });
+  throw new AdapterError("Server", message, {
+    ...detailsOf(error),
+    code: NO_SUCH_PROVIDER.test(message) ? "providerMissing" : "resumeRefused",
+  });
 }
 
 /** The error for deleting a thread that a fork needs. */

@@ -11,6 +11,7 @@ const strings = z.array(z.string()).catch([]);
 const table = <Member extends z.ZodType>(member: Member) => maybe(z.record(z.string(), maybe(member)));
 const configShape = z.object({
   model: text,
+  model_provider: text,
   service_tier: text,
   tool_output_token_limit: maybe(z.number()),
   forced_login_method: text,

@@ -20,17 +20,16 @@ import type {
 } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import { inlineFiles, withoutServerGit } from "./isolation.js";
-import { type Declaration, readMemo, writeMemo } from "./memo.js";
+import { type Declaration, writeMemo } from "./memo.js";
 import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput, withExtra } from "./outgoing.js";
-import { checkSkills, explainThread, listTurns, pathOf, turnsFrom } from "./queries.js";
+import { checkSkills, explainThread, listTurns, turnsFrom } from "./queries.js";
 import { rejoin, rejoinSubAgent } from "./rejoining.js";
 import type { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { outputLimit, type Setup } from "./setup.js";
-import { memoryOf, metaOf } from "./thread-files/index.js";
-import { HOST_PROVIDER, type ThreadParams } from "./thread-params.js";
+import type { ThreadParams } from "./thread-params.js";
 import { findDeliveries } from "./unconfirmed.js";
 
 /** Reads the answer to starting, resuming or forking a thread. */
@@ -75,6 +74,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly keepsUnsaid: boolean;
   readonly wasAtWork: boolean;
   readonly offersReader: boolean;
+  readonly isOutdated: boolean;
   readonly results: ToolResults = this;
   readonly receipts: Receipts = this;
   readonly leftovers: Leftovers = this;
@@ -97,7 +97,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     host: ThreadHost,
     opened: ReturnType<typeof readThread>,
     settings: ThreadSettings,
-    declaration: Declaration,
+    declaration: Declaration & { isOutdated?: boolean },
     params: ThreadParams | undefined,
     disabledSkills: string[],
   ) {
@@ -111,6 +111,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     this.wasAtWork = opened.thread.status?.type === "active";
     this.memo = writeMemo(declaration, opened.modelProvider);
     this.offersReader = declaration.hasReader;
+    this.isOutdated = declaration.isOutdated === true;
     // Only a rollout can show such input, and a server that names none is not asked.
     this.keepsUnsaid = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
@@ -222,15 +223,6 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
 
   async compact(): Promise<void> {
     await this.#host.server.request("thread/compact/start", { threadId: this.id });
-  }
-
-  async inherit(threadId: string): Promise<void> {
-    const path = await pathOf(this.#host.server, threadId);
-    const { providerId } = readMemo(this.memo);
-    // A key's own provider has one id, whichever endpoint it is.
-    const sameProvider = providerId !== HOST_PROVIDER && providerId === (await metaOf(path)).model_provider;
-    const items = await memoryOf(path, sameProvider);
-    if (items.length > 0) await this.#host.server.request("thread/inject_items", { threadId: this.id, items });
   }
 
   async endCommands(): Promise<void> {

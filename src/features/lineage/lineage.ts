@@ -1,17 +1,20 @@
 // Conversations as wholes: copied, taken over, closed, erased.
 
+import { existsSync } from "node:fs";
 import { defined } from "../../defined.js";
 import { type Client, offered } from "../../dialects/dialect.js";
 import { DIALECTS, type DialectName } from "../../dialects/index.js";
 import { AdapterError } from "../../errors.js";
-import type { Key } from "../../keys/key.js";
+import type { Key, Shared } from "../../keys/key.js";
 import { placeIn } from "../../keys/server.js";
-import { newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
-import { put, remove } from "../../store/record-store.js";
-import type { ConversationRecord, Description } from "../../store/records.js";
+import { deleteSpares, isSpare, spare } from "../../keys/spare-threads.js";
+import { FOREIGN, newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
+import { put, remove, trim } from "../../store/record-store.js";
+import { type ConversationRecord, type Description, KINDS } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 import { resultsOf, withResults } from "../long-results/long-results.js";
 import { copyUnrecorded } from "../unrecorded/unrecorded.js";
+import { deleteStrayForks, isNeededByFork, isThread, noteFork } from "./forks.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
 export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
@@ -22,12 +25,13 @@ export async function fork(source: Key, target: Key, beforeTurnId?: string): Pro
     refuseExisting(target);
     // Checked before the second key is taken, so that two opposite forks cannot wait for each other.
     if (!(await store.get("conversation", source.name))?.hasHistory) throw noConversation(source.name);
-    const forked = await source.whileIdle(async () => {
+    await source.whileIdle(async () => {
       const record = source.records.conversation;
       if (!record) throw noConversation(source.name);
       const own = await settings(source.name);
       const { client } = await supervisor.session();
       if (beforeTurnId !== undefined) await turnsFrom(client, record, beforeTurnId);
+      const done = await noteFork(source, record.threadId);
       const thread = await client.archive
         ?.forkThread(record.threadId, own.thread, record.memo, beforeTurnId)
         .catch((error) => unlessLost(record, error));
@@ -35,19 +39,20 @@ export async function fork(source: Key, target: Key, beforeTurnId?: string): Pro
       // Its first turn loads it with the new key's own settings.
       await thread.unload();
       const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
-      return {
+      const forked = {
         ...newRecord(thread, record.fingerprint, source.server.placeOf(record)),
         hasHistory: true,
         formerThreads,
         context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
       };
+      const past = await store.list("past", source.name);
+      await target.records.setConversation(forked, [
+        ...past.map((turn) => put("past", target.name, turn.id, turn)),
+        ...withResults(target, await resultsOf(source)),
+        ...(await copyUnrecorded(source, target.name)),
+      ]);
+      await done();
     });
-    const past = await store.list("past", source.name);
-    await target.records.setConversation(forked, [
-      ...past.map((turn) => put("past", target.name, turn.id, turn)),
-      ...withResults(target, await resultsOf(source)),
-      ...(await copyUnrecorded(source, target.name)),
-    ]);
   });
 }
 
@@ -62,19 +67,22 @@ export function attach(key: Key, threadId: string): Promise<void> {
     const differing = (await client.archive?.mismatches(threadId, settings.thread)) ?? [];
     const stored = await shared.store.scan("conversation");
     const held = shared.keys.all().map(({ name, records }) => ({ key: name, record: records.conversation }));
+    const spares = (await shared.store.scan("closed")).filter(({ record }) => isSpare(record));
     // Two keys on one thread would get each other's events, and deleting one would erase the other.
-    const holder = [...stored, ...held].find(({ record }) => record && ownThreads(record).includes(threadId));
+    const holder =
+      [...stored, ...held].find(({ record }) => record && ownThreads(record).includes(threadId)) ??
+      spares.find(({ id }) => id === threadId);
     if (holder) {
       const message = `that thread is the conversation of the key ${JSON.stringify(holder.key)}. Use that key, or fork it`;
       throw new AdapterError("InvalidArgument", message);
     }
-    const fingerprint = { ...settings.fingerprint, ...Object.fromEntries(differing.map((name) => [name, "foreign"])) };
+    const fingerprint = { ...settings.fingerprint, ...Object.fromEntries(differing.map((name) => [name, FOREIGN])) };
     const record = {
       ...newRecord({ id: threadId, memo: undefined }, fingerprint, placeIn(supervisor)),
       hasHistory: true,
     };
     try {
-      await records.tryConversation(record, async () => (await thread.load(settings)).thread.memo);
+      await records.tryConversation(record, async () => (await thread.reopen(settings)).thread.memo);
     } catch (error) {
       await thread.unload().catch(ignore);
       throw error;
@@ -108,12 +116,17 @@ export function erase(key: Key): Promise<void> {
   const { name, records, inbox, thread } = key;
   const { store, feeds, mailbox, recovery } = key.shared;
   return key.whileIdle(async () => {
-    const closed = (await store.scan("closed", name)).map(({ id }) => id).reverse();
+    const noted = await store.list("closed", name);
+    const closed = noted
+      .filter(isThread)
+      .map(({ id }) => id)
+      .reverse();
     const others = closed[0] ? (await store.scan("conversation")).filter((other) => other.key !== name) : [];
     // Another key may have attached a thread that this one closed.
     const taken = new Set(others.flatMap(({ record }) => ownThreads(record)));
     const current = records.conversation ? ownThreads(records.conversation) : [];
-    const [first, ...rest] = new Set([...current, ...closed.filter((id) => !taken.has(id))]);
+    const ids = [...new Set([...current, ...closed.filter((id) => !taken.has(id))])];
+    const [first] = ids;
     const supervisor = first === undefined ? undefined : await key.server.holding(records.conversation);
     const client = (await supervisor?.session())?.client;
     const archive =
@@ -121,20 +134,49 @@ export function erase(key: Key): Promise<void> {
       supervisor &&
       offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect);
     if (archive && first !== undefined) {
-      if (rest.length > 0) await archive.refuseIfForked([first, ...rest]);
+      await deleteStrayForks(key, archive, noted);
+      await archive.refuseIfForked(ids);
+      if (ids.length > 1 && (await isNeededByFork(key, ids))) {
+        const message = "a fork still uses this conversation's history. Delete its forks first";
+        throw new AdapterError("Server", message, { code: "hasForks" });
+      }
       // The server unloads a thread, without a word, even when it refuses to delete it.
       await thread.unload();
-      await archive.deleteThread(first);
+      // Of a home that we cannot read, only the server can say whether it has a fork, and it does so by refusing.
+      if (!existsSync(client.home ?? "")) await archive.deleteThread(ids.shift() ?? first);
     }
     await key.endWork();
     await key.erased();
     await Promise.all([feeds.forget(name), mailbox.sweep(name)]);
     recovery.forget(name);
-    // From here on the key is gone. If the child dies, deleting it again finishes the work.
-    await inbox.inOrder(() => records.erase(rest.toReversed()));
-    for (const id of rest) await archive?.deleteThread(id);
-    await records.retireThreads(rest, true);
+    await inbox.inOrder(async () => {
+      try {
+        // With this write the key is gone. After a crash, the next adapter or the next delete sees to its threads.
+        const gone = [...KINDS.map((kind) => trim(kind, name, 0)), ...ids.toReversed().map((id) => spare(key, id))];
+        if (ids.length > 0) await records.write("fact", gone, { withAllFacts: true });
+        for (; ids[0]; ids.shift()) await archive?.deleteThread(ids[0]);
+      } finally {
+        await records.erase(ids.toReversed());
+      }
+    });
   }, true);
+}
+
+/** Deletes the threads that earlier adapters had yet to delete when they died. It never rejects. */
+export async function finishDeletions({ store, keys, log }: Shared): Promise<void> {
+  const finish = (key: Key): Promise<void> =>
+    key.whileIdle(async () => {
+      const { archive } = (await (await key.server.holding(key.records.conversation)).session()).client;
+      if (archive) await deleteSpares(key, archive);
+    });
+  try {
+    const spares = (await store.scan("closed")).filter(({ record }) => isSpare(record));
+    // A key that lives on keeps its spare threads for its forks, and is not taken from its owner for them.
+    for (const name of new Set(spares.map(({ key }) => key)))
+      if ((await store.count("conversation", name)) === 0) await keys.use(name, finish).catch(ignore);
+  } catch (err) {
+    log("warn", { err }, "deletions that were cut off could not be finished");
+  }
 }
 
 /** Sets the members that are given. One that is `null` is deleted. */

@@ -4,10 +4,12 @@ import { offered, unsupported } from "../../dialects/dialect.js";
 import { AdapterError } from "../../errors.js";
 import type { Key } from "../../keys/key.js";
 import { placeIn } from "../../keys/server.js";
+import { deleteSpares, spare } from "../../keys/spare-threads.js";
 import { allThreads, ownThreads, unlessLost } from "../../keys/thread.js";
 import { decode, isRecord, put } from "../../store/record-store.js";
 import type { ConversationRecord, Records } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
+import { isNeededByFork } from "../lineage/forks.js";
 import { noConversation, refuseExisting } from "../lineage/lineage.js";
 import { resultsOf, withResults } from "../long-results/long-results.js";
 
@@ -94,16 +96,20 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
     const ids = await archive.importThreads(threads, await reservedIds(key, given));
     const formerThreads = ids.slice(0, -1).map((id) => ({ id, own: true }));
     const threadId = ids.at(-1);
+    const unused = (replaced ? ownThreads(replaced) : []).filter((id) => !ids.includes(id)).reverse();
     try {
       // Having the server open each thread shows that it can, and lets it list their turns.
       for (const id of ids) {
         const opening = client.resumeThread(id, own, given.memo).then((thread) => thread.unload());
-        // A former thread may need a provider that the key no longer has. Only `history` would miss it.
-        await (id === threadId ? opening : opening.catch(ignore));
+        // A former thread may need a provider that the key no longer has. The one in use then gets the current one.
+        await opening.catch((error) => id === threadId && error.code !== "providerMissing" && Promise.reject(error));
       }
+      // The server knows which fork continues a thread's file, but not which has a former thread in its history.
+      const isShared = unused.length > 1 && (await isNeededByFork(key, unused));
       await key.records.setConversation(
         threadId ? { ...given, threadId, formerThreads, server: placeIn(supervisor) } : undefined,
         [
+          ...unused.map((id) => (isShared ? put("closed", key.name, id, { id }) : spare(key, id))),
           ...withResults(key, results),
           ...(replace ? [] : records.map(({ kind, id, record }) => put(kind, key.name, id, record))),
         ],
@@ -116,9 +122,7 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
     if (replaced) await key.erased();
     // That has dropped all long results, the new ones too.
     if (replaced && results?.[0]) await key.records.write("fact", withResults(key, results));
-    for (const id of replaced ? ownThreads(replaced) : [])
-      if (!ids.includes(id))
-        await archive.deleteThread(id).catch(() => key.records.retireThreads([id], false).catch(ignore));
+    if (unused.length > 0) await deleteSpares(key, archive);
   });
 }
 

@@ -1,8 +1,9 @@
 // The one module that reads or writes the server's thread files. It does so only for what the protocol does not show.
 
+export { Forks } from "./forks.js";
 export { lastTurnOf } from "./last-turn.js";
-export { memoryOf } from "./memory.js";
-export { hasForks, hasInstructions, linesOf, metaOf } from "./rollout.js";
+export { reviseThread } from "./revision.js";
+export { hasInstructions, linesOf, metaOf } from "./rollout.js";
 export { spendingIn, spendingOf } from "./spending.js";
 export { type Trace, traceOf } from "./trace.js";
 export { exportThread, importThreads } from "./transfer.js";

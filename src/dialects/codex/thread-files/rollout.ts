@@ -2,12 +2,14 @@
 
 import { createReadStream, existsSync, statSync } from "node:fs";
 import { readdir } from "node:fs/promises";
-import { basename, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import * as z from "zod";
 import { AdapterError, asAdapterError } from "../../../errors.js";
 import { Reader } from "../../../rpc/reader.js";
 import { ignore } from "../../../waiting.js";
 import { maybe, text } from "../../wire.js";
+
+const ARCHIVE = "archived_sessions";
 
 /** One line of a rollout. */
 export interface RolloutLine {
@@ -27,6 +29,7 @@ const openingShape = z.object({
   type: z.literal("session_meta"),
   payload: z.object({
     id: z.string(),
+    timestamp: text,
     history_mode: z.enum(["legacy", "paginated"]).optional(),
     history_base: z.object({ thread_id: z.string(), end_byte_offset: z.number() }).nullish(),
     parent_thread_id: text,
@@ -40,18 +43,18 @@ type Meta = z.output<typeof openingShape>["payload"];
 /** The files that hold a thread, oldest first. A fork's file, or a reverted thread's, continues another. */
 async function segmentsOf(path: string): Promise<Segment[]> {
   const segments: Segment[] = [{ path }];
-  // The layout is sessions/year/month/day/file.
-  const root = resolve(path, "../../../..");
+  // The layout is sessions/year/month/day/file, or archived_sessions/file.
+  const home = resolve(path, basename(dirname(path)) === ARCHIVE ? "../.." : "../../../../..");
   let names: string[] | undefined;
   for (let base = (await metaOf(path)).history_base; base; ) {
     const { thread_id: id, end_byte_offset: bytes } = base;
-    names ??= await namesIn(root);
+    names ??= await filesIn(home);
     const name = names.find((each) => each.endsWith(`${id}.jsonl`));
-    if (!name || segments.some((each) => each.path === join(root, name))) {
+    if (!name || segments.some((each) => each.path === name)) {
       throw new AdapterError("Server", `${basename(path)} continues the history of ${id}, whose file is gone`);
     }
-    segments.unshift({ path: join(root, name), bytes });
-    base = (await metaOf(join(root, name))).history_base;
+    segments.unshift({ path: name, bytes });
+    base = (await metaOf(name)).history_base;
   }
   return segments;
 }
@@ -81,25 +84,25 @@ export async function hasInstructions(path: string, instructions: string): Promi
   return false;
 }
 
-/** Whether the file of another thread continues one of these. A sub-agent's goes with its parent, and does not count. */
-export async function hasForks(home: string, ids: string[]): Promise<boolean> {
-  const root = join(home, "sessions");
-  const names = (await namesIn(root)).filter((name) => name.endsWith(".jsonl"));
-  const own = names.filter((name) => ids.some((id) => name.includes(id)));
-  for (const name of names.filter((each) => !own.includes(each))) {
-    const { history_base: base, parent_thread_id: parent } = (await metaOf(join(root, name)).catch(ignore)) ?? {};
-    if (base && !parent && own.some((each) => each.endsWith(`${base.thread_id}.jsonl`))) return true;
-  }
-  return false;
-}
-
-async function namesIn(root: string): Promise<string[]> {
-  return (await readdir(root, { recursive: true }).catch(() => [])).map((name) => name.replace(/\.zst$/, ""));
+/** The paths of all thread files in a home, archived ones too. */
+export async function filesIn(home: string): Promise<string[]> {
+  const folders = ["sessions", ARCHIVE].map(async (folder) =>
+    (await readdir(join(home, folder), { recursive: true }).catch(() => [])).map((name) =>
+      join(home, folder, name.replace(/\.zst$/, "")),
+    ),
+  );
+  return (await Promise.all(folders)).flat().filter((path) => path.endsWith(".jsonl"));
 }
 
 /** Every line of a thread, oldest first. */
 export async function* linesOf(path: string): AsyncGenerator<RolloutLine> {
   for (const segment of await segmentsOf(path)) yield* linesIn(segment);
+}
+
+/** Whether an item is a message from the user, and not one that the server wrote in the user's name. */
+export function isFromUser(item: Record<string, unknown>): boolean {
+  const kinds = Object(item.internal_chat_message_metadata_passthrough).content_item_kinds;
+  return item.role === "user" && (!Array.isArray(kinds) || kinds.some((kind) => String(kind).startsWith("user.")));
 }
 
 /** The texts in a message's content or a call's output. */

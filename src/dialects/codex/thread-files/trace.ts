@@ -1,6 +1,6 @@
 import { AdapterError } from "../../../errors.js";
 import { receiptIn } from "../outgoing.js";
-import { linesIn, linesOf, metaOf, textsOf } from "./rollout.js";
+import { isFromUser, linesIn, linesOf, metaOf, textsOf } from "./rollout.js";
 
 /** A message that the model has and that no turn lists. */
 interface Orphan {
@@ -45,10 +45,4 @@ export async function traceOf(path: string): Promise<Trace> {
     }
   }
   return { receipts, lastResults, orphans: isKnown ? orphans : [] };
-}
-
-/** Whether an item is a message from the user, and not one that the server wrote in the user's name. */
-function isFromUser(item: Record<string, unknown>): boolean {
-  const kinds = Object(item.internal_chat_message_metadata_passthrough).content_item_kinds;
-  return item.role === "user" && (!Array.isArray(kinds) || kinds.some((kind) => String(kind).startsWith("user.")));
 }
