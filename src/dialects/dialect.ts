@@ -60,6 +60,9 @@ export interface ServerOptions {
   notifications?: readonly string[];
   /** Whether threads take what the operator has set up in the server's home. */
   inheritConfig?: boolean;
+  /** The adapter's own tools, and its callback for each key's settings. With neither, no key has tools. */
+  tools?: readonly unknown[];
+  conversation?: unknown;
   /** Whether anyone answers approvals. */
   attended: boolean;
   /** Whether every action of the server's own tools must be admitted first. */

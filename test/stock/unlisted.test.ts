@@ -10,6 +10,7 @@ import { gate } from "../support/gate.js";
 import { onCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
 import { outage, shell } from "../support/steps.js";
+import { lookup } from "../support/tools.js";
 
 const itemsOf = async (adapter, key) => (await adapter.history(key)).turns.flatMap(({ items }) => items);
 
@@ -176,14 +177,15 @@ test("a warning from loading a thread reaches its first turn", async () => {
 });
 
 test("a prompt that the operator's hook blocks fails with the reason, and its entries stay", async () => {
-  const { adapter, codex, model } = await onCodex(() => "ok", { lazy: true });
+  const { adapter, codex, model } = await onCodex(() => "ok", { lazy: true, cwd: scratch(), tools: [lookup] });
   const config = join(codex.home.path, "config.toml");
   const command = `if grep -q secret; then echo 'No secrets here' >&2; exit 2; fi`;
   appendFileSync(
     config,
     `hooks.UserPromptSubmit = [{ hooks = [{ type = "command", command = ${JSON.stringify(command)} }] }]\n`,
   );
-  const [{ key, currentHash }] = (await raw(adapter).request("hooks/list", {})).data[0].hooks;
+  const { hooks } = (await raw(adapter).request("hooks/list", {})).data[0];
+  const { key, currentHash } = hooks.find(({ eventName }) => eventName === "userPromptSubmit");
   appendFileSync(config, `hooks.state.${JSON.stringify(key)}.trusted_hash = "${currentHash}"\n`);
   await adapter.inbox("alpha").add("waiting");
   await expect(adapter.run("alpha", "a secret")).rejects.toMatchObject({
@@ -193,4 +195,14 @@ test("a prompt that the operator's hook blocks fails with the reason, and its en
   expect(await adapter.inbox("alpha").size()).toBe(1);
   await adapter.run("alpha", "fine");
   expect(model.requests.map(({ lastUserText }) => lastUserText)).toEqual(["waiting\nfine"]);
+});
+
+test("an error that the server cannot read on a WebSocket ends the turn once the stream has been idle", async () => {
+  const provider = {};
+  const conversation = () => ({ config: { model_provider: "mine", "model_providers.mine": provider } });
+  const refusal = { httpError: 400, body: { error: { code: 400, message: "A numeric code" } } };
+  const { adapter, model } = await onCodex(() => refusal, { conversation });
+  const idling = { supports_websockets: true, stream_idle_timeout_ms: 500, stream_max_retries: 0 };
+  Object.assign(provider, { name: "Mine", base_url: model.url, ...idling });
+  await expect(adapter.run("alpha", "go")).rejects.toThrow("A numeric code");
 });

@@ -15,6 +15,7 @@ import type {
   Accounts,
   Archive,
   Client,
+  Config,
   Dialect,
   DialectFront,
   Line,
@@ -58,6 +59,7 @@ import { ANSWERED, readRequest } from "./requests.js";
 import { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { configOf, type Setup, setupOf } from "./setup.js";
+import { hasSpawnHook, needsSpawnHook, spawnHookTrust } from "./sub-agents.js";
 import { CodexThread, readThread, type ThreadHost } from "./thread.js";
 import { exportThread, Forks, hasInstructions, importThreads, metaOf, reviseThread } from "./thread-files/index.js";
 import { noteDeletion, scrub } from "./thread-files/scrubbing.js";
@@ -131,6 +133,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   #login: string | undefined;
   #version: string | undefined;
   #setup: Promise<Setup> | undefined;
+  #spawnTrust: Promise<Config> | undefined;
 
   constructor(options: ServerOptions, child: Surroundings) {
     const line = openJsonRpc(FRAMING, this, child);
@@ -518,7 +521,27 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const config =
       settings.config &&
       (this.#options.connected ? settings.config : withProviderValues(settings.config, this.#child.env));
-    return threadParams({ ...settings, config }, this.#options, { ...guards, ...hooks }, confined, providerId);
+    const spawning = await this.#trustingSpawnHook(settings, hooks || {});
+    return threadParams(
+      { ...settings, config },
+      this.#options,
+      { ...guards, ...hooks, ...spawning },
+      confined,
+      providerId,
+    );
+  }
+
+  /** The config with which a thread trusts that hook too, beside those that `hooks` or the host's own config trust. */
+  async #trustingSpawnHook(settings: ThreadSettings, hooks: Config): Promise<Config> {
+    if (!this.#version || !hasSpawnHook(this.#options) || !needsSpawnHook(settings) || this.#holdsActionsOf(settings))
+      return {};
+    this.#spawnTrust ??= spawnHookTrust(this.#server).catch((error) => {
+      this.#spawnTrust = undefined;
+      throw error;
+    });
+    const others =
+      hooks["hooks.state"] ?? byPath(settings.config)["hooks.state"] ?? byPath(this.#options.config)["hooks.state"];
+    return { "hooks.state": { ...(await this.#spawnTrust), ...Object(others) } };
   }
 
   #askSetup(): Promise<Setup> | undefined {

@@ -13,6 +13,7 @@ import { reading, text } from "../wire.js";
 import { HOOK_SECONDS, HOOK_TOOL, openHookEndpoint } from "./hook-endpoint.js";
 import { HOST, toolsOf } from "./host-tools.js";
 import type { Server } from "./server.js";
+import { needsSpawnHook, withHistory } from "./sub-agents.js";
 
 const SERVER = "codex_host_hooks";
 const TURN_FIELDS = ["hook_event_name", "session_id", "turn_id"];
@@ -238,7 +239,8 @@ export class HookChannel {
     const decision = (more: object): object => ({ hookSpecificOutput: { hookEventName: "PreToolUse", ...more } });
     if ("decline" in admission)
       return decision({ permissionDecision: "deny", permissionDecisionReason: admission.decline });
-    const { ended, arguments: updatedInput } = admission;
+    const { ended, arguments: changed } = admission;
+    const updatedInput = (needsSpawnHook(settings) && withHistory(tool, changed ?? hook.tool_input)) || changed;
     // The model may use an id twice.
     void this.#end(name, undefined);
     if (ended) this.#open.set(name, { ended });

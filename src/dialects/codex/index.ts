@@ -8,6 +8,7 @@ import { hookDefinitions, hookEvents } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
 import { NO_GIT } from "./isolation.js";
 import { withoutSecrets } from "./secret-config.js";
+import { hasSpawnHook, withSpawnHook } from "./sub-agents.js";
 import { toToml } from "./toml.js";
 
 const MAX_MESSAGE_LENGTH = 2 ** 20;
@@ -20,13 +21,14 @@ export const codex: DialectFront = {
 
   command(options, env) {
     const { executable, args, cwd, reasoningEffort, config, isolates, inheritConfig } = options;
+    const given = hasSpawnHook(options) ? withSpawnHook(withoutSecrets(config)) : withoutSecrets(config);
     const overrides = {
       "history.persistence": "none",
       // Until a thread is unloaded, no other process can take its key.
       thread_unload_delay_secs: 0,
       ...defined({ model_reasoning_effort: reasoningEffort }),
-      ...withoutSecrets(config),
-      ...hookDefinitions(hookEvents(options), withoutSecrets(config)),
+      ...given,
+      ...hookDefinitions(hookEvents(options), given),
       ...(isolates && { [`shell_environment_policy.set.${NO_GIT.name}`]: env[NO_GIT.name] ?? "0" }),
     };
     const flags = Object.entries(overrides).flatMap(([name, value]) => ["-c", `${name}=${toToml(value ?? "")}`]);
