@@ -57,6 +57,8 @@ export let internals: {
 export class Adapter<Context = unknown> implements AsyncDisposable {
   readonly #parts: Assembly;
   readonly #diagnostics: Diagnostics;
+  /** An open adapter keeps Node running, also while it has no child and only waits for another process. */
+  readonly #awake = setInterval(() => {}, 2 ** 30);
   #closing: Promise<unknown> | undefined;
 
   static {
@@ -366,7 +368,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
   async close(options: { drainMs?: number } = {}): Promise<void> {
     const { drainMs } = checkCloseOptions(options);
     this.#closing ??= Promise.all([this.#parts.close(drainMs), this.#parts.checkpoints.close(this.#parts)]);
-    await this.#closing;
+    await this.#closing.finally(() => clearInterval(this.#awake));
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -29,7 +29,5 @@ export async function withAdapter<Value>(
 
 /** The same for work that only reads the store, or reaches the process that runs a task. */
 export function withoutServer<Value>(work: (adapter: Adapter) => Promise<Value>): Promise<Value> {
-  // With no child, nothing keeps Node running while the adapter waits for another process.
-  const awake = setInterval(() => {}, 2 ** 30);
-  return withAdapter(work, { lazy: true }).finally(() => clearInterval(awake));
+  return withAdapter(work, { lazy: true });
 }

@@ -14,7 +14,7 @@ test("every TypeScript sample type-checks against the package's exports", async 
   for (const folder of ["dist", "node_modules"]) symlinkSync(join(root, folder), join(project, folder), "junction");
 
   const files = pages().flatMap((page) =>
-    samplesOf(page).map(({ code, line }) => {
+    samplesOf(page).filter(({ isTyped }) => isTyped).map(({ code, line }) => {
       const file = join(project, `${page}.${line}.ts`);
       mkdirSync(dirname(file), { recursive: true });
       // Padded, so that an error's line number is the page's.
@@ -40,6 +40,10 @@ test.each(runnable)("the sample at $page:$line runs to its end", async ({ code }
   const { code: input } = await transformWithOxc(code, "sample.ts");
   const { stderr, exitCode } = await execa("node", ["--input-type=module"], { cwd: root, input, reject: false });
   expect({ stderr, exitCode }).toEqual({ stderr: "", exitCode: 0 });
+});
+
+test("a JavaScript sample, which no compiler checks, is run", () => {
+  expect(pages().flatMap(samplesOf).filter(({ isTyped, runs }) => !isTyped && !runs)).toEqual([]);
 });
 
 test("every relative link leads to a file, and to a heading if it names one", () => {

@@ -13,13 +13,14 @@ export function pages() {
 
 const FENCE = /^ *(`{3,})(\w*)(.*)\n([\s\S]*?)^ *\1 *$/gm;
 
-/** A page's TypeScript blocks, each with the number of the line that opens it. One fenced as `ts run` also runs. */
+/** A page's samples, each with the number of the line that opens it. TypeScript is checked, and what is fenced with `run` runs. */
 export function samplesOf(page) {
   const text = readFileSync(join(root, page), "utf8");
   return [...text.matchAll(FENCE)]
-    .filter((match) => ["ts", "typescript"].includes(match[2]))
+    .filter((match) => ["ts", "typescript", "js"].includes(match[2]))
     .map((match) => ({
       code: match[4],
+      isTyped: match[2] !== "js",
       runs: match[3].trim() === "run",
       line: text.slice(0, match.index).split("\n").length,
     }));
