@@ -59,7 +59,19 @@ export async function restore(key: Key, home: Home, past: Past): Promise<void> {
     // The files of the checkpoints are on the other machine. The other kinds are those of earlier releases.
     [...changes, ...(["checkpoint", "snapshot", "piece", "events"] as const).map((kind) => trim(kind, name, 0))],
   );
+  // If the key's settings do not allow this, its next turn says why.
+  await open(key, record).catch((err) => shared.log("debug", { key: name, err }, "a moved thread could not be opened"));
   if (again.some(({ deliver }) => deliver === "wake")) key.inbox.refresh().catch(ignore);
+}
+
+/** The server lists the turns of an imported thread only once it has opened it. The one in use stays loaded. */
+async function open(
+  { name, thread, shared }: Key,
+  { hasHistory, formerThreads = [], memo }: ConversationRecord,
+): Promise<void> {
+  if (!hasHistory) return;
+  const { session, settings } = await thread.reopen({ ...(await shared.settings(name)), onChange: "migrate" });
+  for (const { id } of formerThreads) await (await session.client.resumeThread(id, settings.thread, memo)).unload();
 }
 
 /** Replaces this home's copy of each thread. One that cannot be replaced, as a fork needs it, comes under a new id. */
