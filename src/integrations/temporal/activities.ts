@@ -1,6 +1,6 @@
 import type { Context } from "@temporalio/activity";
 import type { Client } from "@temporalio/client";
-import type { Decision, Store, Turn } from "../../index.js";
+import type { Decision, Store, Turn, TurnResult } from "../../index.js";
 import { Adapter, AdapterError, type AdapterOptions, type ApprovalRequest } from "../../index.js";
 import { ignore } from "../../waiting.js";
 import { toFailure } from "./failures.js";
@@ -15,6 +15,9 @@ interface Running {
   outcome: Promise<Report>;
 }
 
+/** A turn whose events are being read. */
+type Followed = { turn: Turn<unknown>; result: Promise<TurnResult<unknown>> };
+
 /** One worker's adapter, and the activities that drive it. The adapter moves the keys and their histories. */
 export class WorkerActivities {
   readonly #client: Client;
@@ -22,7 +25,7 @@ export class WorkerActivities {
   readonly #store: Store;
   readonly #running = new Map<string, Running>();
   /** The turns that the adapter has started by itself, by id, until their workflow asks for them. */
-  readonly #woken = new Map<string, Turn<unknown>>();
+  readonly #woken = new Map<string, Followed>();
   /** The requests that a turn here waits on. Each promise settles once the workflow has heard of that one. */
   readonly #asked = new Map<string, { key: string; told: Promise<void> }>();
   #closing = false;
@@ -86,8 +89,7 @@ export class WorkerActivities {
       if ("requestId" in control) return await this.#decide(control);
       if ("stop" in control) {
         // The workflow has dropped those that it had not asked for yet.
-        for (const [id, turn] of this.#woken)
-          if (turn.key === key && this.#woken.delete(id)) turn.result().catch(ignore);
+        for (const [id, { turn }] of this.#woken) if (turn.key === key) this.#woken.delete(id);
         return void (await this.adapter.interrupt(key));
       }
       // An entry joins only a turn with its own context, and one with none waits for whichever comes next.
@@ -128,24 +130,33 @@ export class WorkerActivities {
   async #run(key: string, { id, input, woken, ...options }: Message, stop: AbortSignal): Promise<Report> {
     // A turn that is stopped before it starts fails, and one that has started ends as `interrupted`.
     const starting = new AbortController();
-    let turn = this.#woken.get(id);
+    let followed = this.#woken.get(id);
     this.#woken.delete(id);
-    stop.addEventListener("abort", () => (turn ? turn.interrupt().catch(ignore) : starting.abort()));
-    if (woken && !turn)
+    stop.addEventListener("abort", () => (followed ? followed.turn.interrupt().catch(ignore) : starting.abort()));
+    if (woken && !followed)
       throw new AdapterError("Interrupted", "the worker that began this turn is gone", { code: "cutOff" });
     const given = { ...options, signal: starting.signal, idempotencyKey: id, whenBusy: "queue" } as const;
-    turn ??= await this.adapter.startTurn(key, input, given);
-    for await (const event of turn) {
-      // The server has withdrawn it, or someone has decided it without the workflow.
-      if (event.type === "decision" && this.#asked.delete(event.requestId))
-        this.#tell(key, "withdrawn", event.requestId).catch(ignore);
-    }
-    return { result: await turn.result() };
+    followed ??= this.#follow(await this.adapter.startTurn(key, input, given));
+    return { result: await followed.result };
+  }
+
+  #follow(turn: Turn<unknown>): Followed {
+    const read = async (): Promise<TurnResult<unknown>> => {
+      for await (const event of turn) {
+        // The server has withdrawn it, or someone has decided it without the workflow.
+        if (event.type === "decision" && this.#asked.delete(event.requestId))
+          this.#tell(turn.key, "withdrawn", event.requestId).catch(ignore);
+      }
+      return turn.result();
+    };
+    const result = read();
+    result.catch(ignore);
+    return { turn, result };
   }
 
   /** Hands its workflow a turn that a job or an inbox entry has started. */
   async #adopt(turn: Turn<unknown>): Promise<void> {
-    this.#woken.set(turn.id, turn);
+    this.#woken.set(turn.id, this.#follow(turn));
     await this.#tell(turn.key, "message", { id: turn.id, input: [], woken: true }).catch((error) => {
       this.#woken.delete(turn.id);
       throw error;
