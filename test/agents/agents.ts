@@ -14,6 +14,6 @@ export const AGENTS: Record<string, AgentUnderTest> = {
       return claude;
     },
     shell: (command) => ({ toolCall: "Bash", arguments: { command } }),
-    lacks: { isolation: /`isolation`/, reviews: /reviews/ },
+    lacks: { reviews: /reviews/ },
   },
 };

@@ -18,7 +18,6 @@ test.each([
   [{ serviceTier: "flex" }, /`serviceTier`/],
   [{ connect: "unix:///nowhere" }, /`connect`/],
   [{ inheritConfig: true }, /`inheritConfig`/],
-  [{ isolation: true }, /`isolation`/],
   [{ reasoningEffort: "minimal" }, /`reasoningEffort` "minimal"/],
   [{ tools: workTool({ name: "Bash" }).tools }, /"Bash" is reserved/],
   [{}, /was not found. Install it with `npm install @anthropic-ai/],

@@ -71,7 +71,8 @@ export class BuiltIns {
   /** The input with which the tool may run, or else why it may not. */
   async #rule(hook: HookInput, signal: AbortSignal): Promise<Use["input"] | string> {
     const { threadId, turn, confinement, surroundings } = this.#rules;
-    const { tool_use_id: id, tool_name: name, tool_input: given, cwd } = hook;
+    const { tool_use_id: id, tool_name: name, tool_input: given } = hook;
+    const cwd = hook.cwd === confinement.start ? confinement.cwd : hook.cwd;
     if (this.#seen.has(id)) {
       const error = new AdapterError("Protocol", `duplicate tool call id ${JSON.stringify(id)}`);
       surroundings.lost(error, threadId, "");

@@ -17,7 +17,6 @@ export const claude: DialectFront = {
     const refused = [
       ...(settings.connected ? ["`connect`"] : []),
       ...(settings.mode === "plan" ? ["plan mode"] : []),
-      ...(settings.isolates ? ["`isolation`"] : []),
       ...(Object.keys(config).length > 0 ? ["`config`"] : []),
       ...LACKING.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
       ...input.flatMap((part) => (typeof part === "string" || /image/i.test(part.type) ? [] : `${part.type} input`)),

@@ -7,7 +7,7 @@ import { AdapterError } from "../../errors.js";
 import { isFile, onPath, packageFolder, thisMachine } from "../../process/locate.js";
 import type { ThreadSettings, TurnSettings } from "../dialect.js";
 import { HOST_SERVER } from "./host-tools.js";
-import { BUILT_INS } from "./offer.js";
+import { builtInsOf } from "./offer.js";
 import { PROJECT } from "./thread-files/session-file.js";
 
 /** What a child can be told only as it starts, and a turn may yet choose for itself. */
@@ -110,7 +110,7 @@ export function threadArgs(
   sandbox: object,
 ): string[] {
   return [
-    `--tools=${settings.builtinTools ? BUILT_INS.join() : ""}`,
+    `--tools=${builtInsOf(settings).join()}`,
     // A resumed thread would otherwise keep the model of its last turn.
     `--model=${tuning.model ?? env.ANTHROPIC_MODEL ?? "default"}`,
     ...(tuning.reasoningEffort ? [`--effort=${tuning.reasoningEffort}`] : []),

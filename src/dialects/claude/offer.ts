@@ -1,10 +1,15 @@
 // What the agent has, and what it lacks.
 
 import type { AdapterError } from "../../errors.js";
-import { unsupported } from "../dialect.js";
+import { type ThreadSettings, unsupported } from "../dialect.js";
 
 /** The built-in tools that a key with a folder gets. */
 export const BUILT_INS = ["Bash", "Read", "Edit", "Write"];
+
+/** A key's built-in tools. An isolated one has only the shell, as the file tools run outside the sandbox. */
+export function builtInsOf({ builtinTools, isolation }: ThreadSettings): string[] {
+  return !builtinTools ? [] : isolation ? ["Bash"] : BUILT_INS;
+}
 
 /** The tool with which the model gives an answer that has a schema. */
 export const ANSWER_TOOL = "StructuredOutput";

@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import type { ImagePart, LateResult, Parts } from "../../conversations/input.js";
 import { AdapterError, messageOf } from "../../errors.js";
 import type { Block } from "./messages.js";
@@ -12,11 +13,11 @@ export interface Said {
 }
 
 /** Reads an input's local images, so that the message no longer depends on their files. */
-export function inlined(input: Parts): Said["parts"] {
+export function inlined(input: Parts, cwd: string): Said["parts"] {
   return input.map((part) => {
     if (typeof part === "string") return part;
     try {
-      const url = "url" in part ? part.url : readImage(part.path);
+      const url = "url" in part ? part.url : readImage(resolve(cwd, part.path));
       if (imageSource(url)) return { type: "image", url };
       throw new Error("it must be a PNG, JPEG, GIF or WebP, in base64");
     } catch (cause) {

@@ -25,8 +25,9 @@ export interface Shared {
   executable(): string;
 }
 
-/** The approval policy that is in force. */
+/** The approval policy that is ours to apply. For an isolated key the adapter itself asks, and nothing leaves the sandbox. */
 export function policyOf({ options }: Shared, settings: ThreadSettings): NonNullable<ThreadSettings["approvalPolicy"]> {
+  if (settings.isolation) return "never";
   return settings.approvalPolicy ?? (options.attended ? "on-request" : "never");
 }
 
@@ -41,7 +42,11 @@ export async function startChild(
   checkLogin(env);
   const resumes = file.exists && hasMessages(await restore(file));
   const confinement = settings.builtinTools
-    ? new Confinement(settings, env, file.folder, policyOf(shared, settings) !== "never")
+    ? new Confinement(
+        settings,
+        { env, folder: file.folder, executable: shared.executable() },
+        policyOf(shared, settings) !== "never",
+      )
     : undefined;
   let child: Child | undefined;
   try {
@@ -51,7 +56,7 @@ export async function startChild(
       ...threadArgs(settings, tuning, env, confinement?.settings ?? {}),
       `${resumes ? "--resume" : "--session-id"}=${file.id}`,
     ];
-    const cwd = confinement?.cwd ?? emptyFolder(home);
+    const cwd = confinement?.start ?? emptyFolder(home);
     child = new Child(
       { executable: shared.executable(), args, cwd, env: { ...env, ...confinement?.env } },
       surroundings,
@@ -63,7 +68,8 @@ export async function startChild(
       sdkMcpServerConfigs: { [HOST_SERVER]: { timeout: NO_TIMEOUT_MS, disableAutoBackground: true } },
       hooks: confinement && HOOKS,
       systemPrompt: settings.baseInstructions === undefined ? undefined : [settings.baseInstructions],
-      appendSystemPrompt: settings.developerInstructions,
+      appendSystemPrompt:
+        [settings.developerInstructions, confinement?.instructions].filter(Boolean).join("\n\n") || undefined,
       // Or the thread would keep the instructions of its first turn.
       systemPromptSnapshot: false,
       jsonSchema: tuning.outputSchema,

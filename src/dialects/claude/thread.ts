@@ -4,6 +4,7 @@ import type { Ending } from "../../conversations/signals.js";
 import { canonical } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
+import { inlineFiles } from "../codex/isolation.js";
 import type { Editing, Receipts, Thread, ThreadSettings, ToolResults, TurnSettings } from "../dialect.js";
 import { before } from "./archive.js";
 import { BuiltIns } from "./built-ins.js";
@@ -117,7 +118,7 @@ export class ClaudeThread implements Thread {
     const { late, extra = {} } = settings;
     if (Object.keys(extra).length > 0) throw lacks("raw members in a turn's request");
     const receipts = [late?.receipt, receipt].filter((each) => each !== undefined);
-    const said = { uuid: randomUUID(), parts: inlined(input), late: late?.results ?? [], receipts };
+    const said = { uuid: randomUUID(), parts: await this.#inline(input), late: late?.results ?? [], receipts };
     const { turn, child } = this.#begin(await this.load(settings), said);
     turn.expect(said.uuid, []);
     void child.send(toMessage(said));
@@ -135,7 +136,7 @@ export class ClaudeThread implements Thread {
   }
 
   async steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
-    const said = { uuid: receipt, parts: inlined(input), late: [], receipts: [receipt] };
+    const said = { uuid: receipt, parts: await this.#inline(input), late: [], receipts: [receipt] };
     return turnId === this.runningTurnId && this.#join(said) !== undefined;
   }
 
@@ -161,6 +162,11 @@ export class ClaudeThread implements Thread {
     if (running) void running.child.ask({ subtype: "interrupt", cancel_queued: true }).catch(ignore);
     await this.#vacate();
     if (running) this.#end(running.turn, { status: "interrupted" });
+  }
+
+  async #inline(input: Parts): Promise<Said["parts"]> {
+    const { isolation, cwd = "." } = this.#settings;
+    return inlined(isolation ? await inlineFiles(input, isolation, cwd) : input, cwd);
   }
 
   /** Ends the child. The next use starts another. */

@@ -10,6 +10,7 @@ import { isWithin, realOr } from "../../../paths.js";
 import { isFile, onPath, thisMachine } from "../../../process/locate.js";
 import { SECRET_NAME } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
+import { NO_GIT } from "../../codex/isolation.js";
 import { type ThreadSettings, unsupported } from "../../dialect.js";
 import { useFolder } from "./mount-points.js";
 
@@ -20,12 +21,25 @@ const PROTECTED = [".git", ".claude", ".codex", ".agents"];
 const isKey = (name: string): boolean =>
   /^(ANTHROPIC|CLAUDE|AWS)_\w+$/.test(name) && (SECRET_NAME.test(name) || /HEADERS$/.test(name));
 
+/** The only variables that an isolated key's commands get. */
+const PLAIN = /^(PATH|HOME|SHELL|TERM|TZ|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TMPDIR)$/;
+
+/** What an isolated key sees of the system. */
+const SYSTEM = ["/bin", "/etc", "/lib", "/lib64", "/nix/store", "/sbin", "/usr"].filter(existsSync);
+
+/** Where a child runs. `folder` is the thread's own in the agent's home. */
+type Place = { env: NodeJS.ProcessEnv; folder: string; executable: string };
+
 /** The limits of one child's built-in tools. */
 export class Confinement {
   /** For the agent's `--settings`. */
   readonly settings: object;
   /** For its environment. */
   readonly env: NodeJS.ProcessEnv;
+  /** For its system prompt. */
+  readonly instructions: string | undefined;
+  /** The folder that it is started in. */
+  readonly start: string;
   readonly cwd: string;
   readonly isSandboxed: boolean;
   readonly #mayWrite: boolean;
@@ -34,8 +48,9 @@ export class Confinement {
   readonly #temp: string;
   #leaveFolder: (() => void) | undefined;
 
-  /** `folder` is the thread's own in the agent's home. With `mayEscalate`, a command can ask to leave the sandbox. */
-  constructor(thread: ThreadSettings, env: NodeJS.ProcessEnv, folder: string, mayEscalate: boolean) {
+  /** With `mayEscalate`, a command can ask to leave the sandbox. */
+  constructor(thread: ThreadSettings, { env, folder, executable }: Place, mayEscalate: boolean) {
+    const { isolation } = thread;
     mkdirSync(folder, { recursive: true, mode: 0o700 });
     this.cwd = realOr(thread.cwd ?? ".");
     this.isSandboxed = thread.sandbox !== "danger-full-access";
@@ -43,23 +58,50 @@ export class Confinement {
     this.#hidden = outermost([...(thread.hidden ?? []), realOr(env.CLAUDE_CONFIG_DIR ?? folder)]);
     // The agent moves a command's long output into the thread's folder.
     this.#readable = [...(thread.readable ?? []), join(realOr(folder), "tool-results")];
-    if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable], env);
-    const keys = Object.keys(env).filter(isKey);
-    const script = join(folder, "without-keys.sh");
-    writeFileSync(script, keys.map((name) => `unset ${name}\n`).join(""));
+    const writable = isolation ? [isolation.temp, ...isolation.writable] : [];
+    // The sandbox runs the agent's own program, to set itself up.
+    const shown = isolation ? [...SYSTEM, realOr(executable), ...isolation.readable, ...writable] : [];
+    if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable, ...shown], env);
+
+    const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isKey);
+    const script = join(folder, "variables.sh");
+    const own = isolation
+      ? `export HOME=${quoted(isolation.temp)} TMPDIR=${quoted(isolation.temp)}\ncd ${quoted(this.cwd)} || exit\n`
+      : "";
+    const unset = [...withheld.filter(isKey), NO_GIT.name].map((name) => `unset ${name}\n`);
+    writeFileSync(script, unset.join("") + own);
     this.#temp = realpathSync(mkdtempSync(join(tmpdir(), "codex-host-")));
-    this.env = { CLAUDE_CODE_TMPDIR: this.#temp, CLAUDE_ENV_FILE: script };
+    this.env = {
+      CLAUDE_CODE_TMPDIR: this.#temp,
+      TMPDIR: this.#temp,
+      CLAUDE_ENV_FILE: script,
+      [NO_GIT.name]: NO_GIT.value,
+    };
+
+    // The agent's sandbox cannot hide all but the folder that the agent runs in, and keep that read-only or let git
+    // work in it. So for an isolated key the agent runs in an empty folder, and each command goes to the key's.
+    this.start = isolation ? emptyFolder(this.#temp) : this.cwd;
+    if (isolation) this.env.CLAUDE_BASH_MAINTAIN_PROJECT_WORKING_DIR = "1";
+    this.instructions =
+      isolation &&
+      `Your working directory is ${JSON.stringify(this.cwd)}, whatever other one you are told of. Every command starts there.`;
+
     const guarded = this.#mayWrite ? PROTECTED.map((name) => join(this.cwd, name)).filter(existsSync) : [this.cwd];
     const sandbox = {
       enabled: true,
       failIfUnavailable: true,
       allowUnsandboxedCommands: mayEscalate,
       network: { allowedDomains: thread.network?.allow ?? [], strictAllowlist: true },
-      filesystem: { denyRead: this.#hidden, allowRead: this.#readable, denyWrite: guarded },
+      filesystem: {
+        denyRead: [...(isolation ? ["/"] : []), ...this.#hidden],
+        allowRead: [...this.#readable, ...shown, this.#temp],
+        allowWrite: writable,
+        denyWrite: isolation ? [] : guarded,
+      },
       // `hidden` already has the user's credentials, less those that the host has made `readable`.
-      credentials: { preset: "none", envVars: keys.map((name) => ({ name, mode: "deny" })) },
+      credentials: { preset: "none", envVars: withheld.map((name) => ({ name, mode: "deny" })) },
     };
-    this.#leaveFolder = this.isSandboxed ? useFolder(this.cwd) : undefined;
+    this.#leaveFolder = this.isSandboxed && !isolation ? useFolder(this.cwd) : undefined;
     this.settings = this.isSandboxed ? { sandbox } : {};
   }
 
@@ -90,7 +132,7 @@ export class Confinement {
   }
 }
 
-/** A folder with nothing in it, for a child that has no built-in tools. It would tell the model of the host's own. */
+/** A folder with nothing in it, for a child that is not to run in the key's or the host's. */
 export function emptyFolder(home: string): string {
   const folder = join(home, "empty");
   mkdirSync(folder, { recursive: true, mode: 0o700 });
@@ -106,6 +148,10 @@ function followed(path: string): string | undefined {
   } catch {
     return undefined;
   }
+}
+
+function quoted(text: string): string {
+  return `'${text.replaceAll("'", "'\\''")}'`;
 }
 
 function outermost(paths: string[]): string[] {
