@@ -20,7 +20,11 @@ const [rounds, keys] = [Number(values.rounds), Number(values.keys)];
 const HELLO = { type: "user", message: { role: "user", content: "hello" }, parent_tool_use_id: null };
 const FLAGS =
   "--input-format stream-json --output-format stream-json --verbose --include-partial-messages --permission-mode default --setting-sources= --strict-mcp-config --tools=";
-const environment = ({ env }) => ({ PATH: process.env.PATH, CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1", ...env });
+// The adapter turns these off, which saves the agent work. So that this is not counted for it, the others do too.
+const OFF = "NONESSENTIAL_TRAFFIC AUTO_MEMORY CLAUDE_MDS GIT_INSTRUCTIONS BACKGROUND_TASKS CRON"
+  .split(" ")
+  .map((name) => [`CLAUDE_CODE_DISABLE_${name}`, "1"]);
+const environment = ({ env }) => ({ PATH: process.env.PATH, ...Object.fromEntries(OFF), ...env });
 
 /** A conversation over a stream of the agent's messages. */
 function conversation(send, messages, close) {

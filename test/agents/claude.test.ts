@@ -4,10 +4,10 @@ import { describe, expect, test, vi } from "vitest";
 import { Adapter, memoryStore, Shim } from "../../src/index.js";
 import { eventsOf, timesSeen, workTool } from "../../src/testkit/promises/trial.js";
 import { deferred } from "../../src/waiting.js";
-import { open } from "../support/open.js";
+import { open, startCodex } from "../support/open.js";
 import { untilGone } from "../support/processes.js";
 import { scratch } from "../support/scratch.js";
-import { HAS_AGENTS } from "./installed.js";
+import { CLAUDE, HAS_AGENTS } from "./installed.js";
 import { childrenWith, onClaude, signalChild } from "./on-claude.js";
 
 const NUMBER = { type: "object", properties: { n: { type: "number" } }, required: ["n"] };
@@ -115,7 +115,7 @@ describe.runIf(HAS_AGENTS)("on Claude's agent", () => {
   });
 
   test("a turn's model and effort hold for it alone, and new instructions and tools from the next turn on", async () => {
-    const settings = { developerInstructions: "OLD_RULE", onSettingsChange: "migrate" };
+    const settings = { developerInstructions: "OLD_RULE" };
     const { adapter, model } = await onClaude(() => "ok", { conversation: () => settings });
     await adapter.run("a", "EARLIER", { model: "sonnet", reasoningEffort: "high" });
     await adapter.run("a", "two");
@@ -283,6 +283,19 @@ describe.runIf(HAS_AGENTS)("on Claude's agent", () => {
       expect([timesSeen(model, "THE_SUMMARY"), timesSeen(model, "FORGOTTEN")]).toEqual([1, 0]);
     }
     expect((await adapter.history("c")).turns[0].items[0].text).toBe("FORGOTTEN");
+  });
+
+  test("a key moves to it from codex and back, and both know what was said", async () => {
+    const [codex, claude] = [await startCodex(() => "by codex"), await onClaude(() => "by claude")];
+    let server;
+    const adapter = await open({ ...codex.options, conversation: () => ({ server }) });
+    await adapter.run("a", "ON_CODEX");
+    server = { id: "fallback", dialect: "claude", executable: CLAUDE, env: claude.env };
+    expect((await adapter.run("a", "ON_CLAUDE")).text).toBe("by claude");
+    server = undefined;
+    await adapter.run("a", "back");
+    expect([timesSeen(claude.model, "ON_CODEX"), timesSeen(codex.model, "ON_CLAUDE")]).toEqual([1, 1]);
+    expect((await adapter.history("a")).turns).toHaveLength(3);
   });
 
   test("models lists what the agent offers", async () => {

@@ -37,8 +37,8 @@ export const claude: DialectFront = {
       );
   },
 
-  // A child takes all of its settings anew when it resumes a thread, but a change of tools alone reloads none.
-  frozen: ({ tools }) => ({ tools: tools.toSorted((a, b) => (a.name < b.name ? -1 : 1)) }),
+  // A child takes all of its settings anew when it resumes a thread.
+  frozen: () => ({}),
 
   async load() {
     const { ClaudeClient } = await import("./client.js");

@@ -64,12 +64,14 @@ export class Confinement {
     if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable, ...shown], env);
 
     const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isKey);
+    // The agent runs this before each command.
     const script = join(folder, "variables.sh");
     const own = isolation
       ? `export HOME=${quoted(isolation.temp)} TMPDIR=${quoted(isolation.temp)}\ncd ${quoted(this.cwd)} || exit\n`
       : "";
-    const unset = [...withheld.filter(isKey), NO_GIT.name].map((name) => `unset ${name}\n`);
-    writeFileSync(script, unset.join("") + own);
+    const unset = withheld.filter(isKey).map((name) => `unset ${name}\n`);
+    const git = `export ${NO_GIT.name}=${quoted((!isolation && env[NO_GIT.name]) || "0")}\n`;
+    writeFileSync(script, unset.join("") + git + own);
     this.#temp = realpathSync(mkdtempSync(join(tmpdir(), "codex-host-")));
     this.env = {
       CLAUDE_CODE_TMPDIR: this.#temp,
