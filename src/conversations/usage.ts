@@ -10,6 +10,8 @@ export interface Usage {
   reasoningOutputTokens?: number;
   /** How the cache count was obtained, where the server says. */
   cacheStatus?: string;
+  /** Set where the agent may not have counted every model request, so that at least this much was spent. */
+  partial?: true;
 }
 
 /** What one turn may use, with its sub-agents. `tokens` are input and output together. */
@@ -41,5 +43,6 @@ function combine(base: Usage, other: Usage, sign: 1 | -1): Usage {
     ...(cached && { cachedInputTokens: merge(base.cachedInputTokens, other.cachedInputTokens) }),
     ...(cacheWriteInputTokens > 0 && { cacheWriteInputTokens }),
     ...(reasoningOutputTokens > 0 && { reasoningOutputTokens }),
+    ...((base.partial || other.partial) && { partial: true }),
   };
 }

@@ -264,6 +264,8 @@ export interface Client {
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
   models?(): Promise<Model[]>;
+  /** Erases a thread that is not loaded, where there is no `archive`. One that is gone already is no error. */
+  deleteThread?(id: string): Promise<void>;
   readonly archive?: Archive;
   readonly accounts?: Accounts;
 }
@@ -387,6 +389,8 @@ export interface DialectFront {
    * them there, and a thread that is missing is replaced by one that is told what was said.
    */
   readonly needsTranscript?: boolean;
+  /** Whether each loaded thread has a child so large that it counts against `limits.maxServers`. */
+  readonly hasLargeChildren?: boolean;
   /** Whether the server's threads may end with its process. */
   readonly forgetsThreads?: boolean;
   /** Loads the rest. */

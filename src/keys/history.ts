@@ -26,7 +26,7 @@ export async function readHistory(key: Key, query: HistoryQuery): Promise<Histor
     ? !thread.loaded.session.alive
     : hasTurn || recovery.found.turns.some((turn) => turn.key === name);
   // The `conversation` callback, which resuming asks, may itself read the history.
-  if (crashed && !catchingUp.has(key) && !ownership.taking) {
+  if (crashed && !needsTranscript && !catchingUp.has(key) && !ownership.taking) {
     catchingUp.add(key);
     await key
       .whileIdle(async () => records.conversation && thread.reopen(await settings(name)))

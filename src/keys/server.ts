@@ -45,6 +45,7 @@ export class KeyServer implements User {
     // A move uses the old server too, which may have taken the new one's place.
     this.#current = moves ? await this.use(server, signal) : supervisor;
     if (server || moves) servers.leave(this, this.#current);
+    if (this.#current.dialect.hasLargeChildren) await this.#waitFor((bound) => servers.seat(this, bound), signal);
     return this.#current;
   }
 
@@ -82,10 +83,15 @@ export class KeyServer implements User {
 
   /** Waits for a server to have a place: until `signal` aborts or, with none, for as long as a request may take. */
   async use(setting: ServerSetting | undefined, signal?: AbortSignal): Promise<Supervisor> {
-    const { servers, timeouts, limits } = this.#key.shared;
+    const { servers } = this.#key.shared;
     if (!setting || setting.id === OWN_SERVER) return servers.own;
+    return this.#waitFor((bound) => servers.use(setting, this, bound), signal);
+  }
+
+  #waitFor<Place>(take: (bound: AbortSignal) => Promise<Place>, signal: AbortSignal | undefined): Promise<Place> {
+    const { timeouts, limits } = this.#key.shared;
     const bound = signal ?? AbortSignal.timeout(timeouts.requestMs);
-    return servers.use(setting, this, bound).catch((error) => {
+    return take(bound).catch((error) => {
       if (signal || !bound.aborted) throw error;
       const message = `all ${limits.maxServers} servers are in use (limits.maxServers). Try again, or raise that`;
       throw new AdapterError("LimitExceeded", message, { retryable: true });

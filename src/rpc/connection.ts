@@ -32,6 +32,8 @@ export interface ConnectionOptions {
   requestMs: number;
   /** How long a line past the size limit may go on before the connection counts as broken. */
   graceMs: number;
+  /** Set where no error code means that the server is overloaded, so that a request is never sent twice. */
+  sendsOnce?: boolean;
 }
 
 /** The part of a connection that asks. */
@@ -151,8 +153,8 @@ export class Connection {
   }
 
   /** Sends a notification. */
-  notify(method: string): Promise<void> {
-    return this.#send({ method });
+  notify(method: string, params?: object): Promise<void> {
+    return this.#send({ method, ...(params && { params }) });
   }
 
   /** Answers one of the server's requests, and resolves on the write. An answer that is too large goes as an error. */
@@ -255,7 +257,7 @@ export class Connection {
     const reason = typeof error.message === "string" ? error.message : "no reason given";
     const rpcCode = typeof error.code === "number" ? error.code : undefined;
     if (!pending) return void this.#listener.noise(`an error for no open request: ${reason}`);
-    if (rpcCode === OVERLOADED && pending.attempt < OVERLOAD_RETRIES) {
+    if (rpcCode === OVERLOADED && pending.attempt < OVERLOAD_RETRIES && !this.#options.sendsOnce) {
       this.#pending.delete(id);
       return void this.#ask(pending, backoff(pending.attempt++, 50));
     }

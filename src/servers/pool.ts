@@ -46,6 +46,8 @@ export class Servers {
   readonly #make: (setting: ServerSetting) => Promise<Supervisor>;
   readonly #bounds: { maxServers: number; idleMs: number };
   readonly #members = new Map<string, Member>();
+  /** The keys that have a large child to themselves, the longest idle first. */
+  readonly #seated = new Set<User>();
   /** One change to the pool at a time. */
   #changing: Promise<unknown> = Promise.resolve();
   #rested: Deferred<void> = deferred();
@@ -86,9 +88,23 @@ export class Servers {
     }
   }
 
+  /** Makes room for a key's own child, until the key leaves. It waits while `maxServers` others are in use. */
+  async seat(user: User, signal: AbortSignal): Promise<void> {
+    const seated = this.#seated;
+    while (!seated.has(user)) {
+      if (this.#closed) throw this.#closed;
+      const isFull = seated.size >= this.#bounds.maxServers;
+      const idlest = isFull ? [...seated].find(({ isAtRest }) => isAtRest) : undefined;
+      if (isFull && !idlest) await unlessAborted(this.#rested.promise, signal);
+      else seated.add(user);
+      if (idlest && seated.delete(idlest)) await idlest.evict().catch(ignore);
+    }
+  }
+
   /** A key has come to rest, or has just been used. */
   touch(user: User): void {
-    if (this.#members.size === 0) return;
+    if (this.#members.size + this.#seated.size === 0) return;
+    if (this.#seated.delete(user)) this.#seated.add(user);
     for (const member of this.#members.values()) if (member.users.has(user)) member.usedAt = performance.now();
     this.#rested.resolve();
     this.#rested = deferred();
@@ -105,6 +121,7 @@ export class Servers {
       member.timer = setTimeout(stop, member.usedAt + this.#bounds.idleMs - performance.now()).unref();
     }
     this.touch(user);
+    if (!kept?.dialect.hasLargeChildren) this.#seated.delete(user);
   }
 
   /** Fails what is in progress with `error`, and stops every server for good. */

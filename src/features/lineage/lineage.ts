@@ -132,7 +132,13 @@ export function erase(key: Key): Promise<void> {
     const archive =
       client &&
       supervisor &&
-      offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect);
+      (client.deleteThread
+        ? undefined
+        : offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect));
+    if (client?.deleteThread) {
+      await thread.unload();
+      for (const id of ids.splice(0)) await client.deleteThread(id);
+    }
     if (archive && first !== undefined) {
       await deleteStrayForks(key, archive, noted);
       await archive.refuseIfForked(ids);

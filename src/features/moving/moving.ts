@@ -15,9 +15,7 @@ import type { Supervisor } from "../../servers/supervisor.js";
 import { put, remove, trim } from "../../store/record-store.js";
 import type { ConversationRecord } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
-import { recapOf } from "./recap.js";
-
-const RECAP = "recap ";
+import { RECAP, recapOf } from "./recap.js";
 
 /** Carries conversations from server to server. */
 export const moving: Feature = {
@@ -64,6 +62,12 @@ async function move(key: Key, to: Supervisor): Promise<void> {
     ...stale.map(({ id }) => remove("inbox", name, id)),
     ...notes.map((note) => put("inbox", name, note.id, note)),
   ]);
+  if (!needsTranscript || record.threadId === "") return;
+  try {
+    await (await (await server.at(from)).session()).client.deleteThread?.(record.threadId);
+  } catch (err) {
+    shared.log("warn", { key: name, err }, "the thread that the conversation has left could not be deleted");
+  }
 }
 
 /** Gives a server of the same dialect the conversation's thread. False if it cannot take one. */

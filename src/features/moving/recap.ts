@@ -1,5 +1,8 @@
 import type { HistoryItem, HistoryTurn } from "../../conversations/history.js";
 
+/** How the inbox ids of a recap's notes begin. */
+export const RECAP = "recap ";
+
 /** Together the notes take about 50,000 tokens at most, and each is short enough for any server to pass on whole. */
 const [ALL_CHARACTERS, NOTE_CHARACTERS] = [200_000, 3000];
 /** Of a command's or a tool's output, and of a diff. */

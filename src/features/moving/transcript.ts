@@ -7,8 +7,10 @@ import { defined } from "../../defined.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
 import { put } from "../../store/record-store.js";
+import type { InboxEntry } from "../../store/records.js";
 import { toJson } from "../../tools/results.js";
 import { ignore } from "../../waiting.js";
+import { RECAP } from "./recap.js";
 
 /** The turn that each key is running. */
 const running = new WeakMap<Key, () => HistoryTurn>();
@@ -31,16 +33,20 @@ export const transcribing: Feature = {
       items && request.record.turnId
         ? key.records.write("fact", [put("past", key.name, request.record.turnId, turnOf())]).catch(ignore)
         : undefined;
-    let hasOwnInput = false;
+    let opening: Set<string> | undefined;
     return {
       sent() {
         if (key.server.current.dialect.needsTranscript) items = [];
       },
       took(entries) {
-        for (const entry of entries)
-          items?.push(entry.result ? { type: "note", text: entry.result.output } : said(entry.input));
-        if (!hasOwnInput && request.input.length > 0) items?.push(said(request.input));
-        hasOwnInput = true;
+        // Entries that come later may never reach the model, so they are written down once they are recorded.
+        if (!items || opening) return;
+        opening = new Set(entries.map(({ id }) => id));
+        items.push(...entries.map(toItem), ...(request.input.length > 0 ? [said(request.input)] : []));
+      },
+      recorded(entries) {
+        const more = entries.filter(({ id }) => !opening?.has(id) && !id.startsWith(RECAP));
+        if (more.length > 0 && items?.push(...more.map(toItem))) void save();
       },
       named() {
         if (items) running.set(key, () => ({ ...turnOf(), status: "running" }));
@@ -64,6 +70,15 @@ export const transcribing: Feature = {
   },
 };
 
+function toItem(entry: InboxEntry): HistoryItem {
+  if (!entry.result) return said(entry.input);
+  const { id } = entry;
+  const { note, name, success, output } = entry.result;
+  return note
+    ? { type: "note", text: output }
+    : { type: "tool", id, name, status: success ? "completed" : "failed", output };
+}
+
 function said(input: Parts): HistoryItem {
   const images = input.filter(
     (part): part is ImagePart => typeof part === "object" && /^(localI|i)mage$/.test(part.type),
@@ -85,7 +100,7 @@ function write(items: HistoryItem[], event: Progress): boolean {
   } else if (event.type === "item") {
     const index = items.findIndex((item) => item.type === event.item.type && item.id === event.item.id);
     items[index < 0 ? items.length : index] = event.item;
-    return index < 0;
+    return index < 0 || event.item.status !== "running";
   }
   return false;
 }

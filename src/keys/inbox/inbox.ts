@@ -275,6 +275,8 @@ export class KeyInbox {
     const { conversation, deliveries } = this.#key.records;
     const closed = closeByReceipt(deliveries, [receipt], true);
     if (!conversation || (closed.length === 0 && conversation.hasHistory)) return;
+    const entries = this.#sent?.find(({ delivery }) => delivery === closed[0]?.delivery)?.entries;
+    if (entries) for (const { recorded } of this.#key.runner.active?.hooks ?? []) recorded?.(entries);
     this.#key.records.update({ hasHistory: true });
     await this.#key.records.closeDeliveries(closed);
   }
