@@ -32,6 +32,7 @@ async function runStep(key, step) {
     const mark = `{${key} ${kind} ${step}}`;
     const result = await send(mark);
     note(`accepted ${mark}`);
+    process.send(mark);
     return result;
   };
   if (step % 2 === 0) await offer("entry", (mark) => adapter.inbox(key).add(mark));

@@ -23,7 +23,7 @@ const draw = (...about) =>
   2 ** 32;
 
 const folder = mkdtempSync(join(tmpdir(), "codex-host-chaos-"));
-const done = { child: 0, host: 0, restart: 0, freeze: 0 };
+const done = { child: 0, children: 0, host: 0, restart: 0, freeze: 0 };
 const faults = { crossed: new Set(), doubled: new Set() };
 const audits = new Map();
 let isCalm = false;
@@ -58,13 +58,23 @@ function strike(index) {
   ];
   const children = agents().filter(({ parent }) => parent === host.pid);
   const child = children[Math.floor(draw("which", index) * children.length)];
+  if (kind === "host") host.kill("SIGKILL");
+  else if (kind === "restart") host.send("restart", () => {});
+  else if (!child || !signal(child.pid, kind === "child" ? "SIGKILL" : "SIGSTOP")) return;
+  done[kind]++;
+}
+
+function killChildren() {
+  if (isCalm) return;
+  for (const { pid } of agents()) if (signal(pid, "SIGKILL")) done.children++;
+}
+
+/** False if the process has ended meanwhile. */
+function signal(pid, name) {
   try {
-    if (kind === "host") host.kill("SIGKILL");
-    else if (kind === "restart") host.send("restart", () => {});
-    else process.kill(child.pid, kind === "child" ? "SIGKILL" : "SIGSTOP");
-    done[kind]++;
+    return process.kill(pid, name);
   } catch {
-    // No child is running.
+    return false;
   }
 }
 
@@ -86,9 +96,11 @@ function agents() {
 
 writeFileSync(join(folder, "log"), "");
 const plan = JSON.stringify({ options: claude.options, folder, keys, steps: Math.ceil(turns / keys) });
-for (let signal = "SIGKILL"; signal === "SIGKILL"; ) {
+for (let ending = "SIGKILL"; ending === "SIGKILL"; ) {
   host = fork(new URL("host.mjs", import.meta.url), [plan]);
-  [, signal] = await once(host, "exit");
+  // Just after an input is accepted, the agent has not written it yet.
+  host.on("message", (mark) => draw("early", mark) < 0.25 / killEvery && killChildren());
+  [, ending] = await once(host, "exit");
 }
 for (let waited = 0; waited < 5000 && agents().length > 0; waited += 100) await sleep(100);
 
