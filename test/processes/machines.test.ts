@@ -77,6 +77,16 @@ test("a delete reaches every copy, also on a machine that was down", async () =>
   for (const kind of ["history", "lines", "copy", "doomed"]) await expect.poll(() => session.list(kind)).toEqual([]);
 });
 
+test("a key goes between machines that have different tools, and a delete leaves no thread on either", async () => {
+  const store = sharedStore();
+  const [a, b] = await Promise.all(["old", "new"].map((name) => machine(store, undefined, { tools: [tool(name)] })));
+  for (const [index, { adapter }] of [a, b, a].entries()) await adapter.run("key", `turn ${index}`);
+  expect(a.heard()).toEqual(["turn 0", "turn 1", "turn 2"]);
+  expect((await a.adapter.history("key")).turns).toHaveLength(3);
+  await b.adapter.deleteConversation("key");
+  await expect.poll(() => [...a.files(), ...b.files()], { timeout: 30_000 }).toEqual([]);
+});
+
 test("a turn that is lost with its machine gives back its entries, and the model is told of its calls", async () => {
   const store = sharedStore();
   const options = { tools: [tool("pay", { execute: () => "paid" })] };
