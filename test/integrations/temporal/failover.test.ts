@@ -205,7 +205,7 @@ describe.skipIf(!HAS_SERVERS)("a fleet", { timeout: 180_000 }, () => {
   test("hands on a command that waits for approval when its worker closes", async () => {
     const cwd = scratch();
     const { on, addWorker } = await startFleet(
-      ({ lastToolOutput }) => (lastToolOutput === undefined ? shell("echo ran >> runs") : "built"),
+      () => (existsSync(join(cwd, "runs")) ? "built" : shell("echo ran >> runs")),
       { adapter: { cwd, sandbox: "workspace-write", approvalPolicy: "untrusted" } },
     );
     const chat = on("alpha");
