@@ -157,13 +157,11 @@ export class KeyRecords {
 
   /** Deletes every record, but for a note of the `threads` that are still to be deleted. */
   async erase(threads: string[]): Promise<void> {
-    const own = this.#conversation ? [this.#conversation.threadId, ...threads] : threads;
-    const also = (await this.#key.shared.writeHooks?.erasing(this.#key, own)) ?? [];
     this.#conversation = undefined;
     this.#deliveries = NONE;
     this.#approvals = NONE;
     const all = KINDS.map((kind) => trim(kind, this.key, 0));
-    await this.write("fact", [...all, ...this.#toDelete(threads), ...also], { withAllFacts: true });
+    await this.write("fact", [...all, ...this.#toDelete(threads)], { withAllFacts: true });
   }
 
   /** Notes threads that the key no longer uses, and that are `gone` from the server or still to be deleted. */
@@ -310,9 +308,16 @@ export class KeyRecords {
 
   /** Writes any of the key's records, in line with all others. Features write theirs with this. */
   write(kind: "intent" | "fact", changes: Change[], how: How = {}): Promise<void> {
-    const done = this.#writeAfter(this.#writing, kind, changes, how);
+    const done = this.#writeAfter(this.#writing, kind, changes, { ...how, also: how.also ?? this.#ifErasing(changes) });
     if (this.#writes > 0) this.#writing = done;
     return done;
+  }
+
+  /** The one write that deletes all of a key's `closed` rows is the one that erases it, and it notes its threads anew. */
+  #ifErasing(changes: Change[]): How["also"] {
+    if (!this.#key.shared.writeHooks || !changes.some(({ op, kind }) => op === "trim" && kind === "closed")) return;
+    const threads = changes.flatMap((change) => (change.op === "put" && change.kind === "closed" ? change.id : []));
+    return (hooks) => hooks.erasing(this.#key, threads);
   }
 
   #ended(calls: JournalEntry[], reports: InboxEntry[]): Change[] {
