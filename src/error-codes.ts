@@ -42,6 +42,7 @@ type HostCode =
   | "ownerLost"
   | "pathProtected"
   | "promptBlocked"
+  | "repositoryMended"
   | "restarted"
   | "resumeRefused"
   | "serverTooOld"

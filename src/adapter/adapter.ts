@@ -221,10 +221,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Erases a key's history and all that the store has on it, its inbox too. `Busy` during a turn; harmless twice. */
   deleteConversation(key: string): Promise<void> {
-    return this.#atOwner(key, { method: "deleteConversation", args: [] }, async (it, parts) => {
-      await operations.erase(it);
-      await parts.reaches.clear(key);
-    });
+    return this.#atOwner(key, { method: "deleteConversation", args: [] }, (it) => operations.erase(it));
   }
 
   /**

@@ -6,8 +6,10 @@ import { AdapterError, asAdapterError, withDiagnostics } from "../errors.js";
 import { checkingStops } from "../features/before-stop/before-stop.js";
 import { Checkpoints } from "../features/checkpoints/checkpoints.js";
 import { checkpointing } from "../features/checkpoints/feature.js";
+import { mendingRepositories } from "../features/commits/mending.js";
 import { compacting } from "../features/compaction/compaction.js";
 import { delegate, delegation } from "../features/delegation/delegation.js";
+import { keepingHomes } from "../features/homes/homes.js";
 import { idempotency } from "../features/idempotency/idempotency.js";
 import { longResults } from "../features/long-results/long-results.js";
 import { moving } from "../features/moving/moving.js";
@@ -53,7 +55,6 @@ export interface Assembly extends Shared {
   /** Of the adapter's own server. */
   dialect: Dialect;
   checkpoints: Checkpoints;
-  reaches: Reaches;
   timed: TimedEntries;
   /** The host's own listeners for notifications, by method. */
   taps: Map<string, Set<(params: unknown) => unknown>>;
@@ -82,7 +83,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
       // A server says where its home is once it has started.
       if (!servers.find(server?.id ?? OWN_SERVER)?.home)
         await keys.use(key, async (it) => (await it.server.use(server)).session());
-      return reaches.of(key, isolation, cwd, sandbox);
+      return reaches.of(isolation, cwd, sandbox);
     },
     (server) => homes(servers.find(server?.id ?? OWN_SERVER)),
   );
@@ -117,7 +118,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
   const reports = options.onUsage && new UsageReports(options.onUsage.bind(options), shared);
   let sandbox: Promise<Sandbox> | undefined;
   const parts: Assembly = {
-    ...{ options, dialect, log, limits, timeouts, settings, store, servers, keys, checkpoints, reaches },
+    ...{ options, dialect, log, limits, timeouts, settings, store, servers, keys, checkpoints },
     hasKeySettings: options.conversation !== undefined,
     writeHooks: stored,
     ...{ outlivesHosts, sharesStore: options.store !== undefined, state: "open", closed: closed.signal },
@@ -139,7 +140,9 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
       unrecorded,
       ...(options.beforeStop ? [checkingStops(options.beforeStop.bind(options))] : []),
       ...(compaction ? [compacting(compaction)] : []),
+      mendingRepositories,
       checkpointing(checkpoints),
+      keepingHomes(checkpoints),
       moving,
       transcribing,
       remembering,
@@ -227,7 +230,7 @@ async function close(
   closing.abort(closed);
   const quiet = keys.quiet().then(() => parts.mailbox.answered());
   await Promise.all([stopped, within(quiet, timeouts.toolStopMs + timeouts.closeMs)]);
-  await Promise.all([within(parts.feeds.close(), timeouts.closeMs), ...closeRest(), parts.reaches.clear()]);
+  await Promise.all([within(parts.feeds.close(), timeouts.closeMs), ...closeRest()]);
   keys.close();
   await store
     .close()

@@ -53,7 +53,11 @@ export function serverOptions(options: Options, dialect: DialectFront, log: Log)
     holdsActions,
     checksStops,
     // Any key of `conversation` may turn out to be isolated, and a new child for it would cut off the others' turns.
-    isolates: Boolean(options.isolation || options.conversation) && !connected && process.platform === "linux",
+    // A key that commits needs such a child too, since that runs no git of its own in the key's folder.
+    isolates:
+      Boolean(options.isolation || options.conversation || options.sandbox === "workspace-write") &&
+      !connected &&
+      process.platform === "linux",
     connected,
     onTokenRefresh: options.onTokenRefresh?.bind(options),
     handshakeMs: options.timeouts.handshakeMs,

@@ -16,7 +16,8 @@ export type Config = Readonly<Record<string, ConfigValue>>;
 
 /** The folders of an isolated key, with links resolved. Its `cwd` is among them. */
 export interface Reach {
-  temp: string;
+  /** Its HOME and temp folder. A thread that is loaded only to be copied has none. */
+  home?: string;
   readable: string[];
   writable: string[];
 }

@@ -4,6 +4,7 @@ import type { Metered, Outcome } from "../conversations/effects.js";
 import type { Item, Progress, ToolCall } from "../conversations/events.js";
 import type { HistoryTurn } from "../conversations/history.js";
 import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
+import type { ThreadSettings } from "../dialects/dialect.js";
 import type { Supervisor } from "../servers/supervisor.js";
 import type { InboxEntry, Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
@@ -24,6 +25,8 @@ export interface Feature {
   beforeWork?(key: Key): Promise<void> | undefined;
   /** The key's thread is out of reach for good, or on another server than `to`. This gives the conversation a new start there. */
   move?(key: Key, to: Supervisor): Promise<void>;
+  /** The key's thread is about to be loaded. This gives the settings to load it with. */
+  loading?(key: Key, settings: ThreadSettings): Promise<ThreadSettings>;
   /** The turns that come before those of the key's threads, oldest first. */
   earlier?(key: Key): Promise<HistoryTurn[]>;
   /** A turn is asked for. A feature that knows its outcome without a place in the key's line gives that. */

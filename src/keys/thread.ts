@@ -125,12 +125,16 @@ export class KeyThread {
     await this.unload();
     const session = await supervisor.session();
     await this.#key.shared.keys.takePlace(this.#key);
+    let { thread } = settings;
+    for (const feature of this.#key.shared.features)
+      if (feature.loading) thread = await feature.loading(this.#key, thread);
+    const complete = { ...settings, thread };
     const record = records.conversation;
-    const revised = record && migrating && (await this.#revise(session, record, settings));
+    const revised = record && migrating && (await this.#revise(session, record, complete));
     if (revised) return revised;
     const resumed =
       record?.threadId && !migrating
-        ? await this.#resume(session, record, settings).catch((error) => {
+        ? await this.#resume(session, record, complete).catch((error) => {
             // A thread that is being attached has no memo yet, and is not the key's to change.
             if (Object(error).code !== "providerMissing" || record.memo === undefined) throw error;
             const fields = { key: records.key, code: "providerMissing" };
@@ -139,11 +143,11 @@ export class KeyThread {
               fields,
               "the conversation's model provider is gone, so it moves to the current one",
             );
-            return this.#revise(session, record, settings, ["provider"]);
+            return this.#revise(session, record, complete, ["provider"]);
           })
         : undefined;
     return (
-      resumed || this.#start(session, settings, migrating && !session.client.archive?.reviseThread ? record : undefined)
+      resumed || this.#start(session, complete, migrating && !session.client.archive?.reviseThread ? record : undefined)
     );
   }
 

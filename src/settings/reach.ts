@@ -1,32 +1,27 @@
 // Which folders an isolated key reaches. Whatever would let it reach more is refused here, before any turn.
 
-import { createHash } from "node:crypto";
-import { lstatSync, mkdirSync, mkdtempSync, realpathSync, writeFileSync } from "node:fs";
-import { rm } from "node:fs/promises";
-import { tmpdir } from "node:os";
-import { join, resolve } from "node:path";
+import { realpathSync } from "node:fs";
+import { resolve } from "node:path";
 import type { Reach } from "../dialects/dialect.js";
-import { AdapterError, asAdapterError } from "../errors.js";
+import { AdapterError } from "../errors.js";
 import { isWithin, realOr } from "../paths.js";
-import { ignore } from "../waiting.js";
 
-/** Confines a key to the system's programs, its `cwd`, a temp folder of its own, and these folders. */
+/** Confines a key to the system's programs, its `cwd`, a HOME of its own, and these folders. */
 export type Isolation = boolean | { readable?: readonly string[]; writable?: readonly string[] };
 
 /** What the sandbox shows every key, as the system's programs. */
 const SYSTEM = ["/bin", "/etc", "/lib", "/lib64", "/nix/store", "/sbin", "/usr"];
 
-/** Works out keys' reaches, and owns their temp folders. */
+/** Works out keys' reaches. */
 export class Reaches {
   readonly #guarded: () => Record<string, string | undefined>;
-  #root: string | undefined;
 
   /** `guarded` gives what no key may reach, by name. */
   constructor(guarded: () => Record<string, string | undefined>) {
     this.#guarded = guarded;
   }
 
-  of(key: string, isolation: Exclude<Isolation, false>, given: string, sandbox: string | undefined): Reach {
+  of(isolation: Exclude<Isolation, false>, given: string, sandbox: string | undefined): Reach {
     if (process.platform !== "linux")
       throw new AdapterError("Unsupported", "`isolation` needs Linux", { code: "noSandbox" });
     const { readable = [], writable = [] } = isolation === true ? {} : isolation;
@@ -35,8 +30,7 @@ export class Reaches {
       readable: readable.map((folder) => real(folder, "isolation.readable")),
       writable: writable.map((folder) => real(folder, "isolation.writable")),
     };
-    this.#root ??= realpathSync(mkdtempSync(join(tmpdir(), "codex-host-keys-")));
-    for (const [name, path] of Object.entries({ ...this.#guarded(), "the other keys' temp folders": this.#root })) {
+    for (const [name, path] of Object.entries(this.#guarded())) {
       const holder =
         path &&
         [cwd, ...listed.readable, ...listed.writable, ...SYSTEM].find((folder) => isWithin(realOr(path), folder));
@@ -57,40 +51,9 @@ export class Reaches {
           `${JSON.stringify(folder)} lies in ${JSON.stringify(holder)}, which the key can change. List only the outer folder`,
         );
     }
-    try {
-      const temp = this.#prepareTemp(key);
-      if (sandbox !== "workspace-write")
-        return { temp, readable: [cwd, ...listed.readable], writable: listed.writable };
-      return { temp, readable: listed.readable, writable: [cwd, ...repositoryIn(cwd), ...listed.writable] };
-    } catch (error) {
-      throw asAdapterError(error, "InvalidArgument", "the key's folders could not be prepared for `isolation`");
-    }
+    if (sandbox !== "workspace-write") return { readable: [cwd, ...listed.readable], writable: listed.writable };
+    return { readable: listed.readable, writable: [cwd, ...listed.writable] };
   }
-
-  /** Deletes the temp folder of one key, or else of all. */
-  async clear(key?: string): Promise<void> {
-    if (this.#root)
-      await rm(key === undefined ? this.#root : this.#tempOf(key), { recursive: true, force: true }).catch(ignore);
-  }
-
-  #tempOf(key: string): string {
-    return join(this.#root ?? "", createHash("sha256").update(JSON.stringify(key)).digest("hex").slice(0, 32));
-  }
-
-  /** It is also the key's home, where git finds a name to commit under. */
-  #prepareTemp(key: string): string {
-    const temp = this.#tempOf(key);
-    if (mkdirSync(temp, { recursive: true, mode: 0o700 }))
-      writeFileSync(join(temp, ".gitconfig"), "[user]\n\tname = Codex\n\temail = codex@localhost\n", { flag: "wx" });
-    return temp;
-  }
-}
-
-/** The sandbox keeps `.git` read-only unless it is named. It must be a real folder by then, which cannot be swapped. */
-function repositoryIn(cwd: string): string[] {
-  const path = join(cwd, ".git");
-  if (!lstatSync(path, { throwIfNoEntry: false })) mkdirSync(path);
-  return lstatSync(path).isDirectory() ? [path] : [];
 }
 
 function real(path: string, setting: string, code?: string): string {

@@ -11,6 +11,7 @@ import { OWN_SERVER, type ServerSetting } from "../servers/pool.js";
 import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
+import { gitFoldersOf } from "../workspace/git-folders.js";
 import { checkReach, withDefaults, withWayOut } from "./defaults.js";
 import { hiddenPaths } from "./hidden.js";
 import type { Isolation } from "./reach.js";
@@ -40,7 +41,7 @@ export interface ConversationSettings<Context = unknown> {
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
   /** The default is `"on-request"` with an `onApproval` or `onUserInput`, and `"never"` without. */
   approvalPolicy?: "untrusted" | "on-request" | "never";
-  /** Keeps the key's commands and file tools within its `cwd`, a temp folder of its own and the folders listed. It is on for a `cwd` from `conversation`. */
+  /** Keeps the key's commands and file tools within its `cwd`, a HOME of its own and the folders listed. It is on for a `cwd` from `conversation`. */
   isolation?: Isolation;
   /** Paths that commands may read although they are hidden by default, such as the user's `.npmrc`. */
   readable?: readonly string[];
@@ -130,11 +131,14 @@ export async function openSettings(
       const isolation = given.isolation ? await reachOf(key, given.isolation, settings) : undefined;
       const hidden = hiddenPaths(options.store?.path, options.env?.HOME);
       const reach = { isolation, hidden, readable: given.readable?.map(realOr) };
+      // What a key may do in its repository is worked out when its thread is loaded, so a new repository reloads that.
+      const mayUseGit = isolation || given.sandbox === "workspace-write";
+      const repository = mayUseGit && gitFoldersOf(realOr(settings.thread.cwd ?? "."));
       // The homes of other servers are left out of the hash, or each new server would reload every thread.
       return {
         ...settings,
         thread: { ...settings.thread, ...reach, hidden: [...hidden, ...otherHomes(server).map(realOr)] },
-        hash: digest([settings.hash, reach]),
+        hash: digest([settings.hash, reach, repository]),
       };
     } catch (error) {
       throw given.isolation && (own?.isolation ?? shared.isolation) === undefined ? withWayOut(error) : error;

@@ -1,9 +1,11 @@
 // What must not outlive this process has a name that says which process made it. After a kill, the next one deletes it.
+import { execFile } from "node:child_process";
 import { createHash, randomUUID } from "node:crypto";
 import { readlinkSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { hostname } from "node:os";
 import { join } from "node:path";
+import { promisify } from "node:util";
 import { hasCode, ifReachable, look } from "./names.js";
 
 /** A process id means something only on one machine, and in one container. */
@@ -35,6 +37,15 @@ export function isLeftOver(name: string, place: string | Buffer): boolean {
 /** Deletes what ended processes have left in a folder. */
 export async function sweep(folder: string): Promise<void> {
   for (const name of await readdir(folder).catch(() => [])) {
-    if (isLeftOver(name, join(folder, name))) await rm(join(folder, name), { recursive: true, force: true });
+    if (isLeftOver(name, join(folder, name))) await removeAll(join(folder, name));
   }
+}
+
+/** Deletes a file or a folder, also one in which an agent has left read-only folders or very long paths. */
+export async function removeAll(path: string): Promise<void> {
+  if (process.platform !== "linux" || !look(path)?.isDirectory()) return rm(path, { recursive: true, force: true });
+  // Unlike Node's `rm`, the system's does not follow a link that a running command puts in a folder's place.
+  const run = promisify(execFile);
+  const script = 'rm -rf -- "$1" 2>/dev/null || { chmod -R u+rwX -- "$1"; rm -rf -- "$1"; }';
+  await run("/bin/sh", ["-c", script, "sh", path], { env: {} });
 }

@@ -1,30 +1,10 @@
-import { execFileSync } from "node:child_process";
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
-import { createServer } from "node:http";
 import { join, resolve } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
+import { registry } from "../support/registry.js";
 import { scratch } from "../support/scratch.js";
 import { shell } from "../support/steps.js";
 import { host, LINUX } from "./host.js";
-
-/** An npm registry on a loopback address, with the one package "greeting". */
-async function registry(address) {
-  const manifest = { name: "greeting", version: "1.0.0" };
-  const source = scratch({ "package/package.json": JSON.stringify(manifest), "package/index.js": "// hello" });
-  const tarball = execFileSync("tar", ["-cz", "package"], { cwd: source });
-  const asked = [];
-  const server = createServer(({ url, headers }, response) => {
-    asked.push(url);
-    const versions = { "1.0.0": { ...manifest, dist: { tarball: `http://${headers.host}/greeting.tgz` } } };
-    response.end(
-      url.endsWith(".tgz") ? tarball : JSON.stringify({ name: "greeting", "dist-tags": { latest: "1.0.0" }, versions }),
-    );
-  });
-  await once(server.listen(0, address), "listening");
-  onTestFinished(() => server.close().closeAllConnections());
-  return { port: server.address().port, asked };
-}
 
 test.runIf(LINUX).for([true, false])(
   "commands reach the listed hosts and no others (isolation: %s)",

@@ -35,7 +35,7 @@ export function withoutServerGit(target: ReviewTarget): ReviewTarget {
 }
 
 /** The server reads a `localImage` or `localAudio` outside the sandbox. So we read it, and look at what we have opened. */
-export function inlineFiles(input: Parts, { temp, readable, writable }: Reach, cwd: string): Promise<Parts> {
+export function inlineFiles(input: Parts, { home, readable, writable }: Reach, cwd: string): Promise<Parts> {
   const inline = async ({ type, path }: { type: string; path: string }): Promise<Parts[number]> => {
     const refuse = (why: string): AdapterError =>
       new AdapterError("InvalidArgument", `the ${type} ${JSON.stringify(path)} ${why}`, { code: "inputRefused" });
@@ -48,7 +48,7 @@ export function inlineFiles(input: Parts, { temp, readable, writable }: Reach, c
     );
     try {
       const [opened, stats] = await Promise.all([readlink(`/proc/self/fd/${file.fd}`), file.stat()]);
-      if (!stats.isFile() || ![temp, ...readable, ...writable].some((folder) => isWithin(opened, folder)))
+      if (!stats.isFile() || ![home, ...readable, ...writable].some((folder) => folder && isWithin(opened, folder)))
         throw outside();
       if (stats.size > MAX_FILE_BYTES) throw refuse(`is over ${MAX_FILE_BYTES} bytes. Make it smaller`);
       const format = /^\.(jpe?g|gif|webp)$/i.exec(extname(path))?.[1]?.toLowerCase().replace("jpg", "jpeg") ?? "png";

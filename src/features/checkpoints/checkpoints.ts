@@ -154,7 +154,12 @@ export class Checkpoints {
     return { saved, left };
   }
 
-  /** Deletes a conversation's checkpoints, and what its rewinds have saved. */
+  /** Where the conversation of an isolated key has its HOME. */
+  async homeOf(key: Key): Promise<string> {
+    return (await this.#folders("isolation")).keyHome(await this.#idFor(key));
+  }
+
+  /** Deletes a conversation's checkpoints, its HOME, and what its rewinds have saved. */
   async erase(key: Key): Promise<void> {
     const [found] = await this.#store.scan("repository", key.name);
     if (!found) return;
@@ -234,7 +239,7 @@ export class Checkpoints {
     return (await this.#store.get("repository", key.name))?.id ?? "";
   }
 
-  /** The id of the conversation's folder, which it gets at its first checkpoint. */
+  /** The id of the conversation's folder, which it gets at its first checkpoint or with its HOME. */
   async #idFor(key: Key): Promise<string> {
     const known = await this.#idOf(key);
     if (known) return known;
@@ -245,10 +250,10 @@ export class Checkpoints {
     return id;
   }
 
-  async #folders(): Promise<Folders> {
+  async #folders(setting = "checkpoints"): Promise<Folders> {
     const home = this.#supervisor.home ?? (await this.#supervisor.session()).client.home;
     if (home && existsSync(home)) return new Folders(home);
-    throw new AdapterError("Unsupported", "`checkpoints` needs a server whose CODEX_HOME is on this machine");
+    throw new AdapterError("Unsupported", `\`${setting}\` needs a server whose CODEX_HOME is on this machine`);
   }
 }
 

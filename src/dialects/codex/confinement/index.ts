@@ -93,7 +93,7 @@ export class Confinement {
     const asksFirst = attended && approvalPolicy === "untrusted" && found.rules.length === 0 && !trusted;
     const profile = profileOf(
       { ...settings, hidden: [...(settings.hidden ?? []), ...credentials] },
-      { survey: found, given, inherits, home, programs, needed, asksFirst },
+      { survey: found, given, inherits, home, programs, needed, asksFirst, lacksGit: this.#options.isolates },
     );
     checkWritable(profile.writable);
     return { ...confined, profile: profile.name, config: { ...config, ...profile.config } };

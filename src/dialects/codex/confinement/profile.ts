@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { allBut, isWithin, realOr } from "../../../paths.js";
 import type { Config, ConfigValue, Reach, ThreadSettings } from "../../dialect.js";
+import { accessToCommit, accessToRead } from "./git.js";
 import type { Survey } from "./survey.js";
 
 /** These read or act outside the sandbox, or with the operator's account. */
@@ -29,6 +30,8 @@ export interface Site {
   needed: string[];
   /** Whether `onApproval` is asked before every command and patch. */
   asksFirst: boolean;
+  /** Whether the server is unable to run git itself. Only then may a key write in its repository. */
+  lacksGit: boolean;
 }
 
 /** A profile's name, the config that defines it and closes the ways around it, and the folders that it lets be written. */
@@ -56,7 +59,7 @@ export function profileOf(settings: ThreadSettings, site: Site): { name: string;
 
 type Draft = { extends?: string; filesystem: Record<string, ConfigValue>; writable: string[]; open: boolean };
 
-function isolated({ temp, readable, writable }: Reach, settings: ThreadSettings, site: Site): Draft {
+function isolated({ home: own, readable, writable }: Reach, settings: ThreadSettings, site: Site): Draft {
   const { given, home, programs } = site;
   if (given["sandbox_workspace_write.network_access"])
     throw clash("the key is isolated", "would open the network. List its hosts in `network`");
@@ -67,20 +70,22 @@ function isolated({ temp, readable, writable }: Reach, settings: ThreadSettings,
   const hidden = outermost(settings.hidden?.filter(inReach) ?? []).flatMap((path) =>
     allBut(path, [...named, ...writable, ...programs]),
   );
+  const cwd = realOr(settings.cwd ?? ".");
   const filesystem = {
     ...access([":minimal", ...programs, ...named], "read"),
-    ...access([temp, ...writable], "write"),
+    ...(settings.sandbox === "workspace-write" ? accessToCommit(cwd, true) : accessToRead(cwd)),
+    ...access([own ?? [], writable].flat(), "write"),
     // Only with something denied does a command that the operator's rules allow stay in the sandbox.
     ...access([join(realOr(home), "sessions"), ...hidden], "deny"),
   };
   return { filesystem, writable, open: false };
 }
 
-function isolatedConfig({ temp }: Reach): Config {
+function isolatedConfig({ home }: Reach): Config {
   return {
     "shell_environment_policy.inherit": "core",
     ...Object.fromEntries(
-      ["HOME", "TMPDIR", "TMP", "TEMP"].map((name) => [`shell_environment_policy.set.${name}`, temp]),
+      home ? ["HOME", "TMPDIR", "TMP", "TEMP"].map((name) => [`shell_environment_policy.set.${name}`, home]) : [],
     ),
     "skills.include_instructions": false,
     "features.network_proxy": false,
@@ -106,9 +111,12 @@ function shared(settings: ThreadSettings, site: Site): Draft {
       (inherits ? survey.config.sandbox_workspace_write?.[name] : undefined),
   );
   const more = [roots].flat().map((root) => realOr(String(root)));
+  const git = site.lacksGit && sandbox === "workspace-write" ? accessToCommit(realOr(cwd), false) : {};
+  const isHidden = Object.keys(git).some((path) => Object.keys(filesystem).some((each) => isWithin(path, each)));
   return {
     extends: ":workspace",
     filesystem: {
+      ...(!isHidden && git),
       ...access(more, "write"),
       ...access([noTmpdir ? ":tmpdir" : [], noSlashTmp ? ":slash_tmp" : []].flat(), "read"),
       ...filesystem,
