@@ -72,7 +72,7 @@ describe.runIf(HAS_AGENTS && process.platform === "linux")("isolation on Claude'
     expect(await attempt(note)).toContain("kept");
     expect(await attempt(note, "bob")).not.toContain("kept");
     await adapter.close();
-    expect([readdirSync(bob), git("log", "--format=%s")]).toEqual([[".git", "secret.txt"], "first\n"]);
+    expect([readdirSync(bob), git("log", "--format=%s")]).toEqual([["secret.txt"], "first\n"]);
   });
 
   test("`sandbox` says whether cwd is writable, and listed folders are readable or writable", async () => {

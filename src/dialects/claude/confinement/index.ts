@@ -58,7 +58,7 @@ export class Confinement {
     this.#hidden = outermost([...(thread.hidden ?? []), realOr(env.CLAUDE_CONFIG_DIR ?? folder)]);
     // The agent moves a command's long output into the thread's folder.
     this.#readable = [...(thread.readable ?? []), join(realOr(folder), "tool-results")];
-    const writable = isolation ? [isolation.temp, ...isolation.writable] : [];
+    const writable = isolation ? [isolation.home ?? [], isolation.writable].flat() : [];
     // The sandbox runs the agent's own program, to set itself up.
     const shown = isolation ? [...SYSTEM, realOr(executable), ...isolation.readable, ...writable] : [];
     if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable, ...shown], env);
@@ -66,8 +66,8 @@ export class Confinement {
     const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isKey);
     // The agent runs this before each command.
     const script = join(folder, "variables.sh");
-    const own = isolation
-      ? `export HOME=${quoted(isolation.temp)} TMPDIR=${quoted(isolation.temp)}\ncd ${quoted(this.cwd)} || exit\n`
+    const own = isolation?.home
+      ? `export HOME=${quoted(isolation.home)} TMPDIR=${quoted(isolation.home)}\ncd ${quoted(this.cwd)} || exit\n`
       : "";
     const unset = withheld.filter(isKey).map((name) => `unset ${name}\n`);
     const git = `export ${NO_GIT.name}=${quoted((!isolation && env[NO_GIT.name]) || "0")}\n`;
