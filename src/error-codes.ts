@@ -31,6 +31,7 @@ type HostCode =
   | "idempotencyMismatch"
   | "inputRefused"
   | "keyOwned"
+  | "listenFailed"
   | "loginFailed"
   | "mcpServerFailed"
   | "needsChild"

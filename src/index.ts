@@ -43,6 +43,8 @@ export type { ReviewOptions, Turn, TurnOptions } from "./keys/turn/turn.js";
 export type { Logger } from "./log.js";
 export type { Address } from "./rpc/socket.js";
 export type { ServerSetting } from "./servers/pool.js";
+export { type Serving, serve } from "./servers/serve/index.js";
+export type { ServeOptions } from "./servers/serve/options.js";
 export type { Limits, Timeouts } from "./settings/limits.js";
 export type { Isolation } from "./settings/reach.js";
 export type { ConversationSettings } from "./settings/settings.js";

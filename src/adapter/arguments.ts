@@ -24,7 +24,7 @@ export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "c
 const MAX_CONFIG_DEPTH = 64;
 const NOT_A_HOST = 'expected a name or address with no scheme, port or path, such as "example.com" or "*.example.com"';
 /** These go on the child's command line, or in its environment. */
-const CHILD_ONLY = ["executable", "args", "env", "inheritEnv", "isolation", "beforeTool", "afterTool"] as const;
+const CHILD_ONLY = ["executable", "args", "env", "inheritEnv"] as const;
 
 const name = z.string().min(1);
 const argument = z.string().refine((value) => !value.includes("\0"), "must not contain a NUL character");

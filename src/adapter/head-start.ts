@@ -56,7 +56,6 @@ export function serverOptions(options: Options, dialect: DialectFront, log: Log)
     // A key that commits needs such a child too, since that runs no git of its own in the key's folder.
     isolates:
       Boolean(options.isolation || options.conversation || options.sandbox === "workspace-write") &&
-      !connected &&
       process.platform === "linux",
     connected,
     onTokenRefresh: options.onTokenRefresh?.bind(options),

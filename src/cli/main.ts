@@ -166,6 +166,15 @@ program
   .option("-C <dir>", "only this workspace's (default: those of all)")
   .action(async (flags) => (await import("./prune.js")).prune(flags, output));
 program
+  .command("serve")
+  .description("run a server that outlives the programs that `connect` to it, until a signal stops it")
+  .requiredOption("--listen <url>", "unix:///absolute/path, or ws://address:port with a token")
+  .option("--token-file <file>", "holds the token that hosts must give (default: the token in CODEX_HOST_TOKEN)")
+  .option("--insecure", "allow ws:// beyond loopback, where anyone on the way can read it")
+  .option("--inherit-env", "give the server, and so the agent's commands, all of this shell's variables")
+  .option("--inherit-config", "let the server read the AGENTS.md and rules in CODEX_HOME")
+  .action(async (flags) => (await import("./serve.js")).serve(flags, output));
+program
   .command("doctor")
   .description("check the binary, its version, the login, the handshake and the store")
   .action(async () => (await import("./doctor.js")).doctor(output));

@@ -20,6 +20,8 @@ export interface Action {
   call: Call;
   /** What a patch would do to each file. */
   changes?: { path: string; kind: string; diff: string }[];
+  /** Set if an earlier host has let it run, so that only its end is left to hear of. */
+  admitted?: true;
   /** Aborts when the server no longer waits. */
   signal: AbortSignal;
 }

@@ -15,6 +15,8 @@ export interface Metered {
   threadId: string;
   turnId: string | undefined;
   spent: Usage | undefined;
+  /** The thread's total of input tokens with this call, which tells it from the turn's other calls. */
+  position?: number;
   /** Set for a model request that was cut short, and for which the server gives no counts. */
   uncounted?: true;
   /** Set when a sub-agent spent it. */

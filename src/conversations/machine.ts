@@ -404,6 +404,7 @@ export class Machine<Owner, Turn> {
       threadId: thread.id,
       turnId,
       spent,
+      ...(spent && report.total && { position: report.total.inputTokens }),
       ...(report.uncounted && { uncounted: report.uncounted }),
       subAgent: subAgent && { model: subAgent.model },
       contextTokens,

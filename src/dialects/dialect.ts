@@ -72,6 +72,8 @@ export interface ServerOptions {
   checksStops: boolean;
   /** Whether the child must be fit for isolated keys. */
   isolates: boolean;
+  /** The adapter's own setting, which isolates every key that does not say otherwise. */
+  isolation?: unknown;
   /** Whether someone else started the server, so that none of our options is on its command line. */
   connected: boolean;
   onTokenRefresh?(previous: { accountId: string | undefined }): Tokens | Promise<Tokens>;

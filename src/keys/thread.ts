@@ -106,6 +106,7 @@ export class KeyThread {
 
   #detach({ session, thread }: Loaded): void {
     session.perform(session.machine.forgetWork(thread.id));
+    for (const id of [thread.id, ...session.machine.subAgentsOf(thread.id)]) session.seams?.forget(id);
     session.machine.detach(thread.id);
   }
 

@@ -99,14 +99,16 @@ export async function openSocket(address: Address, handshakeMs: number, maxLineB
   };
 }
 
-function send(socket: WebSocket, message: Buffer, sent: (() => void) | undefined): void {
+/** Sends one message, in frames that the server takes. */
+export function send(socket: WebSocket, message: Buffer, sent: (() => void) | undefined): void {
   for (let start = 0; start < message.length; start += FRAME_BYTES) {
     const fin = start + FRAME_BYTES >= message.length;
     socket.send(message.subarray(start, start + FRAME_BYTES), { binary: false, fin }, fin ? sent : undefined);
   }
 }
 
-async function dial({ url, token }: Address, handshakeTimeout: number, maxPayload: number): Promise<WebSocket> {
+/** Opens one WebSocket to a server. */
+export async function dial({ url, token }: Address, handshakeTimeout: number, maxPayload: number): Promise<WebSocket> {
   const { WebSocket } = await import("ws");
   const path = url.startsWith(UNIX) ? url.slice(UNIX.length) : undefined;
   const where = path ?? new URL(url).host;
@@ -121,7 +123,7 @@ async function dial({ url, token }: Address, handshakeTimeout: number, maxPayloa
       const refused = /response: 40[13]/.test(message);
       const remedy = refused
         ? "Check `connect.token`"
-        : "Check that it runs, with `codex app-server --listen`, and `connect.url`";
+        : "Check that it runs, with `codex-host serve --listen`, and `connect.url`";
       const details = refused ? { code: "tokenRefused", retryable: false } : { code: "connectFailed" };
       reject(
         new AdapterError(

@@ -4,6 +4,7 @@
 import type { Reply, Signal } from "../conversations/signals.js";
 import type { Rejoined } from "../dialects/dialect.js";
 import type { RequestId } from "../rpc/connection.js";
+import { type Deferred, deferred } from "../waiting.js";
 
 /** What has passed of one thread's running turn. */
 interface Passed {
@@ -20,6 +21,9 @@ export class Seams {
   readonly #reply: (id: RequestId, answer: Reply) => void;
   readonly #passed = new Map<string | undefined, Passed>();
   readonly #held = new Map<string | undefined, (() => Signal)[]>();
+  readonly #mended = new Map<string, Deferred<void>>();
+  /** Each thread's total of input tokens, as of the last usage that has passed. */
+  readonly #totals = new Map<string | undefined, number>();
 
   constructor(receive: (signal: Signal) => void, reply: (id: RequestId, answer: Reply) => void) {
     this.#receive = receive;
@@ -43,6 +47,14 @@ export class Seams {
     return !this.#held.has(threadId) && !!this.#held.set(threadId, []);
   }
 
+  /** While a thread's signals are kept back, a promise of their having passed. */
+  whenMended(threadId: string): Promise<void> | undefined {
+    if (!this.#held.has(threadId)) return undefined;
+    const mended = this.#mended.get(threadId) ?? deferred();
+    this.#mended.set(threadId, mended);
+    return mended.promise;
+  }
+
   /** Passes on what was missed, and then what was held. */
   mend(threadId: string, found?: Rejoined): void {
     const held = this.#held.get(threadId) ?? [];
@@ -50,15 +62,34 @@ export class Seams {
     if (typeof found === "object") {
       const passed = this.#of(threadId);
       passed.rejoined = true;
-      for (const notice of found.notices) this.take(notice);
+      for (const notice of found.notices) if (!this.#isCounted(notice)) this.take(notice);
       passed.torn = true;
     }
-    for (const read of held) this.take(read());
+    for (const read of held) {
+      const signal = read();
+      if (!(typeof found === "object" && this.#isCounted(signal))) this.take(signal);
+    }
     if (typeof found === "object" && found.last) this.take(found.last);
+    this.#mended.get(threadId)?.resolve();
+    this.#mended.delete(threadId);
+  }
+
+  /** Whether this is usage that has passed already. */
+  #isCounted(signal: Signal): boolean {
+    return (
+      signal.type === "usage" && !!signal.total && signal.total.inputTokens <= (this.#totals.get(signal.threadId) ?? -1)
+    );
+  }
+
+  /** A thread is no longer listened to. Another host may take it, and this one may pick its turn up later. */
+  forget(threadId: string): void {
+    this.#passed.delete(threadId);
+    this.#totals.delete(threadId);
   }
 
   #isNew(signal: Signal): boolean {
     const { threadId } = signal;
+    if (signal.type === "usage" && signal.total) this.#totals.set(threadId, signal.total.inputTokens);
     if (signal.type === "ended" || signal.type === "unloaded") {
       this.#passed.delete(threadId);
     } else if (signal.type === "text") {

@@ -97,8 +97,8 @@ export class ServerSession {
     this.client = dialect.connect(setup.server, {
       ...{ transport, pid: transport.pid, env, transcript: setup.transcript, log: setup.log },
       bounds: { maxLineBytes: limits.maxLineBytes, ...timeouts },
-      admit: (action) => listener.admit(this.machine.ownerOf(action.threadId), action),
-      beforeStop: (threadId, signal) => listener.beforeStop(this.machine.ownerOf(threadId), signal),
+      admit: async (action) => listener.admit(await this.#ownerOf(action.threadId), action),
+      beforeStop: async (threadId, signal) => listener.beforeStop(await this.#ownerOf(threadId), signal),
       spawn: (command) => {
         if (this.#closed) throw this.#closed;
         if (!(transport instanceof Children))
@@ -248,6 +248,12 @@ export class ServerSession {
   /** Ends the transport. Once that is done, a child's commands have ended too. */
   stop(): Promise<void> {
     return this.transport.stop(this.#setup.options.timeouts.closeMs);
+  }
+
+  /** Whose a thread is. If its turn is being picked up, that is waited for, so that a hook finds the turn. */
+  async #ownerOf(threadId: string): Promise<string | undefined> {
+    await this.seams?.whenMended(threadId);
+    return this.machine.ownerOf(threadId);
   }
 
   #reply(id: number | string, reply: Reply): Promise<void> {

@@ -3,7 +3,6 @@ import { resolve } from "node:path";
 import type { Budget } from "../conversations/usage.js";
 import { canonical, defined } from "../defined.js";
 import type { Config, DialectFront, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
-import { needsChild } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { realOr } from "../paths.js";
@@ -66,7 +65,6 @@ type Options = ConversationSettings & {
   conversation?(key: string): ConversationSettings | undefined | Promise<ConversationSettings | undefined>;
   compaction?: ServerOptions["compaction"];
   timeouts: Record<"requestMs", number>;
-  connect?: unknown;
   env?: NodeJS.ProcessEnv;
   store?: { path?: string };
 };
@@ -123,9 +121,7 @@ export async function openSettings(
       );
     const its = server?.dialect ? DIALECTS[server.dialect] : dialect;
     const given = withDefaults(shared, own ?? {}, its);
-    const startsChild = server?.executable ?? server?.args ?? server?.env ?? (its !== dialect || undefined);
     try {
-      if (given.isolation && (server?.connect ?? (options.connect && !startsChild))) throw needsChild("`isolation`");
       const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, its, queues) : await currentDefaults();
       if (given.builtinTools === false && !given.isolation) return settings;
       const isolation = given.isolation ? await reachOf(key, given.isolation, settings) : undefined;

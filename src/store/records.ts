@@ -41,6 +41,8 @@ export interface ConversationRecord {
   /** A rewind that has begun and is not known to be over, with the turns that it drops, oldest first. */
   rewinding?: { turnIds: string[]; files: boolean; inbox?: boolean };
   total?: Usage;
+  /** For a host that picks this turn up: the `position` of the last model call in `total`, by thread. */
+  metered?: { turnId: string; positions: Record<string, number> };
   context: ContextGauge;
   updatedAt: number;
 }

@@ -79,8 +79,6 @@ test("over WebSocket it needs the token, which is never shown, and the adapter's
 test.for([
   [{ executable: "codex" }, /`executable` needs a child/],
   [{ env: {} }, /`env` needs a child/],
-  [{ isolation: true }, /`isolation` needs a child/],
-  [{ beforeTool() {} }, /`beforeTool` needs a child/],
   [{ dialect: "vv-agent" }, /does not offer `connect`/],
   [{ connect: { url: "ws://example.invalid" } }, /connect.insecure/],
   [{ connect: { url: "http://127.0.0.1" } }, /must be/],
@@ -89,8 +87,10 @@ test.for([
   await expect(Adapter.open({ connect: { url: `unix://${scratch()}/none` }, ...options })).rejects.toThrow(why);
 });
 
-test("a restart, and a key's own isolation, are refused", async () => {
-  const { adapter } = await setUp([], { conversation: () => ({ isolation: true }) });
+test("a restart is refused and so, on a plain server, are isolation and hooks", async () => {
+  const { adapter, start } = await setUp([], { conversation: () => ({ isolation: true }) });
+  for (const options of [{ isolation: true }, { beforeTool() {} }, { afterTool() {} }, { beforeStop() {} }])
+    await expect(start(options)).rejects.toThrow("`codex-host serve --listen URL`");
   await expect(adapter.restart()).rejects.toMatchObject({ code: "needsChild" });
   await expect(adapter.run("alpha", "go")).rejects.toMatchObject({ code: "needsChild" });
 });

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import * as z from "zod";
 import { gate } from "../support/gate.js";
-import { onCodex, open } from "../support/open.js";
+import { onCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
 import { spawn } from "../support/steps.js";
 
@@ -94,9 +94,6 @@ test("an interrupt during the check aborts it, and the key goes on", async () =>
 
 test("it is refused where the server would not ask", async () => {
   const beforeStop = () => undefined;
-  await expect(open({ beforeStop, connect: { url: "ws://127.0.0.1:1" } })).rejects.toMatchObject({
-    code: "needsChild",
-  });
   const { adapter, model } = await onCodex(["good"], { beforeStop, config: { "features.hooks": false } });
   await expect(adapter.run("alpha", "go")).rejects.toMatchObject({ code: "hooksRefused" });
   expect(model.requests).toEqual([]);

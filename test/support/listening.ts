@@ -21,8 +21,7 @@ export function serve(codex, ...flags) {
 
 /** A server on a Unix socket, behind a relay that can lose messages and connections. */
 export async function listening(codex) {
-  const folder = scratch();
-  const [path, relayed] = [join(folder, "s", "server"), join(folder, "relay")];
+  const path = join(scratch(), "s", "server");
   const start = async () => {
     rmSync(path, { force: true });
     const started = serve(codex, "--listen", `unix://${path}`);
@@ -30,6 +29,20 @@ export async function listening(codex) {
     return started;
   };
   let server = await start();
+  return {
+    ...(await relayTo(path)),
+    direct: { url: `unix://${path}` },
+    kill: () => server.kill(),
+    async restart() {
+      await server.kill();
+      server = await start();
+    },
+  };
+}
+
+/** A relay to a Unix socket, which can lose messages and connections. */
+export async function relayTo(path) {
+  const relayed = join(scratch(), "relay");
   const sockets = new Set();
   const link = { up: true, toServer: true, toHost: true };
   const relay = createServer((host) => {
@@ -50,16 +63,6 @@ export async function listening(codex) {
     for (const socket of sockets) socket.destroy();
   };
   onTestFinished(() => void relay.close());
-  return {
-    connect: { url: `unix://${relayed}` },
-    direct: { url: `unix://${path}` },
-    link,
-    cut,
-    mend: () => Object.assign(link, { up: true, toServer: true, toHost: true }),
-    kill: () => server.kill(),
-    async restart() {
-      await server.kill();
-      server = await start();
-    },
-  };
+  const mend = () => Object.assign(link, { up: true, toServer: true, toHost: true });
+  return { connect: { url: `unix://${relayed}` }, link, cut, mend };
 }

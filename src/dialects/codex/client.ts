@@ -31,14 +31,16 @@ import type {
 import { unsupported } from "../dialect.js";
 import { type MessageReader, openJsonRpc } from "../json-rpc.js";
 import { reading, refused, text } from "../wire.js";
-import { loginStamp, useApiKey } from "./api-key.js";
+import { loginStamp } from "./api-key.js";
 import { Confinement } from "./confinement/index.js";
 import { disabledSkills } from "./confinement/operator.js";
 import { explainSandbox } from "./confinement/sandbox.js";
-import { providerVariables, withProviderValues } from "./confinement/variables.js";
+import { checkIsolates, checkServed } from "./confinement/served.js";
+import { withProviderValues } from "./confinement/variables.js";
 import { parseDelta } from "./deltas.js";
 import { HookChannel, hookEvents } from "./hooks.js";
 import { declares, declareTools, directNamespaces, HOST, type Layout, wantsReader } from "./host-tools.js";
+import { whatChildLacks } from "./lacking.js";
 import { Logins, toWire } from "./login.js";
 import { type Declaration, readMemo, writeMemo } from "./memo.js";
 import { ModelRequests } from "./model-requests.js";
@@ -61,7 +63,15 @@ import type { Params, Server } from "./server.js";
 import { configOf, type Setup, setupOf } from "./setup.js";
 import { hasSpawnHook, needsSpawnHook, spawnHookTrust } from "./sub-agents.js";
 import { CodexThread, readThread, type ThreadHost } from "./thread.js";
-import { exportThread, Forks, hasInstructions, importThreads, metaOf, reviseThread } from "./thread-files/index.js";
+import {
+  exportThread,
+  Forks,
+  hasInstructions,
+  importThreads,
+  metaOf,
+  reviseThread,
+  usageIn,
+} from "./thread-files/index.js";
 import { noteDeletion, scrub } from "./thread-files/scrubbing.js";
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";
 import { onceUnloaded } from "./unloading.js";
@@ -142,7 +152,13 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     this.#host = {
       server,
       warn: options.warn,
-      lacksGit: options.isolates,
+      lacksGit: options.isolates && !options.connected,
+      missed: {
+        observe: (notice) => this.#hooks?.observe(notice),
+        // The file of a plain server can be read only if it is on this machine.
+        usageIn: (file, through) =>
+          this.#hooks?.relay?.site ? this.#hooks.relay.usageIn(file, through) : usageIn(file),
+      },
       underway: this.#underway,
       reviews: new Reviews(server, options.warn),
       requests: new ModelRequests(),
@@ -151,8 +167,9 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     };
     this.#logins = new Logins(server);
     this.#child = child;
-    const events = hookEvents(options);
-    this.#hooks = events.length > 0 ? new HookChannel(server, child, events) : undefined;
+    // A turn that is picked up may have hooks although this host has none.
+    const hasHooks = options.connected || hookEvents(options).length > 0;
+    this.#hooks = hasHooks ? new HookChannel(line.rpc, child, options) : undefined;
     this.#server = server;
     this.#options = options;
   }
@@ -171,6 +188,12 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     this.#version = version;
     this.#login = loginStamp(codexHome);
     await this.#server.notify("initialized");
+    const relay = this.#hooks?.relay;
+    if (relay) {
+      await relay.greet();
+      checkServed(relay.site, this.#options);
+      this.#host.lacksGit = relay.site !== undefined;
+    }
     const startAgainWith = version && (await this.#settleIn());
     if (startAgainWith) return { startAgainWith };
     return defined({ dialect: "codex", version, userAgent, capabilities: { ...CAPABILITIES } });
@@ -183,6 +206,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   async greetAgain(through: Requester): Promise<void> {
     await this.#initialize(through);
     await through.notify("initialized");
+    if (this.#hooks?.relay?.site) await this.#hooks.relay.greet(through);
   }
 
   get home(): string | undefined {
@@ -199,6 +223,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   notice(method: string, params: unknown, receive: (notice: Notice) => void): void {
     if (method === "account/login/completed") return void this.#logins.complete(params);
     const hooks = this.#hooks;
+    if (hooks?.relay?.takes(method, params)) return;
     if (hooks && method.startsWith("hook/")) hooks.noteRun(params, method === "hook/completed");
     const { reviews, requests } = this.#host;
     const pass = this.#version ? (notice: Notice): void => requests.pass(notice, receive) : receive;
@@ -445,15 +470,17 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const again = this.#options.connected ? asked : undefined;
     const thread = new CodexThread(this.#host, opened, settings, declaration, again, disabledSkills(asked.config));
     try {
-      await this.#confinement?.check(opened, asked, settings);
-      if (this.#hasHooks(settings)) await this.#hooks?.checkReached();
+      // A thread that is at work keeps the settings that its last host gave it, and that host has checked them.
+      const isOurs = !(again && thread.wasAtWork);
+      if (isOurs) await this.#confinement?.check(opened, asked, settings);
+      if (this.#hasHooks(settings) || again) await this.#hooks?.follow(thread.id, settings);
+      if (isOurs && this.#hasHooks(settings)) await this.#hooks?.checkReached();
       const [cwd] = asked.runtimeWorkspaceRoots ?? [];
       if (cwd) await this.#server.request("thread/settings/update", { threadId: thread.id, cwd });
     } catch (error) {
       await thread.unload().catch(ignore);
       throw error;
     }
-    if (this.#hasHooks(settings)) this.#hooks?.follow(thread.id, settings);
     const hasShell = settings.builtinTools !== false && !this.#holdsActionsOf(settings);
     this.#host.requests.follow(thread.id, { path: opened.thread.path, hasShell });
     return thread;
@@ -476,17 +503,16 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   async #settleIn(): Promise<Restart | undefined> {
     const { env } = this.#child;
     const configured = configOf(this.#server);
-    this.#confinement = this.#home ? new Confinement(this.#server, this.#options, this.#child, this.#home) : undefined;
+    this.#confinement = this.#home
+      ? new Confinement(this.#server, this.#options, { ...this.#child, site: this.#hooks?.relay?.site }, this.#home)
+      : undefined;
     this.#confinement?.survey(configured).catch(ignore);
-    const [own, config] = await Promise.all([
+    const [own, lacks] = await Promise.all([
       configured,
-      this.#options.connected ? undefined : useApiKey(this.#server, env, this.#options.config, configured),
+      this.#options.connected ? undefined : whatChildLacks(this.#server, env, this.#options.config, configured),
     ]);
     this.#databases = own.sqlite_home ?? env.CODEX_SQLITE_HOME;
-    if (this.#options.connected) return undefined;
-    const lacking = providerVariables(own).filter((name) => !(name in env) && process.env[name] !== undefined);
-    if (!config && lacking.length === 0) return undefined;
-    return { config, env: Object.fromEntries(lacking.map((name) => [name, process.env[name]])) };
+    return lacks;
   }
 
   /** A thread that was made elsewhere has no memo, so its file must tell. */
@@ -499,6 +525,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
   }
 
   async #threadParams(settings: ThreadSettings, layout: Layout, providerId?: string): Promise<ThreadParams> {
+    if (settings.isolation && this.#options.connected) checkIsolates(this.#hooks?.relay?.site);
     if (settings.isolation && !(this.#options.isolates && this.#confinement)) {
       const message = "this server cannot isolate a key, as it does not say where its home is. Set `isolation: false`";
       throw new AdapterError("Unsupported", message, { code: "noSandbox" });
@@ -533,8 +560,8 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
 
   /** The config with which a thread trusts that hook too, beside those that `hooks` or the host's own config trust. */
   async #trustingSpawnHook(settings: ThreadSettings, hooks: Config): Promise<Config> {
-    if (!this.#version || !hasSpawnHook(this.#options) || !needsSpawnHook(settings) || this.#holdsActionsOf(settings))
-      return {};
+    const isDefined = hasSpawnHook(this.#options) || this.#hooks?.relay?.site !== undefined;
+    if (!this.#version || !isDefined || !needsSpawnHook(settings) || this.#holdsActionsOf(settings)) return {};
     this.#spawnTrust ??= spawnHookTrust(this.#server).catch((error) => {
       this.#spawnTrust = undefined;
       throw error;

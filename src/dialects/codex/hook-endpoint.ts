@@ -15,13 +15,21 @@ export const HOOK_TOOL = "hook";
 /** Longer than any person takes, and within what a timer can count. */
 export const HOOK_SECONDS = 2_000_000;
 
-/** Answers one hook. `signal` aborts when the server no longer waits. If it rejects, the action is blocked. */
-export type HookHandler = (input: unknown, signal: AbortSignal) => Promise<object>;
+/**
+ * Answers one hook. `signal` aborts when the server no longer waits. If it rejects, the action is blocked.
+ * A hook is `late` if it was called while this host was not connected.
+ */
+export type HookHandler = (input: unknown, signal: AbortSignal, late?: boolean) => Promise<object>;
 
-/** Starts listening, and gives the MCP server's entry for a thread's config. */
-export async function openHookEndpoint(
-  handle: HookHandler,
-): Promise<{ entry: Config; wasReached(): boolean; close(): void }> {
+/** Where a server's hooks call. `entry` is the MCP server's entry for a thread's config. */
+export interface HookEndpoint {
+  readonly entry: Config;
+  wasReached(): boolean;
+  close(): void;
+}
+
+/** Starts listening. */
+export async function openHookEndpoint(handle: HookHandler): Promise<HookEndpoint> {
   let reached = false;
   const token = Buffer.from(`Bearer ${randomBytes(32).toString("hex")}`);
 

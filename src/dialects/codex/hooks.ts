@@ -3,15 +3,17 @@
 
 import { resolve } from "node:path";
 import * as z from "zod";
-import type { Action, ActionEnd } from "../../conversations/actions.js";
+import type { Action, ActionEnd, Admission } from "../../conversations/actions.js";
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
+import type { Requester } from "../../rpc/connection.js";
 import { type Deferred, deferred, within } from "../../waiting.js";
 import type { Config, ConfigValue, ServerOptions, Surroundings, ThreadSettings } from "../dialect.js";
 import { reading, text } from "../wire.js";
-import { HOOK_SECONDS, HOOK_TOOL, openHookEndpoint } from "./hook-endpoint.js";
+import { HOOK_SECONDS, HOOK_TOOL, type HookEndpoint, type HookHandler, openHookEndpoint } from "./hook-endpoint.js";
 import { HOST, toolsOf } from "./host-tools.js";
+import { Relay } from "./serve/relay.js";
 import type { Server } from "./server.js";
 import { needsSpawnHook, withHistory } from "./sub-agents.js";
 
@@ -23,7 +25,7 @@ const FIELDS = { PreToolUse: TOOL_FIELDS, PostToolUse: [...TOOL_FIELDS, "tool_re
 const CATCH_UP_MS = 10_000;
 
 type HookEvent = keyof typeof FIELDS;
-type Prepared = { state: [key: string, trust: ConfigValue][]; endpoint: Awaited<ReturnType<typeof openHookEndpoint>> };
+type Prepared = { state: [key: string, trust: ConfigValue][]; endpoint: HookEndpoint };
 
 /** A hook gets a tool's name with its namespace run into it. */
 const NAMESPACE = /^(clock|collaboration|goals|message_user|multi_agent_v1|web)(?=[a-z])/;
@@ -41,6 +43,7 @@ const readHook = reading(
     tool_response: z.unknown().optional(),
   }),
 );
+type ToolHook = ReturnType<typeof readHook>;
 const stopHook = z.object({ hook_event_name: z.literal("Stop"), session_id: z.string(), turn_id: z.string() });
 const stopRun = z.object({ turnId: z.string(), run: z.object({ eventName: z.literal("stop") }) });
 const readListed = reading(
@@ -73,6 +76,8 @@ export function hookDefinitions(events: HookEvent[], config: Config = {}): Confi
 
 /** One child's hooks: it has each action admitted, and follows it to its end. */
 export class HookChannel {
+  /** For a server that we did not start: the way by which its hooks come, if `codex-host serve` runs it. */
+  readonly relay: Relay | undefined;
   readonly #server: Server;
   readonly #child: Pick<Surroundings, "admit" | "beforeStop">;
   readonly #events: HookEvent[];
@@ -81,12 +86,16 @@ export class HookChannel {
   readonly #open = new Map<string, { ended(end: ActionEnd): Promise<void>; running?: true }>();
   /** By turn: resolved once the server's output has come as far as the start of its hooks on a stop. */
   readonly #stops = new Map<string | undefined, Deferred<void>>();
+  /** By thread, while `codex-host serve` is asked for the actions of its last host. */
+  readonly #inheriting = new Map<string, Promise<void>>();
+  readonly #handler: HookHandler = (input, signal, late) => this.#handle(input, this.#afterPing(signal), late);
   #ready: Promise<Prepared> | undefined;
 
-  constructor(server: Server, child: Pick<Surroundings, "admit" | "beforeStop">, events: HookEvent[]) {
+  constructor(server: Requester, child: Pick<Surroundings, "admit" | "beforeStop">, options: ServerOptions) {
     this.#server = server;
     this.#child = child;
-    this.#events = events;
+    this.#events = hookEvents(options);
+    this.relay = options.connected ? new Relay(server, this.#handler) : undefined;
   }
 
   /**
@@ -101,13 +110,19 @@ export class HookChannel {
       const message = `a key's own \`config\` cannot have "${clash}" while the server's actions or stops are checked. Put it in the adapter's \`config\``;
       throw new AdapterError("InvalidArgument", message);
     }
+    // Over `connect` the adapter's config goes with each thread too, where it would take the place of our hooks.
+    const rival = this.relay && Object.keys(shared).find((path) => taken.includes(path) && path.startsWith("hooks"));
+    if (rival) {
+      const message = `over \`connect\`, \`config\` cannot have "${rival}" while the server's actions or stops are checked. Put it in the server's config.toml`;
+      throw new AdapterError("InvalidArgument", message);
+    }
     this.#ready ??= this.#prepare();
     const { state, endpoint } = await this.#ready.catch((error) => {
       this.#ready = undefined;
       throw error;
     });
     const others = own["hooks.state"] ?? shared["hooks.state"] ?? Object(shared.hooks).state;
-    const trusted = state.filter(([key]) => holdsActions || key.includes(":stop:"));
+    const trusted = state.filter(([key]) => (key.includes(":stop:") ? used.includes("Stop") : holdsActions));
     const tty = "features.unified_exec_tty";
     return {
       "features.hooks": true,
@@ -126,8 +141,26 @@ export class HookChannel {
   }
 
   /** A thread with such a config has been loaded. */
-  follow(threadId: string, settings: ThreadSettings): void {
+  async follow(threadId: string, settings: ThreadSettings): Promise<void> {
     this.#threads.set(threadId, settings);
+    if (!this.relay?.site) return;
+    const inheriting = this.relay.claim(threadId).then((actions) => {
+      for (const hook of actions.map(readHook)) this.#inherit(hook, settings);
+    });
+    this.#inheriting.set(threadId, inheriting);
+    await inheriting.finally(() => this.#inheriting.delete(threadId));
+  }
+
+  /** Follows an action that an earlier host let run to its end. */
+  #inherit(hook: ToolHook, settings: ThreadSettings): void {
+    const action = { ...actionOf(hook, settings), signal: new AbortController().signal, admitted: true as const };
+    const admitting = this.#child.admit(action).catch(() => ({}) as Admission);
+    const ended = async (end: ActionEnd): Promise<void> => {
+      const admission = await admitting;
+      if ("ended" in admission) await admission.ended?.(end);
+    };
+    // The turn's end can overtake the replay of the action's item, which tells how it went.
+    this.#expectEnd(hook, ended, hasItem(hook.tool_name) || undefined);
   }
 
   /** Sees the server's word that one of a turn's hooks has started, or is `over`. */
@@ -157,6 +190,7 @@ export class HookChannel {
   }
 
   close(): void {
+    this.relay?.close();
     for (const name of this.#open.keys()) void this.#end(name, undefined);
     this.#ready?.then(
       ({ endpoint }) => endpoint.close(),
@@ -170,7 +204,8 @@ export class HookChannel {
       .catch((error) => (error.kind === "Server" ? undefined : Promise.reject(error)));
     const ours =
       listed?.data[0]?.hooks.filter(({ server, key }) => server === SERVER && key.includes("<session-flags>")) ?? [];
-    if (ours.length !== this.#events.length) {
+    // `codex-host serve` defines all of them, for whichever host may come.
+    if (ours.length !== (this.relay ? Object.keys(FIELDS) : this.#events).length) {
       const message =
         "the server did not accept the hooks that check its work, so nothing was run. Check that `features.hooks` is on, and that no policy allows only managed hooks";
       throw new AdapterError("Unsupported", message, { code: "hooksRefused" });
@@ -179,7 +214,7 @@ export class HookChannel {
       key,
       { enabled: true, trusted_hash: currentHash },
     ]);
-    return { state, endpoint: await openHookEndpoint((input, signal) => this.#handle(input, this.#afterPing(signal))) };
+    return { state, endpoint: this.relay ?? (await openHookEndpoint(this.#handler)) };
   }
 
   /** A child that dies hangs up before its exit is seen, which must not look as if it had withdrawn the action. */
@@ -199,30 +234,31 @@ export class HookChannel {
   async #checkStop(
     { session_id: threadId, turn_id: turnId }: z.output<typeof stopHook>,
     signal: AbortSignal,
+    late: boolean,
   ): Promise<object> {
     // A reviewer's thread is no key's.
     if (!this.#threads.has(threadId)) return {};
     // The hook's call comes by HTTP, and can overtake the answer that it is about.
-    await within(this.#stopOf(turnId).promise, CATCH_UP_MS);
+    if (!late) await within(this.#stopOf(turnId).promise, CATCH_UP_MS);
     this.#stops.delete(turnId);
     const reason = await this.#child.beforeStop(threadId, signal);
     return reason === undefined ? {} : { decision: "block", reason };
   }
 
-  async #handle(input: unknown, signal: AbortSignal): Promise<object> {
+  async #handle(input: unknown, signal: AbortSignal, late = false): Promise<object> {
     const stop = stopHook.safeParse(input).data;
-    if (stop) return this.#checkStop(stop, signal);
+    if (stop) return this.#checkStop(stop, signal, late);
     const hook = readHook(input);
     const { session_id: threadId, turn_id: turnId, tool_name: tool, tool_use_id: id } = hook;
     const settings = this.#threads.get(threadId);
     if (!settings) throw new Error("the thread is not ours");
     const name = `${turnId} ${id}`;
-    const hasItem = tool === "Bash" || tool === "apply_patch" || tool.startsWith("mcp__");
+    await this.#inheriting.get(threadId);
     // The host's own tools pass its hooks when they are dispatched.
-    if (!hasItem && toolsOf(settings).some((own) => tool === own.name || tool === HOST + own.name)) return {};
+    if (!hasItem(tool) && toolsOf(settings).some((own) => tool === own.name || tool === HOST + own.name)) return {};
     if (hook.hook_event_name === "PostToolUse") {
       const { tool_response: response } = hook;
-      if (!hasItem)
+      if (!hasItem(tool))
         await this.#end(name, {
           output: typeof response === "string" ? response : JSON.stringify(response),
           success: true,
@@ -230,12 +266,7 @@ export class HookChannel {
       return {};
     }
 
-    const admission = await this.#child.admit({
-      threadId,
-      turnId,
-      signal,
-      ...describe(id, tool, hook.tool_input, hook.cwd ?? settings.cwd ?? "/"),
-    });
+    const admission = await this.#child.admit({ ...actionOf(hook, settings), signal });
     const decision = (more: object): object => ({ hookSpecificOutput: { hookEventName: "PreToolUse", ...more } });
     if ("decline" in admission)
       return decision({ permissionDecision: "deny", permissionDecisionReason: admission.decline });
@@ -243,9 +274,20 @@ export class HookChannel {
     const updatedInput = (needsSpawnHook(settings) && withHistory(tool, changed ?? hook.tool_input)) || changed;
     // The model may use an id twice.
     void this.#end(name, undefined);
-    if (ended) this.#open.set(name, { ended });
+    if (ended) this.#expectEnd({ ...hook, tool_input: updatedInput ?? hook.tool_input }, ended);
     if (signal.aborted) void this.#end(name, undefined);
     return updatedInput === undefined ? {} : decision({ permissionDecision: "allow", updatedInput });
+  }
+
+  /** `codex-host serve` keeps the action until then, so that the next host hears of its end if this one does not. */
+  #expectEnd(hook: ToolHook, ended: (end: ActionEnd) => Promise<void>, running?: true): void {
+    const { relay } = this;
+    const name = `${hook.turn_id} ${hook.tool_use_id}`;
+    relay?.note(hook.session_id, name, hook);
+    this.#open.set(name, {
+      running,
+      ended: (end) => ended(end).finally(() => this.#open.has(name) || relay?.note(hook.session_id, name)),
+    });
   }
 
   async #end(name: string, end: ActionEnd): Promise<void> {
@@ -253,6 +295,15 @@ export class HookChannel {
     this.#open.delete(name);
     await action?.ended(end);
   }
+}
+
+function hasItem(tool: string): boolean {
+  return tool === "Bash" || tool === "apply_patch" || tool.startsWith("mcp__");
+}
+
+function actionOf(hook: ToolHook, settings: ThreadSettings): Omit<Action, "signal"> {
+  const { session_id: threadId, turn_id: turnId, tool_name: tool, tool_use_id: id } = hook;
+  return { threadId, turnId, ...describe(id, tool, hook.tool_input, hook.cwd ?? settings.cwd ?? "/") };
 }
 
 function describe(id: string, tool: string, input: unknown, cwd: string): Pick<Action, "call" | "changes"> {

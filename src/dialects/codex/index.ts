@@ -2,7 +2,7 @@ import { lengthOf } from "../../conversations/input.js";
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
-import { type DialectFront, needsChild } from "../dialect.js";
+import type { DialectFront } from "../dialect.js";
 import { masked } from "./confinement/masking.js";
 import { hookDefinitions, hookEvents } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
@@ -65,7 +65,6 @@ export const codex: DialectFront = {
 
   check(settings, input = []) {
     const { agentKey, metadata } = settings;
-    if (settings.checksStops && settings.connected) throw needsChild("`beforeStop`");
     if (lengthOf(input) > MAX_MESSAGE_LENGTH) {
       const message = `the input has ${lengthOf(input)} characters of text, and the server takes ${MAX_MESSAGE_LENGTH} in one message. Split it, or put it in a file`;
       throw new AdapterError("LimitExceeded", message);

@@ -4,12 +4,21 @@ import { setTimeout as sleep } from "node:timers/promises";
 import * as z from "zod";
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
+import type { Requester } from "../../rpc/connection.js";
 import type { Rejoined, Sought } from "../dialect.js";
 import { maybe, reading } from "../wire.js";
 import { readItem, toEnding } from "./notifications.js";
-import { explainThread, turnsShape } from "./queries.js";
+import { explainThread, pathOf, turnsShape } from "./queries.js";
 import type { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
+import type { Counted, TurnFile } from "./thread-files/index.js";
+
+/** How to make up for the notifications that came while we were not connected. */
+export interface Missed {
+  /** Sees each notice that stands for one. */
+  observe(notice: Notice): void;
+  usageIn(file: TurnFile, through: Requester): Promise<Counted[]>;
+}
 
 const readStatus = reading(z.object({ thread: z.object({ status: maybe(z.object({ type: z.string() })) }) }));
 const readPage = reading(z.object({ initialTurnsPage: turnsShape }));
@@ -30,10 +39,10 @@ export async function rejoin(...search: Parameters<typeof lookFor>): Promise<Rej
 }
 
 async function lookFor(
-  server: Server,
+  server: Requester,
   params: Params<"thread/resume">,
   { turnId: known, receipts }: Sought,
-  { underway, reviews }: { underway: Map<string, Item>; reviews: Reviews },
+  { underway, reviews, missed }: { underway: Map<string, Item>; reviews: Reviews; missed: Missed },
 ): Promise<Rejoined> {
   const { threadId } = params;
   // Unlike the list of turns, this page also has the items that are still under way.
@@ -65,10 +74,30 @@ async function lookFor(
     readItem(item, false, where, sink);
     if (!("status" in item && item.status === "inProgress")) readItem(item, true, where, sink);
   }
-  if (turn.status !== "inProgress")
-    return { turnId: turn.id, notices, last: { type: "ended", ...where, ending: toEnding(turn) } };
+  const children = new Set(notices.flatMap((notice) => (notice.type === "spawned" ? notice.childId : [])));
+  const [own = [], ...others] = await Promise.all(
+    [threadId, ...children].map((id) => usageOf(server, missed, id, where.turnId)),
+  );
+  // A budget tells by the order whether a model call was the answer, or has another after it.
+  const answer = turn.items.at(-1)?.type === "agentMessage" ? own.splice(-1) : [];
+  notices.unshift(...own);
+  notices.push(...answer, ...others.flat());
   // The list can lag behind the status.
-  return { turnId: turn.id, notices, last: isActive ? undefined : { type: "quiet", ...where } };
+  const quiet: Notice | undefined = isActive ? undefined : { type: "quiet", ...where };
+  const last: Notice | undefined =
+    turn.status === "inProgress" ? quiet : { type: "ended", ...where, ending: toEnding(turn) };
+  for (const notice of last ? [...notices, last] : notices) missed.observe(notice);
+  return { turnId: turn.id, notices, last };
+}
+
+/** A notice for each model call that a thread has made for a turn. There are none if its file cannot be read. */
+async function usageOf(server: Requester, missed: Missed, threadId: string, turnId: string): Promise<Notice[]> {
+  const calls = await pathOf(server, threadId)
+    .then((path) => missed.usageIn({ path, threadId, turnId }, server))
+    .catch((error) => (error.kind === "Unavailable" ? Promise.reject(error) : []));
+  return calls.map(({ last, total }) => {
+    return { type: "usage", threadId, turnId, last, total, contextTokens: last.inputTokens + last.outputTokens };
+  });
 }
 
 /** Resumes a sub-agent's thread if it is at work. One that is not would be loaded without its parent's settings. */

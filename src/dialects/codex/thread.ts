@@ -25,7 +25,7 @@ import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput, withExtra } from "./outgoing.js";
 import { checkSkills, explainThread, listTurns, turnsFrom } from "./queries.js";
-import { rejoin, rejoinSubAgent } from "./rejoining.js";
+import { type Missed, rejoin, rejoinSubAgent } from "./rejoining.js";
 import type { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";
 import { outputLimit, type Setup } from "./setup.js";
@@ -64,6 +64,7 @@ export interface ThreadHost {
   underway: Map<string, Item>;
   reviews: Reviews;
   requests: ModelRequests;
+  missed: Missed;
 }
 
 /** A thread loaded in `codex app-server`. */
@@ -210,7 +211,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
 
   rejoin(sought: Sought, through?: Requester): Promise<Rejoined> {
     return rejoin(
-      through ?? this.#host.server,
+      through ?? (this.#host.server as Requester),
       { ...this.#params, threadId: this.id, excludeTurns: true },
       sought,
       this.#host,

@@ -108,9 +108,12 @@ async function goOnWith(key: Key, settings: Settings, record: TurnRecord): Promi
       receipts: key.turns.receiptsOf(record),
     });
     if (typeof found !== "object") return false;
-    const begun = calls.filter(({ turnId }) => turnId === found.turnId).map(({ callId }) => callId);
+    const begun = calls.filter(({ turnId }) => turnId === found.turnId);
     const request = new TurnRequest(key, { input: [], options: { budget: record.budget } }, record);
-    key.turns.inherit(request, loaded, found.turnId, format, new Set(begun));
+    key.turns.inherit(request, loaded, found.turnId, format, new Set(begun.map(({ callId }) => callId)));
+    // The budget counts the server's own tools as their items are replayed. The host's tools have no items.
+    for (const { name, parentId } of begun)
+      if (parentId || settings.toolbox.has(name)) request.running?.countWork(false);
     catchUp(session, seams, loaded.thread, found);
     return true;
   } finally {

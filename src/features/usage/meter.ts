@@ -88,6 +88,14 @@ class Meter {
       }));
     }
     if (!spent && !uncounted) return;
+    // Where a turn can outlive its host, the next one goes through all of its model calls again.
+    const position = turn?.session.seams && metered.position;
+    if (turn && position) {
+      const { metered: earlier } = records.conversation;
+      const positions = earlier?.turnId === turn.id ? earlier.positions : {};
+      if (turn.begun && position <= (positions[threadId] ?? 0)) return;
+      records.update({ metered: { turnId: turn.id, positions: { ...positions, [threadId]: position } } });
+    }
     if (spent) records.update({ total: addUsage(records.conversation.total, spent) });
     const turnId = (subAgent && turn?.id) || (metered.turnId ?? turn?.id);
     const model = subAgent?.model ?? turn?.model ?? thread.loaded?.thread.model;
@@ -97,7 +105,7 @@ class Meter {
     // A turn that a tool has run is reported as its caller's.
     if (!turn?.request.caller)
       this.#reports?.send({
-        id: randomUUID(),
+        id: position ? `${turnId}:${threadId}:${position}` : randomUUID(),
         key,
         threadId,
         turnId,
@@ -106,7 +114,7 @@ class Meter {
         ...counts,
         context: turn?.context,
       });
-    if (turn?.request !== runner.active || !turn)
+    if (turn?.request !== runner.active || !turn || position)
       void callHost(shared.log, "storing usage", () => records.saveConversation());
   }
 

@@ -6,12 +6,19 @@ import { failure } from "../../tools/results.js";
 import { ignore } from "../../waiting.js";
 import type { Key } from "../key.js";
 import { Actions } from "./actions.js";
+import { report } from "./hooks.js";
 
 const STOPPED = { decline: "the turn is being stopped" };
 
 /** Decides whether an action may run. If it rejects, the action does not. */
 export async function admit(key: Key, action: Action): Promise<Admission> {
   const turn = key.runner.active?.running;
+  if (action.admitted) {
+    const context = { key: key.name, context: turn?.context };
+    return {
+      ended: async (end) => void (end && key.shared.afterTool && (await report(key.shared, action.call, context, end))),
+    };
+  }
   // The action comes by another way than the reply that names its turn, and can overtake that.
   await turn?.named.promise;
   if (turn && !turn.steerable) return STOPPED;

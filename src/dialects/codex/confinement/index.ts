@@ -6,6 +6,7 @@ import { AdapterError } from "../../../errors.js";
 import { isWithin, realOr } from "../../../paths.js";
 import { CREDENTIAL_FILES } from "../../../secrets.js";
 import type { Config, ServerOptions, Surroundings, ThreadSettings } from "../../dialect.js";
+import type { Site } from "../serve/messages.js";
 import type { Server } from "../server.js";
 import type { ServerConfig } from "../setup.js";
 import { byPath, type Confined, type ThreadParams } from "../thread-params.js";
@@ -17,19 +18,23 @@ import { checkSandbox, checkWritable, noSandbox, programsOf } from "./sandbox.js
 import { type Survey, survey, surveyStamp } from "./survey.js";
 import { commandVariables } from "./variables.js";
 
+/** The server's process. One that `codex-host serve` runs has a `site` in place of a `pid`. */
+type Child = Pick<Surroundings, "pid" | "env"> & { site: Site | undefined };
+
 /** Confines the threads of one server. */
 export class Confinement {
   readonly #server: Server;
   readonly #options: ServerOptions;
-  readonly #child: Pick<Surroundings, "pid" | "env">;
+  readonly #child: Child;
   readonly #home: string;
   #survey: { stamp: string; answers: Promise<Survey> } | undefined;
   #sandbox: Promise<[programs: string[], credentials: string[]]> | undefined;
 
-  constructor(server: Server, options: ServerOptions, child: Pick<Surroundings, "pid" | "env">, home: string) {
+  constructor(server: Server, options: ServerOptions, child: Child, home: string) {
     this.#server = server;
     this.#options = options;
-    this.#child = child;
+    const named = Object.fromEntries(child.site?.variables.map((name) => [name, ""]) ?? []);
+    this.#child = { ...child, env: { ...named, ...child.env } };
     this.#home = home;
   }
 
@@ -91,9 +96,10 @@ export class Confinement {
       .map((name) => join(home, name))
       .filter(existsSync);
     const asksFirst = attended && approvalPolicy === "untrusted" && found.rules.length === 0 && !trusted;
+    const lacksGit = this.#options.isolates && (!this.#options.connected || this.#child.site !== undefined);
     const profile = profileOf(
-      { ...settings, hidden: [...(settings.hidden ?? []), ...credentials] },
-      { survey: found, given, inherits, home, programs, needed, asksFirst, lacksGit: this.#options.isolates },
+      { ...settings, hidden: [...(settings.hidden ?? []), ...credentials, ...(this.#child.site?.hidden ?? [])] },
+      { survey: found, given, inherits, home, programs, needed, asksFirst, lacksGit },
     );
     checkWritable(profile.writable);
     return { ...confined, profile: profile.name, config: { ...config, ...profile.config } };
@@ -110,7 +116,7 @@ export class Confinement {
     // A server that we did not start has a user of its own, perhaps on another machine.
     const names = this.#options.connected ? CREDENTIAL_FILES : [];
     this.#sandbox ??= Promise.all([
-      programsOf(this.#child.pid),
+      this.#child.site?.programs ?? programsOf(this.#child.pid),
       process.platform === "win32" ? [] : checkSandbox(this.#server, names),
     ]).catch((error) => {
       this.#sandbox = undefined;

@@ -8,4 +8,5 @@ export { spendingIn, spendingOf } from "./spending.js";
 export { type Trace, traceOf } from "./trace.js";
 export { exportThread, importThreads } from "./transfer.js";
 export { Unlisted, type UnlistedItem } from "./unlisted.js";
+export { type Counted, type TurnFile, usageIn } from "./usage.js";
 export { verdictOf } from "./verdict.js";

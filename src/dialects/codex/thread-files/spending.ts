@@ -2,7 +2,8 @@ import * as z from "zod";
 import type { Usage } from "../../../conversations/usage.js";
 import { linesOf, type RolloutLine } from "./rollout.js";
 
-const counts = z
+/** Reads token counts as a thread's file has them. */
+export const counts = z
   .object({
     input_tokens: z.number(),
     output_tokens: z.number(),
