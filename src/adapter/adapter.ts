@@ -186,9 +186,9 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     const { keys, store, sharesStore, state } = this.#parts;
     const owner = keys.all().find(({ jobs }) => jobs.list().some((job) => job.id === id));
     await owner?.jobs.cancel("cancelled", id);
-    if (owner || !sharesStore || state !== "open") return owner !== undefined;
+    if (owner || !sharesStore || state === "closed") return owner !== undefined;
     const call = (await store.rows("launch")).find((row) => row.id === id);
-    const letter = { type: "call" as const, method: "cancelJob", args: [id] };
+    const letter = { type: "cancelJob", id } as const;
     return !!call && (await keys.use(call.key, ({ ownership }) => ownership.ask(letter)))?.value === true;
   }
 
@@ -311,8 +311,10 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
 
   /** Has the model summarise a key's history, and resolves when that has finished. `Busy` during a turn. */
   compact(key: string, options: Pick<TurnOptions<Context>, "signal" | "context"> = {}): Promise<void> {
-    const args = [isJson(options?.context) ? { context: options.context } : {}];
-    return this.#atOwner(key, { method: "compact", args, signal: options?.signal }, (it) => {
+    const isCarried = options?.context === undefined || isJson(options.context);
+    const args = [isCarried ? { context: options?.context } : {}];
+    const uncarried = isCarried ? undefined : "a `context` that is not JSON";
+    return this.#atOwner(key, { method: "compact", args, uncarried, signal: options?.signal }, (it) => {
       const { signal, context } = checkTurnOptions(options);
       return operations.compactNow(it, { signal, context });
     });

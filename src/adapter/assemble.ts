@@ -31,7 +31,7 @@ import { type Call, KeyOwner } from "../keys/mailbox/owner.js";
 import { giveUpLost } from "../keys/ownership.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
-import { wakeStored } from "../keys/resuming.js";
+import { leaveWaking, resumeWaking } from "../keys/resuming.js";
 import { DeferredApprovals } from "../keys/turn/deferred-approvals.js";
 import { Questions } from "../keys/turn/questions.js";
 import { callHost } from "../log.js";
@@ -181,7 +181,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
     if (options.lazy) return parts;
     await Promise.all([parts.timed.resume(), stored?.resume(), reports?.resume()]);
     if (parts.sharesStore) await mendStored(parts);
-    if (parts.onTurn) await wakeStored(parts);
+    if (parts.onTurn) await resumeWaking(parts);
     if (supervisor.outlivesHosts || (outlivesHosts && parts.sharesStore)) await followTurns(parts);
   } catch (error) {
     await supervisor.close(new AdapterError("Unavailable", "the adapter could not be opened"));
@@ -230,6 +230,7 @@ async function close(
   closing.abort(closed);
   const quiet = keys.quiet().then(() => parts.mailbox.answered());
   await Promise.all([stopped, within(quiet, timeouts.toolStopMs + timeouts.closeMs)]);
+  leaveWaking(parts);
   await Promise.all([within(parts.feeds.close(), timeouts.closeMs), ...closeRest()]);
   keys.close();
   await store

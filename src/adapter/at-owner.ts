@@ -1,15 +1,21 @@
 // A method that needs its key runs in the process that owns the key, as the same method with the same arguments.
 
 import type { Key } from "../keys/key.js";
+import { orInterrupted } from "../keys/turn/request.js";
 
 /** The methods that another process may call here. Their arguments and results are JSON. */
 export const AT_OWNER = [
   ...(["closeConversation", "deleteConversation", "fork", "rewind", "changes", "attach", "compact"] as const),
-  ...(["exportConversation", "importConversation", "cancelJob"] as const),
+  ...(["exportConversation", "importConversation"] as const),
 ];
 
-/** A call of one of those methods. */
-export type OwnerCall = { method: (typeof AT_OWNER)[number]; args: unknown[]; signal?: AbortSignal };
+/** A call of one of those methods. `uncarried` names what it has that cannot be sent to another process. */
+export type OwnerCall = {
+  method: (typeof AT_OWNER)[number];
+  args: unknown[];
+  uncarried?: string;
+  signal?: AbortSignal;
+};
 
 /** Runs `work` here if this process can have the key, and otherwise has the key's owner make the call. */
 export async function atOwner<Result>(
@@ -24,6 +30,6 @@ export async function atOwner<Result>(
   }
   // These two are about the files of this process's own server.
   const moves = call.method === "attach" || call.method === "importConversation";
-  const reply = await key.ownership.ask({ type: "call", ...call, moves }, signal);
+  const reply = await orInterrupted(key.ownership.ask({ type: "call", ...call, moves }, signal), signal);
   return reply ? (reply.value as Result) : work();
 }

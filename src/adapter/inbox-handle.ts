@@ -99,7 +99,9 @@ export function inboxOf(
     remove: (given) =>
       enter(async (key) => {
         const id = check(z.string(), given, "entry id");
-        return (await key.inbox.remove(id)) || timed.remove(key, id);
+        // Only the key's owner can tell that the entry is not being sent at this moment.
+        const reply = key.shared.sharesStore ? await key.ownership.ask({ type: "removeEntry", id }) : undefined;
+        return (reply ? reply.value : await key.inbox.remove(id)) || timed.remove(key, id);
       }),
   };
 }

@@ -153,7 +153,7 @@ export class Key implements RunnerHooks {
     this.interrupts++;
     this.wantNoTurn();
     runner.dropWaiting(interruptedInLine());
-    if (!ownership.owned && shared.sharesStore && shared.state === "open") {
+    if (!ownership.owned && shared.sharesStore && shared.state !== "closed") {
       const stopping = runner.requests.map(({ result }) => result.catch(ignore));
       if (await ownership.ask({ type: "interrupt" })) return void (await Promise.all(stopping));
     }

@@ -72,8 +72,11 @@ export class KeyOwnership {
     return shared.mailbox.ask(name, request, () => this.claim(), signal);
   }
 
-  /** Gives the key to whoever wants it, after the work that is in line. False if by then it has a `tie`, or is not `wanted`. */
-  handOver(wanted = () => true): Promise<boolean> {
+  /**
+   * Gives the key to whoever wants it, after the work that is in line. False if by then it has a `tie`, or is not
+   * `wanted`. Later work in this process waits until the key is `claimedThere`, or it would take the key straight back.
+   */
+  handOver(wanted = () => true, claimedThere?: () => Promise<void>): Promise<boolean> {
     const { name, runner, records, thread, shared } = this.#key;
     return runner.maintain(async () => {
       await runner.turnOver();
@@ -83,6 +86,7 @@ export class KeyOwnership {
       await shared.feeds.share(name);
       await this.release();
       shared.mailbox.notify();
+      if (runner.state.queue.length + runner.state.waking.length > 0) await claimedThere?.().catch(ignore);
       return true;
     });
   }

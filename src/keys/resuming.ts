@@ -1,13 +1,29 @@
-// Work that this adapter did not add, and finds in the store when it opens.
+// Work that this adapter did not add, and finds in the store when it opens or when another closes.
 
 import type { Shared } from "./key.js";
 
-/** Starts the turns that entries and decisions asked for before this adapter opened. */
-export async function wakeStored(shared: Shared): Promise<void> {
-  const { store } = shared;
-  const waking = (await store.scan("inbox")).filter(({ record }) => record.deliver === "wake");
-  for (const key of new Set([...waking, ...(await store.rows("decision"))].map(({ key }) => key)))
-    void tellOwner(shared, key);
+const CLOSED_TOPIC = "closed";
+
+/** Starts the turns that stored entries and decisions ask for, and later those that a closing adapter leaves. */
+export async function resumeWaking(shared: Shared): Promise<void> {
+  const { store, log } = shared;
+  const again = (): void => {
+    if (shared.state === "open") wake(shared, []).catch((err) => log("warn", { err }, "the inboxes could not be read"));
+  };
+  // Where the store is polled, this would read every inbox twice a second.
+  if (!store.notices.isPolled) store.notices.on(CLOSED_TOPIC, again);
+  await wake(shared, await store.rows("decision"));
+}
+
+/** Has the other adapters start the turns that this one, which is closing, will not. */
+export function leaveWaking({ store, sharesStore }: Shared): void {
+  if (sharesStore) store.notices.send(CLOSED_TOPIC);
+}
+
+/** Tells the owners of the keys that have a `"wake"` entry, and of the keys of these rows. */
+async function wake(shared: Shared, rows: { key: string }[]): Promise<void> {
+  const waking = (await shared.store.scan("inbox")).filter(({ record }) => record.deliver === "wake");
+  for (const key of new Set([...waking, ...rows].map(({ key }) => key))) void tellOwner(shared, key);
 }
 
 /** Has a key's owner act on what is new in the store. With no owner, this process becomes it. */

@@ -27,6 +27,11 @@ export class Notices {
     this.#poll = setInterval(() => this.#hear(undefined), POLL_MS).unref();
   }
 
+  /** Whether every listener is called at intervals, with or without a notice. */
+  get isPolled(): boolean {
+    return this.#poll !== undefined;
+  }
+
   /** Sets a topic's listener. It returns the way to stop. */
   on(topic: string, listener: () => void): () => void {
     this.#listeners.set(topic, listener);

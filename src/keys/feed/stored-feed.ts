@@ -65,8 +65,12 @@ export class StoredFeed {
     const feed = this.#feed;
     // Both at once, so that a turn which starts just after this finds the row.
     await Promise.all([mailbox.showLife(), store.write([put("feed", this.#name, mailbox.address, {})])]);
-    const reply = await keys.use(this.#name, ({ ownership }) => ownership.ask({ type: "watch" }));
-    await this.read(!reply);
+    const reply = await keys.use(this.#name, async ({ ownership }) => {
+      const answer = await ownership.ask({ type: "watch" });
+      // A free key stays claimed during the read, or a turn that starts elsewhere meanwhile would be taken for dead.
+      await this.read(!answer);
+      return answer;
+    });
     const ended = reply
       ? feed.turns.find(({ name }) => name === reply.value)
       : feed.turns.findLast(({ isOwn }) => !isOwn);

@@ -3,9 +3,11 @@
 //   written by its sender → taken by the key's owner → given its reply → deleted by its sender
 //
 // An owner may instead give up the key and leave the letter as it is. The sender tries to claim the key whenever it
-// looks for its reply, so it also finds an owner that has died. A letter that was taken is never acted on again.
+// looks for its reply, so it also finds an owner that has died. A letter that was taken is never acted on again, unless
+// an owner that is closing puts it back, having done nothing.
 
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { AdapterError, asAdapterError } from "../../errors.js";
 import type { Log } from "../../log.js";
 import { put, type RecordStore, remove } from "../../store/record-store.js";
@@ -17,17 +19,26 @@ import type { Request } from "./requests.js";
 /** What the mailbox needs of this process as the owner of keys. */
 export interface Owner {
   has(key: string): boolean;
-  /**
-   * Answers a request, or gives nothing to leave it for later or for the key's next owner. It calls `take` before it
-   * does anything that must not be done twice.
-   */
-  answer(key: string, request: Request, take: () => Promise<void>): Promise<{ value?: unknown } | undefined>;
+  /** Answers a request, or gives nothing to leave it for later or for the key's next owner. */
+  answer(key: string, request: Request, letter: OpenLetter): Promise<{ value?: unknown } | undefined>;
+  /** The sender of a request has stopped waiting, and will never read its reply. */
+  withdrawn(request: Request): Promise<void>;
+}
+
+/** A letter, as the owner that is answering it sees it. */
+export interface OpenLetter {
+  /** Marks the letter as taken. The owner calls this before it does anything that must not be done twice. */
+  take(): Promise<void>;
+  /** Waits a short while for the sender to delete the letter, which it does once it has claimed the key. */
+  deleted(): Promise<void>;
 }
 
 const TOPIC = "mail";
 const EVERY_KEY = { prefix: "", after: "", limit: Number.MAX_SAFE_INTEGER };
 /** The pauses between a sender's tries to claim the key double from the first to the last. */
 const [FIRST_PAUSE_MS, LAST_PAUSE_MS] = [20, 250];
+/** How long a key that was given up is left for the sender that asked for it. */
+const RESERVED_MS = 4 * LAST_PAUSE_MS;
 
 /** This process's letters: those that it has sent, and those to the keys that it owns. */
 export class Mailbox {
@@ -151,18 +162,23 @@ export class Mailbox {
       isTaken = await replace({ from, takenBy: this.address });
       if (!isTaken) throw new AdapterError("Interrupted", "the request was withdrawn");
     };
+    const deleted = async (): Promise<void> => {
+      const deadline = performance.now() + RESERVED_MS;
+      while (performance.now() < deadline && !this.#closed.aborted && (await store.get("mail", key, id)))
+        await sleep(FIRST_PAUSE_MS);
+    };
+    const request = letter.request as Request;
     const reply = await this.#owner
-      .answer(key, letter.request as Request, take)
+      .answer(key, request, { take, deleted })
       .catch((error) => ({ error: toStoredError(asAdapterError(error, "Protocol", "the key's owner failed")) }));
     if (!reply && !isTaken) return;
     // The sender waits for as long as this process lives, so the reply must get there.
-    const written = (): Promise<boolean> =>
-      replace(reply ? { from, reply } : letter).then(
-        () => true,
-        () => false,
-      );
-    while (!(await written()) && !this.#closed.aborted) await within(this.#noticed.promise, LAST_PAUSE_MS);
-    this.notify();
+    for (;;) {
+      const isAwaited = await replace(reply ? { from, reply } : letter).catch(() => undefined);
+      if (isAwaited === false) return this.#owner.withdrawn(request);
+      if (isAwaited || this.#closed.aborted) return this.notify();
+      await within(this.#noticed.promise, LAST_PAUSE_MS);
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 // A turn on a key that another process owns. It gets the key, or else runs there and is followed from here.
 
 import { defined, isJson } from "../../defined.js";
-import { AdapterError } from "../../errors.js";
+import { AdapterError, asAdapterError, unretryable } from "../../errors.js";
 import { toJsonSchema, validatorOf } from "../../tools/schema.js";
 import { ignore, within } from "../../waiting.js";
 import type { Conclusion } from "../feed/event-log.js";
@@ -84,19 +84,25 @@ async function follow(
   let conclusion: Conclusion = {
     error: new AdapterError("Interrupted", "the adapter was closed. The turn goes on in the key's owner"),
   };
-  for await (const { event } of shared.feeds.watchLog(name, log, AbortSignal.any([shared.closed, givenUp.signal]))) {
-    if (event.type === "done" || event.type === "failed") {
-      conclusion = event.type === "failed" ? { error: event.error } : await withOwnSchema(request, event);
-      break;
+  try {
+    for await (const { event } of shared.feeds.watchLog(name, log, AbortSignal.any([shared.closed, givenUp.signal]))) {
+      if (event.type === "done" || event.type === "failed") {
+        conclusion = event.type === "failed" ? { error: event.error } : await withOwnSchema(request, event);
+        break;
+      }
+      if (event.type !== "gap") stream.push(event);
+      else if (stream.consumer !== "discarding" || !shared.feeds.logOf(name, turnId)) {
+        const message =
+          "the turn's events came from the key's owner faster than the store took them (limits.maxWatchBytes)";
+        conclusion = { error: new AdapterError("LimitExceeded", message) };
+        stop();
+        break;
+      }
     }
-    if (event.type !== "gap") stream.push(event);
-    else if (stream.consumer !== "discarding" || !shared.feeds.logOf(name, turnId)) {
-      const message =
-        "the turn's events came from the key's owner faster than the store took them (limits.maxWatchBytes)";
-      conclusion = { error: new AdapterError("LimitExceeded", message) };
-      stop();
-      break;
-    }
+  } catch (error) {
+    // The turn may have run tools already, so it is not safe to repeat.
+    conclusion = { error: unretryable(asAdapterError(error, "Store", "the turn's events could not be read")) };
+    stop();
   }
   const outcome = failure ? { error: failure } : conclusion;
   // The key is free before `done` is delivered.

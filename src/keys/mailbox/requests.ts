@@ -23,14 +23,18 @@ export type Request =
   | { type: "stop"; id: string }
   | { type: "steer"; id: string; input: Parts }
   | { type: "interrupt" }
+  | { type: "cancelJob" | "removeEntry"; id: string }
   /** The store has a new decision, or an entry that cannot wait. */
   | { type: "catchUp" }
   /** The sender watches the key, so its events must go to the store. */
   | { type: "watch" }
   /** Only the server that runs a turn lists it as running. */
   | { type: "history"; query: HistoryQuery }
-  /** One of the adapter's methods, with its arguments. With `moves`, the sender would rather have the key. */
-  | { type: "call"; method: string; args: unknown[]; moves?: boolean };
+  /**
+   * One of the adapter's methods, with its arguments. With `moves`, the sender would rather have the key. With
+   * `uncarried`, which names what could not be sent, it must have the key.
+   */
+  | { type: "call"; method: string; args: unknown[]; moves?: boolean; uncarried?: string };
 
 /** The reply to each type of request. */
 export interface Replies {
@@ -39,6 +43,8 @@ export interface Replies {
   stop: undefined;
   steer: undefined;
   interrupt: undefined;
+  cancelJob: boolean;
+  removeEntry: boolean;
   catchUp: undefined;
   /** The log of the last turn that has ended. */
   watch: string | undefined;
