@@ -31,13 +31,15 @@ export function laterTurn(names, rounds) {
   });
 }
 
-/** The first token of a new key's first turn, and of its second. */
+/** The first token of a new key's first turn, of its second, and of the first turn of a key that was prepared. */
 export async function firstToken(rounds) {
-  const { "host lean": pairs } = await withClients(["host lean"], rounds, async ({ turn }, round) => [
-    (await turn(`key ${round}`)).first,
-    (await turn(`key ${round}`)).first,
-  ]);
-  return { "new key": pairs.map(([first]) => first), "later turn": pairs.map(([, later]) => later) };
+  const { host: samples } = await withClients(["host"], rounds, async ({ turn, adapter }, round) => {
+    await adapter.prepare(`prepared ${round}`);
+    const [fresh, later] = [await turn(`key ${round}`), await turn(`key ${round}`)];
+    return [fresh.first, later.first, (await turn(`prepared ${round}`)).first];
+  });
+  const names = ["new key", "later turn", "prepared key"];
+  return Object.fromEntries(names.map((name, index) => [name, samples.map((sample) => sample[index])]));
 }
 
 /** Turns a second, for 50 keys of 4 turns each, on a child that has just warmed up. */
@@ -82,13 +84,16 @@ async function withClients(names, rounds, sample) {
   return withSetups(names, rounds, measure, () => Promise.all([...clients.values()].map(({ close }) => close())));
 }
 
-/** A name is a client, then "lean" for the server settings of `builtinTools: false`, and "sqlite" for that store. */
+/**
+ * A name is a client, and then any of these words: "shell" for the built-in tools, which are otherwise off in every
+ * client; "hiding" for a bare client that hides the server's histories from commands, as we do; "sqlite" for that store.
+ */
 async function withSetups(names, rounds, sample, cleanUp) {
   const model = await scriptedModel(() => ({ text: DELTAS }), { record: false, stock: true });
   const homes = await Promise.all(names.map(() => offlineHome(model.url, { stock: true })));
   const contenders = names.map((name, index) => {
     const [client, ...words] = name.split(" ");
-    const [lean, sqlite] = ["lean", "sqlite"].map((word) => words.includes(word) || undefined);
+    const [shell, hiding, sqlite] = ["shell", "hiding", "sqlite"].map((word) => words.includes(word) || undefined);
     const { path, env: offline } = homes[index];
     const cwd = join(path, "work");
     mkdirSync(cwd);
@@ -103,7 +108,8 @@ async function withSetups(names, rounds, sample, cleanUp) {
       env,
       cwd,
       sqlite: sqlite && join(path, "store.sqlite"),
-      lean: lean && { ...SHELL_ONLY, ...NO_BUILT_INS },
+      lean: shell ? undefined : { ...SHELL_ONLY, ...NO_BUILT_INS },
+      hidden: hiding && join(path, "sessions"),
     };
     const setup = { module: new URL(MODULES[client], import.meta.url).href, options };
     return [name, (round) => sample(setup, round)];
@@ -129,5 +135,5 @@ async function open({ module, options }) {
     if (text.trim() !== DELTAS.join("").trim()) throw new Error(`${module} gave ${JSON.stringify(text)}`);
     return { first, total: performance.now() - start };
   }
-  return { turn, close: client.close };
+  return { ...client, turn };
 }

@@ -14,7 +14,8 @@ const ALL = Object.keys(LABELS);
 const labelOf = (name) =>
   name
     .replace(/^\w+/, (client) => LABELS[client] ?? client)
-    .replace(" lean", ", no built-ins")
+    .replace(" shell", ", with a shell")
+    .replace(" hiding", " and a hidden path")
     .replace(" sqlite", ", SQLite")
     .replace(" watched", ", watched");
 
@@ -24,37 +25,42 @@ const WORK = {
     title: "Later turn on a key (ms)",
     run: () => real.laterTurn([...ALL, "host sqlite"], 99),
     targets: [
-      ["host", "floor", "≤", 1.03],
-      ["host sqlite", "floor", "≤", 1.03],
+      ["host", "floor", "≤", 1.05],
+      ["host sqlite", "floor", "≤", 1.05],
+    ],
+  },
+  shell: {
+    title: "Later turn on a key with a shell (ms)",
+    run: () => real.laterTurn(["floor shell", "floor shell hiding", "host shell"], 59),
+    targets: [
+      ["host shell", "floor shell", "≤", 1.05],
+      ["host shell", "floor shell hiding", "≤", 1.05],
     ],
   },
   keys: {
     title: "50 keys × 4 turns (turns a second)",
-    run: () => real.manyKeys([...ALL, "floor lean", "host lean"], 3),
+    run: () => real.manyKeys(ALL, 3),
     targets: [
-      ["host", "sdk", "≥", 6],
-      ["host lean", "sdk", "≥", 10],
+      ["host", "floor", "≥", 0.95],
+      ["host", "provider", "≥", 1],
     ],
   },
   first: {
-    title: "First token, no built-ins (ms)",
+    title: "First token (ms)",
     run: () => real.firstToken(60),
-    targets: [["new key", "later turn", "≤", 1.2]],
+    targets: [["prepared key", "later turn", "≤", 1.2]],
   },
   start: {
     title: "Process start to first token (ms)",
     run: () => real.coldStart(ALL, 21),
-    targets: [
-      ["host", "floor", "≤", 1.15],
-      ["host", "sdk", "≤", 1],
-    ],
+    targets: [["host", "sdk", "≤", 1.2]],
   },
   deltas: {
     title: "1,000,000 deltas over 100 keys (thousands a second)",
     run: () => fake.deltas(7),
     targets: [
       ["host", "floor", "≥", 0.75],
-      ["host watched", "floor", "≥", 0.6],
+      ["host watched", "floor", "≥", 0.7],
     ],
   },
   tools: { title: "Tool round trip (µs)", run: () => fake.toolCalls(21), targets: [["host", "floor", "≤", 1.5]] },

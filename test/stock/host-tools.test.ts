@@ -83,12 +83,15 @@ test("a thread that the first release began on the default model calls its tool 
   expect(execute.mock.calls.length).toBeLessThanOrEqual(2);
 });
 
-test("an endpoint may call a tool by its plain name, and a cell may not", async () => {
+test.each([
+  [true, "Call it directly"],
+  [false, "not a function"],
+])("with builtinTools %s, an endpoint may call a tool by its plain name, and a cell may not", async (builtinTools, refusal) => {
   const execute = vi.fn(() => "found");
   const script = once([plainCall("lookup", "plain"), inCell("text(await tools.lookup({}))")]);
-  const { adapter, model } = await onCodex(script, { tools: [{ ...lookup, execute }] });
+  const { adapter, model } = await onCodex(script, { builtinTools, tools: [{ ...lookup, execute }] });
   await adapter.run("alpha", "go");
-  expect(model.requests[1].toolOutputs).toEqual({ plain: "found", cell: expect.stringContaining("Call it directly") });
+  expect(model.requests[1].toolOutputs).toEqual({ plain: "found", cell: expect.stringContaining(refusal) });
   expect(execute).toHaveBeenCalledOnce();
 });
 

@@ -1,11 +1,7 @@
-/** What the stock server shows a model that has no built-in tools. None has a file system, shell or server to act on. */
+/** What the stock server shows a model that has no built-in tools. */
 export const INERT = [
-  "apply_patch",
   "clock__curr_time",
   "exec",
-  "list_mcp_resource_templates",
-  "list_mcp_resources",
-  "read_mcp_resource",
   "read_result",
   "send_message_to_user_async",
   "wait",

@@ -2,7 +2,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 
-export async function open({ executable, args = ["app-server"], env, cwd, lean }) {
+export async function open({ executable, args = ["app-server"], env, cwd, lean, hidden }) {
   const child = spawn(executable, args, { env, cwd, stdio: ["pipe", "pipe", "ignore"] });
   const [replies, threads, turns] = [new Map(), new Map(), new Map()];
   let nextId = 0;
@@ -38,7 +38,12 @@ export async function open({ executable, args = ["app-server"], env, cwd, lean }
 
   await request("initialize", { clientInfo: { name: "floor", version: "0" }, capabilities: { experimentalApi: true } });
   send({ method: "initialized" });
-  const settings = { sandbox: "read-only", approvalPolicy: "never", ...(lean && { environments: [], config: lean }) };
+  const profile = { extends: ":read-only", filesystem: { [hidden]: "deny" } };
+  const settings = {
+    approvalPolicy: "never",
+    ...(hidden ? { permissions: "hiding", config: { "permissions.hiding": profile } } : { sandbox: "read-only" }),
+    ...(lean && { environments: [], config: lean }),
+  };
   return {
     async turn(key, text, onText) {
       if (!threads.has(key)) threads.set(key, (await request("thread/start", settings)).thread.id);

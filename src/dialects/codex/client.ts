@@ -532,12 +532,11 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     }
     if (settings.network && !this.#confinement)
       throw unsupported("`network`, as it does not say where its home is", "codex");
-    const direct = directNamespaces(settings, layout);
     const [setup, confined = {}] = await Promise.all([
-      direct.length > 0 ? this.#askSetup() : undefined,
+      directNamespaces(settings, layout).length > 0 ? this.#askSetup() : undefined,
       this.#confinement?.of(settings),
     ]);
-    const guards = this.#version ? safeguards(settings.config, this.#options, direct, setup) : {};
+    const guards = this.#version ? safeguards(settings, this.#options, layout, setup) : {};
     const hooks =
       this.#hasHooks(settings) &&
       (await this.#hooks?.configFor(

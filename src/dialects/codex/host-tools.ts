@@ -94,6 +94,14 @@ export function directNamespaces({ tools }: ThreadSettings, layout: Layout): str
   return tools.length > 0 ? [HOST, "functions"] : [];
 }
 
+/**
+ * Whether cells have a use for any plain tool. If not, the server need not describe those to the model: our aliases,
+ * which would double the list of tools, and built-ins that have nothing to act on. A direct call still finds an alias.
+ */
+export function cellsNeedPlainTools({ tools, builtinTools, cellTools }: ThreadSettings, layout: Layout): boolean {
+  return builtinTools !== false || cellTools !== undefined || (layout === "plain" && tools.length > 0);
+}
+
 /** Whether a thread that was made with these `dynamicTools` has a tool. */
 export function declares(dynamicTools: Record<string, unknown>[], tool: Declared): boolean {
   const all = dynamicTools.flatMap((each) => (each.name === HOST && Array.isArray(each.tools) ? each.tools : each));

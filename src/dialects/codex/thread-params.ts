@@ -1,6 +1,7 @@
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../dialect.js";
+import { cellsNeedPlainTools, directNamespaces, type Layout } from "./host-tools.js";
 import { NO_ESCALATION } from "./isolation.js";
 import { secretEntries } from "./secret-config.js";
 import type { Params } from "./server.js";
@@ -50,9 +51,14 @@ const SHARED_TABLES = [
   "hooks",
 ];
 
-/** What the stock server must be told for our promises to hold. `direct` names the namespaces to keep out of cells. */
-export function safeguards(own: Config | undefined, options: ServerOptions, direct: string[], setup?: Setup): Config {
-  const given = { ...byPath(options.config), ...byPath(own) };
+/** What the stock server must be told for our promises to hold, and so that the model gets each tool once. */
+export function safeguards(settings: ThreadSettings, options: ServerOptions, layout: Layout, setup?: Setup): Config {
+  const given = { ...byPath(options.config), ...byPath(settings.config) };
+  const direct = directNamespaces(settings, layout);
+  const excluded = "features.code_mode.excluded_tool_namespaces";
+  // The readers of an MCP server's resources are plain tools.
+  const keepsPlain =
+    cellsNeedPlainTools(settings, layout) || Object.keys(given).some((path) => path.startsWith("mcp_servers."));
   const key = "features.code_mode.direct_only_tool_namespaces";
   const configured = setup?.config.features?.code_mode ?? undefined;
   const others = given[key] ?? (typeof configured === "object" ? configured.direct_only_tool_namespaces : []);
@@ -60,6 +66,7 @@ export function safeguards(own: Config | undefined, options: ServerOptions, dire
     // Or a turn whose endpoint is down would never end.
     "features.unbounded_connection_retries": given["features.unbounded_connection_retries"] ?? false,
     [key]: direct.length > 0 ? [...[others].flat(), ...direct] : undefined,
+    [excluded]: keepsPlain ? undefined : [...[given[excluded] ?? []].flat(), "functions"],
     // Our table takes the place of a plain `code_mode = true`.
     "features.code_mode.enabled":
       direct.length > 0 && configured === true ? (given["features.code_mode.enabled"] ?? true) : undefined,
