@@ -16,6 +16,7 @@ import { moving } from "../features/moving/moving.js";
 import { transcribing } from "../features/moving/transcript.js";
 import { followTurns, pickingUp } from "../features/pick-up/picking-up.js";
 import { remembering } from "../features/rewind/giving-back.js";
+import { finishDeletions } from "../features/lineage/lineage.js";
 import { mendStored, rewinding } from "../features/rewind/rewind.js";
 import { HistoryInStore } from "../features/stored-history/feature.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
@@ -180,7 +181,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
     await Promise.all([options.lazy || supervisor.session(), parts.recovery.survey(log), looking]);
     if (options.lazy) return parts;
     await Promise.all([parts.timed.resume(), stored?.resume(), reports?.resume()]);
-    if (parts.sharesStore) await mendStored(parts);
+    if (parts.sharesStore) await Promise.all([mendStored(parts), finishDeletions(parts)]);
     if (parts.onTurn) await resumeWaking(parts);
     if (supervisor.outlivesHosts || (outlivesHosts && parts.sharesStore)) await followTurns(parts);
   } catch (error) {

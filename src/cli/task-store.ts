@@ -10,7 +10,6 @@ export function settingsOf(flags: Flags): ConversationSettings {
   return {
     ...{ cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation: isolate },
     provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
-    onSettingsChange: "migrate",
   };
 }
 

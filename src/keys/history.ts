@@ -19,8 +19,15 @@ export async function readHistory(key: Key, query: HistoryQuery): Promise<Histor
   if (!needsTranscript) await supervisor.sessionWith("history", "history");
   // A server that outlives its hosts is the owner's too.
   const hasTurn = !ownership.owned && sharesStore && !supervisor.outlivesHosts && (await store.count("turn", name)) > 0;
-  const reply = hasTurn && (await ownership.ask({ type: "history", query }));
+  // Where the store keeps histories, only the owner's home is known to have all of one.
+  const mayBeStale =
+    !ownership.owned &&
+    key.shared.writeHooks &&
+    !supervisor.outlivesHosts &&
+    (await store.count("conversation", name)) > 0;
+  const reply = (hasTurn || mayBeStale) && (await ownership.ask({ type: "history", query }));
   if (reply) return reply.value;
+  if (mayBeStale) await ownership.own();
   // A server that was killed may have written turns that it does not list until their thread has been resumed.
   const crashed = thread.loaded
     ? !thread.loaded.session.alive

@@ -7,7 +7,7 @@ import type { Records } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Key } from "./key.js";
 
-type Closed = Records["closed"] & { spare?: true };
+type Closed = Records["closed"];
 
 /** The change that notes a thread as spare. */
 export function spare({ name }: Key, id: string): Change {

@@ -217,8 +217,8 @@ export interface Records {
   receipt: Remembered;
   /** Inbox entries that the server refused, with its reason. No turn takes them. */
   aside: InboxEntry & { refused: string };
-  /** Threads of conversations that were closed, which go when the key is deleted. */
-  closed: { id: string };
+  /** Threads of conversations that were closed, which go when the key is deleted. A `spare` one may go sooner, and `fork` notes a fork that was begun. */
+  closed: { id: string; spare?: true; fork?: { of: string; from: number; to: number } };
   /** A row for each member, so that two processes can set one each. */
   description: Description;
   /** Marks a conversation that is `rewinding`, so that an adapter finds it when it opens. */

@@ -1,8 +1,6 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { internals } from "../../src/adapter/adapter.js";
-import { finishDeletions } from "../../src/features/lineage/lineage.js";
 import { pack, unpack } from "../../src/features/snapshots/snapshot.js";
 import { memoryStore } from "../../src/index.js";
 import { raw } from "../../src/protocol.js";
@@ -197,7 +195,6 @@ describe("a host that is killed", () => {
     await killChild(dying);
     const adapter = await open(options);
     expect(await adapter.conversations()).toEqual([]);
-    await finishDeletions(internals.partsOf(adapter));
     expect(threadFiles(codex)).toEqual([]);
   });
 });

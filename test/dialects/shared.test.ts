@@ -14,7 +14,7 @@ const usage = { inputTokens: 30, outputTokens: 7, cachedInputTokens: 20 };
 function codex({ released, ...options }) {
   const script = ({ lastUserText: said, lastToolOutput }) => {
     if (said === "fail") return { httpError: 400, body: { error: { message: "the model is unwell" } } };
-    if (said === "hang") return ["Working", { stall: true }];
+    if (said === "hang") return [{ text: "Working", phase: "commentary" }, { stall: true }];
     if (said === "wait") return ["Working", { waitFor: released }];
     if (said === "touch" && lastToolOutput === undefined)
       return { toolCall: "exec_command", arguments: { cmd: "touch made", login: false } };

@@ -56,7 +56,7 @@ test("the command line is app-server, then history, effort and config, and never
   );
   expect(error.diagnostics.trim().split("\n")).toEqual([
     "app-server",
-    ...["-c", 'history.persistence="none"'],
+    ...["-c", 'history.persistence="none"', "-c", "thread_unload_delay_secs=0"],
     ...["-c", 'model_reasoning_effort="high"'],
     ...["-c", "features.goals=false", "-c", "count=3", "-c", 'name="text"'],
   ]);
@@ -64,7 +64,7 @@ test("the command line is app-server, then history, effort and config, and never
 
 test("no effort is passed unless one is set", async () => {
   const { fake } = await onFake();
-  expect(overrides(fake.children[0].args)).toEqual(['history.persistence="none"']);
+  expect(overrides(fake.children[0].args)).toEqual(['history.persistence="none"', "thread_unload_delay_secs=0"]);
 });
 
 test("awkward text in a config value reaches the real binary unchanged", async () => {

@@ -61,6 +61,16 @@ test("a key goes back and forth with its history, and each turn writes only itse
   expect(a.model.requests.at(-1).body.input.some(({ type }) => type === "compaction")).toBe(true);
 });
 
+test("every machine gives a key's whole history, whether or not another owns the key", async () => {
+  const store = sharedStore();
+  const [a, b] = await Promise.all([0, 1].map(() => machine(store)));
+  await a.adapter.run("key", "one");
+  expect((await b.adapter.history("key")).turns).toHaveLength(1);
+  await a.adapter.run("key", "two");
+  await a.adapter.close();
+  expect((await b.adapter.history("key")).turns).toMatchObject([{ status: "completed" }, { status: "completed" }]);
+});
+
 test("a delete reaches every copy, also on a machine that was down", async () => {
   const store = sharedStore();
   const [a, b, c] = await Promise.all([0, 1, 2].map(() => machine(store)));

@@ -9,7 +9,7 @@ import { put, remove } from "../../store/record-store.js";
 import type { Records } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 
-type Noted = Records["closed"] & { fork?: { of: string; from: number; to: number } };
+type Noted = Records["closed"];
 
 /** Whether one of a key's closed records names a thread, and not a fork that was begun. */
 export function isThread({ fork }: Noted): boolean {

@@ -78,7 +78,7 @@ function settingsFor(
   const instructions = [own?.developerInstructions ?? defaults.developerInstructions, call.system];
   return {
     ...own,
-    onSettingsChange: onSettingsChange ?? "migrate",
+    onSettingsChange,
     tools: [...(own?.tools ?? defaults.tools ?? []), ...call.tools],
     ...(call.toolless && { tools: [], builtinTools: false }),
     developerInstructions: instructions.filter(Boolean).join("\n\n") || undefined,
