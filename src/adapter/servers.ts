@@ -18,7 +18,8 @@ export async function superviseServer(
   const { id, dialect: name = own, ...members } = given;
   // A program and its settings are of one dialect, and a server is either started or connected to.
   const unfit = {
-    ...(name !== own && { executable: undefined, args: undefined, connect: undefined, config: undefined }),
+    ...(name !== own && { executable: undefined, args: undefined, connect: undefined }),
+    ...(name !== own && { config: undefined, inheritConfig: undefined }),
     ...(members.connect && { executable: undefined, args: undefined, env: undefined, inheritEnv: undefined }),
     ...((members.executable ?? members.args ?? members.env) && { connect: undefined }),
   };

@@ -10,7 +10,8 @@ import type { Flags } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 import { type Workspace, workspaceKeyOf } from "./workspace.js";
 
-type AsStored = "model" | "baseUrl" | "sandbox" | "tools" | "isolate" | "plan" | "checkpoints" | "failOnDecline";
+type AsStored =
+  "dialect" | "model" | "baseUrl" | "sandbox" | "tools" | "isolate" | "plan" | "checkpoints" | "failOnDecline";
 
 /** The flags of `spawn` and `review`, as they were typed. */
 export interface Given extends Pick<Flags, AsStored> {
@@ -39,7 +40,7 @@ export interface Given extends Pick<Flags, AsStored> {
 
 /** Reads the flags, and refuses those that could not work. */
 export async function checkFlags(given: Given, { key, folder }: Workspace): Promise<Flags> {
-  const { model, baseUrl, sandbox, session, isolate, plan, failOnDecline, checkpoints } = given;
+  const { dialect, model, baseUrl, sandbox, session, isolate, plan, failOnDecline, checkpoints } = given;
   if (session !== undefined && workspaceKeyOf(session) !== key) {
     throw usageError(
       `task ${session} is from another workspace. Run this in its folder, or take its history here with --fork`,
@@ -84,7 +85,7 @@ export async function checkFlags(given: Given, { key, folder }: Workspace): Prom
     throw usageError(messageOf(error));
   }
   return {
-    ...{ folder, model, baseUrl, config, sandbox, isolate, plan, tools, outputSchema },
+    ...{ folder, dialect, model, baseUrl, config, sandbox, isolate, plan, tools, outputSchema },
     ...{ ...approval, failOnDecline, failOn, until, deadlineMs, sitOutMs, checkpoints },
     budget: budgetOf(given),
     maxRounds: readCount(given.maxRounds, "--max-rounds"),
@@ -94,6 +95,10 @@ export async function checkFlags(given: Given, { key, folder }: Workspace): Prom
 /** A task has all that it was not given from the one that it goes on from, but for being a plan, a review or a fork. */
 export function withInherited(own: Flags, given: Given, earlier: Flags | undefined, output: Output): Flags {
   const { plan, review, failOn, isFork, ...inherited } = earlier ?? own;
+  if (own.dialect && own.dialect !== (inherited.dialect ?? "codex")) {
+    // One vendor's model and endpoint mean nothing to another's agent, and its key must not be sent there.
+    for (const name of ["model", "baseUrl", "config"] as const) delete inherited[name];
+  }
   const flags = { ...inherited, ...defined(own) };
   if (own.config) flags.config = { ...inherited.config, ...own.config };
   if (own.budget) flags.budget = { ...inherited.budget, ...defined(own.budget) };

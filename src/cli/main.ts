@@ -35,6 +35,7 @@ const starting = (name: string): InstanceType<typeof Command> =>
   program
     .command(name)
     .addOption(workspaceOption)
+    .addOption(new Option("--dialect <agent>", "the agent to run").choices(["codex", "claude"]))
     .option("--model <name>", "the model to use")
     .option("--base-url <url>", "a Responses API endpoint, with its key in CODEX_HOST_API_KEY")
     .option(

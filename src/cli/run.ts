@@ -7,7 +7,7 @@ import { follow, record } from "./events.js";
 import type { Progress } from "./progress.js";
 import { MAX_TEXT } from "./reading.js";
 import { storePath } from "./store-path.js";
-import { AS_OPERATOR, settingsOf } from "./task-store.js";
+import { asOperator, settingsOf } from "./task-store.js";
 import { type Outcome, POLL_MS, type Task, type Tasks, taskStore } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 import { check } from "./until.js";
@@ -42,7 +42,7 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
   const adapter = await Adapter.open({
     ...settingsOf(flags),
     tools: flags.tools ? await loadTools(flags.tools) : undefined,
-    ...AS_OPERATOR,
+    ...asOperator(flags),
     store: taskStore(),
     onApproval: approverFor(tasks, task, progress),
     // A plan changes nothing that the command could pass on.

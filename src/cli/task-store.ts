@@ -1,14 +1,19 @@
-import { Adapter, type AdapterOptions, type ConversationSettings } from "../index.js";
+import { Adapter, type AdapterOptions } from "../index.js";
 import { type Flags, taskStore } from "./tasks.js";
 
-/** The command line's user is the server's operator. The key for `--base-url` goes over the pipe, so the child needs none. */
-export const AS_OPERATOR = { inheritEnv: true, inheritConfig: true, env: { CODEX_HOST_API_KEY: undefined } };
+/**
+ * The command line's user is the server's operator, whose set-up only codex can take. The key for `--base-url` goes
+ * over the pipe, so the child needs none.
+ */
+export function asOperator({ dialect = "codex" }: Pick<AdapterOptions, "dialect">): AdapterOptions {
+  return { dialect, inheritEnv: true, inheritConfig: dialect === "codex", env: { CODEX_HOST_API_KEY: undefined } };
+}
 
 /** The settings that a task's thread is loaded with, apart from its tools. */
-export function settingsOf(flags: Flags): ConversationSettings {
-  const { folder: cwd, model, sandbox, approvalPolicy, baseUrl, config, budget, checkpoints, isolate } = flags;
+export function settingsOf(flags: Flags): AdapterOptions {
+  const { dialect, folder: cwd, model, sandbox, approvalPolicy, baseUrl, config, budget, checkpoints, isolate } = flags;
   return {
-    ...{ cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation: isolate },
+    ...{ dialect, cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation: isolate },
     provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
   };
 }
@@ -18,7 +23,7 @@ export async function withAdapter<Value>(
   work: (adapter: Adapter) => Promise<Value>,
   settings: AdapterOptions = {},
 ): Promise<Value> {
-  const adapter = await Adapter.open({ ...settings, store: taskStore(), ...AS_OPERATOR });
+  const adapter = await Adapter.open({ ...settings, store: taskStore(), ...asOperator(settings) });
   try {
     return await work(adapter);
   } finally {

@@ -11,6 +11,7 @@ import { workspaceKeyOf } from "./workspace.js";
 /** What a task was spawned with. It holds no secret. */
 export interface Flags {
   folder: string;
+  dialect?: AdapterOptions["dialect"];
   model?: string;
   baseUrl?: string;
   config?: AdapterOptions["config"];

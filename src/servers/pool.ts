@@ -11,7 +11,7 @@ import type { Supervisor } from "./supervisor.js";
 /** The server that a key lives on. Keys with the same `id` share one. Members that are left out are the adapter's own. */
 export interface ServerSetting {
   id: string;
-  /** With another dialect than the adapter's, `executable`, `args`, `connect` and `config` are not taken from it. */
+  /** With another dialect than the adapter's, `executable`, `args`, `connect`, `config` and `inheritConfig` are not taken from it. */
   dialect?: DialectName;
   executable?: string;
   args?: readonly string[];

@@ -14,13 +14,15 @@ test("every TypeScript sample type-checks against the package's exports", async 
   for (const folder of ["dist", "node_modules"]) symlinkSync(join(root, folder), join(project, folder), "junction");
 
   const files = pages().flatMap((page) =>
-    samplesOf(page).filter(({ isTyped }) => isTyped).map(({ code, line }) => {
-      const file = join(project, `${page}.${line}.ts`);
-      mkdirSync(dirname(file), { recursive: true });
-      // Padded, so that an error's line number is the page's.
-      writeFileSync(file, "\n".repeat(line) + code);
-      return file;
-    }),
+    samplesOf(page)
+      .filter(({ isTyped }) => isTyped)
+      .map(({ code, line }) => {
+        const file = join(project, `${page}.${line}.ts`);
+        mkdirSync(dirname(file), { recursive: true });
+        // Padded, so that an error's line number is the page's.
+        writeFileSync(file, "\n".repeat(line) + code);
+        return file;
+      }),
   );
   const compilerOptions = { noEmit: true, declaration: false, rootDir: "." };
   const tsconfig = { extends: join(root, "tsconfig.json"), compilerOptions, files, include: [] };
@@ -43,7 +45,11 @@ test.each(runnable)("the sample at $page:$line runs to its end", async ({ code }
 });
 
 test("a JavaScript sample, which no compiler checks, is run", () => {
-  expect(pages().flatMap(samplesOf).filter(({ isTyped, runs }) => !isTyped && !runs)).toEqual([]);
+  expect(
+    pages()
+      .flatMap(samplesOf)
+      .filter(({ isTyped, runs }) => !isTyped && !runs),
+  ).toEqual([]);
 });
 
 test("every relative link leads to a file, and to a heading if it names one", () => {

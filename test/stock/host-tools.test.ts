@@ -86,14 +86,17 @@ test("a thread that the first release began on the default model calls its tool 
 test.each([
   [true, "Call it directly"],
   [false, "not a function"],
-])("with builtinTools %s, an endpoint may call a tool by its plain name, and a cell may not", async (builtinTools, refusal) => {
-  const execute = vi.fn(() => "found");
-  const script = once([plainCall("lookup", "plain"), inCell("text(await tools.lookup({}))")]);
-  const { adapter, model } = await onCodex(script, { builtinTools, tools: [{ ...lookup, execute }] });
-  await adapter.run("alpha", "go");
-  expect(model.requests[1].toolOutputs).toEqual({ plain: "found", cell: expect.stringContaining(refusal) });
-  expect(execute).toHaveBeenCalledOnce();
-});
+])(
+  "with builtinTools %s, an endpoint may call a tool by its plain name, and a cell may not",
+  async (builtinTools, refusal) => {
+    const execute = vi.fn(() => "found");
+    const script = once([plainCall("lookup", "plain"), inCell("text(await tools.lookup({}))")]);
+    const { adapter, model } = await onCodex(script, { builtinTools, tools: [{ ...lookup, execute }] });
+    await adapter.run("alpha", "go");
+    expect(model.requests[1].toolOutputs).toEqual({ plain: "found", cell: expect.stringContaining(refusal) });
+    expect(execute).toHaveBeenCalledOnce();
+  },
+);
 
 test("the host's own direct namespaces and `features` table hold beside ours", async () => {
   const config = { features: { code_mode: { direct_only_tool_namespaces: ["goals"] }, view_image: false } };

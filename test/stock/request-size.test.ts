@@ -20,7 +20,9 @@ function promptOf({ body }) {
 }
 
 test("60 tools add at most 1.25 times their own JSON to a request", async () => {
-  const { adapter, model } = await onCodex(() => "Hi", { conversation: (key) => ({ tools: key === "with" ? tools : [] }) });
+  const { adapter, model } = await onCodex(() => "Hi", {
+    conversation: (key) => ({ tools: key === "with" ? tools : [] }),
+  });
   for (const key of ["without", "with"]) await adapter.run(key, "go");
   const [without, withTools] = model.requests.map((request) => promptOf(request).join("").length);
   expect((withTools - without) / JSON.stringify(tools).length).toSatisfy((ratio) => ratio > 1 && ratio <= 1.25);

@@ -1,11 +1,5 @@
 /** What the stock server shows a model that has no built-in tools. */
-export const INERT = [
-  "clock__curr_time",
-  "exec",
-  "read_result",
-  "send_message_to_user_async",
-  "wait",
-];
+export const INERT = ["clock__curr_time", "exec", "read_result", "send_message_to_user_async", "wait"];
 
 /** The tools that a request offers beside those. */
 export function toolsIn({ toolNames }) {

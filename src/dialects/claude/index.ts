@@ -9,6 +9,7 @@ const LACKING = ["serviceTier", "agentKey", "metadata", "onTokenRefresh"] as con
 export const claude: DialectFront = {
   vendor: "anthropic",
   homeVariable: "CLAUDE_CONFIG_DIR",
+  hasLargeChildren: true,
 
   isTransient: () => false,
 

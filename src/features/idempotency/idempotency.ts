@@ -132,6 +132,7 @@ async function lookUp(
     }
     // The host's own calls are journalled before they start, so `toolStarted` has the last word on those.
     const unjournalled = items.filter((item) => item.type !== "tool" || !settings.toolbox.has(item.name));
-    if (unjournalled.some(({ type }) => type !== "message" && type !== "note" && type !== "webSearch")) return { cutOff };
+    if (unjournalled.some(({ type }) => type !== "message" && type !== "note" && type !== "webSearch"))
+      return { cutOff };
   }
 }

@@ -1,5 +1,6 @@
 import type { Context } from "@temporalio/activity";
 import type { Client } from "@temporalio/client";
+import { adapterOptionsIn } from "../../adapter/arguments.js";
 import type { Decision, Store, Turn, TurnResult } from "../../index.js";
 import { Adapter, AdapterError, type AdapterOptions, type ApprovalRequest } from "../../index.js";
 import { ignore } from "../../waiting.js";
@@ -40,8 +41,9 @@ export class WorkerActivities {
   static async open(
     client: Client,
     taskQueue: string,
-    options: AdapterOptions & { store: Store },
+    given: AdapterOptions & { store: Store },
   ): Promise<WorkerActivities> {
+    const options = adapterOptionsIn(given) as typeof given;
     const { store, onApproval, onUserInput } = options;
     const activities = new WorkerActivities(client, taskQueue, store);
     activities.adapter = await Adapter.open({
