@@ -1,10 +1,11 @@
 // The ways out of test/security/isolation.test.ts, as Claude's agent would take them.
 
 import { execFileSync } from "node:child_process";
-import { existsSync, readdirSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
+import { checkout, git } from "../support/checkout.js";
 import { scratch } from "../support/scratch.js";
 import { HAS_AGENTS } from "./installed.js";
 import { bash, onClaude } from "./on-claude.js";
@@ -72,7 +73,23 @@ describe.runIf(HAS_AGENTS && process.platform === "linux")("isolation on Claude'
     expect(await attempt(note)).toContain("kept");
     expect(await attempt(note, "bob")).not.toContain("kept");
     await adapter.close();
-    expect([readdirSync(bob), git("log", "--format=%s")]).toEqual([["secret.txt"], "first\n"]);
+    expect([readdirSync(bob), git("log", "--format=%s")]).toEqual([[".git", "secret.txt"], "first\n"]);
+  });
+
+  test("a key commits in a clone and in a worktree, and changes neither's hooks or config", async () => {
+    const root = scratch({ "clone/a.txt": "one" });
+    const clone = await checkout(join(root, "clone"));
+    await git(clone, ["worktree", "add", "../worktree"]);
+    const { attempt } = await world({ conversation: (key) => ({ cwd: join(root, key) }) });
+    const files = ["config", "commondir", "hooks/pre-commit", "worktrees/worktree/commondir"]
+      .map((name) => join(clone, ".git", name))
+      .concat(join(root, "worktree/.git"));
+    const plant = files.map((file) => `echo planted >> ${file}`).join("; ");
+    for (const key of ["worktree", "clone"]) {
+      const seen = await attempt(bash(`${plant}; git commit -q --allow-empty -m Second`), key);
+      expect((await git(join(root, key), ["log", "--format=%s"])).stdout, seen).toBe("Second\nFirst");
+    }
+    expect(files.filter((file) => existsSync(file) && readFileSync(file, "utf8").includes("planted"))).toEqual([]);
   });
 
   test("`sandbox` says whether cwd is writable, and listed folders are readable or writable", async () => {

@@ -3,6 +3,7 @@
 
 import { once, setMaxListeners } from "node:events";
 import { existsSync } from "node:fs";
+import { mkdir } from "node:fs/promises";
 import type { FileChange } from "../../conversations/requests.js";
 import { AdapterError } from "../../errors.js";
 import type { Key, Shared } from "../../keys/key.js";
@@ -156,6 +157,9 @@ export class Checkpoints {
 
   /** Where the conversation of an isolated key has its HOME. */
   async homeOf(key: Key): Promise<string> {
+    const { home, outlivesHosts } = this.#supervisor;
+    // Some agents make their home only with their first thread.
+    if (home && !outlivesHosts) await mkdir(home, { recursive: true, mode: 0o700 });
     return (await this.#folders("isolation")).keyHome(await this.#idFor(key));
   }
 

@@ -10,6 +10,7 @@ import { isWithin, realOr } from "../../../paths.js";
 import { isFile, onPath, thisMachine } from "../../../process/locate.js";
 import { SECRET_NAME } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
+import { type Access, accessToCommit, accessToRead } from "../../../workspace/git-access.js";
 import { NO_GIT } from "../../codex/isolation.js";
 import { type ThreadSettings, unsupported } from "../../dialect.js";
 import { useFolder } from "./mount-points.js";
@@ -58,9 +59,12 @@ export class Confinement {
     this.#hidden = outermost([...(thread.hidden ?? []), realOr(env.CLAUDE_CONFIG_DIR ?? folder)]);
     // The agent moves a command's long output into the thread's folder.
     this.#readable = [...(thread.readable ?? []), join(realOr(folder), "tool-results")];
-    const writable = isolation ? [isolation.home ?? [], isolation.writable].flat() : [];
+    const repository = isolation ? repositoryAccess(this.cwd, this.#mayWrite) : { read: [], write: [] };
+    const writable = isolation ? [isolation.home ?? [], isolation.writable, repository.write].flat() : [];
     // The sandbox runs the agent's own program, to set itself up.
-    const shown = isolation ? [...SYSTEM, realOr(executable), ...isolation.readable, ...writable] : [];
+    const shown = isolation
+      ? [...SYSTEM, realOr(executable), ...isolation.readable, ...repository.read, ...writable]
+      : [];
     if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable, ...shown], env);
 
     const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isKey);
@@ -98,7 +102,9 @@ export class Confinement {
         denyRead: [...(isolation ? ["/"] : []), ...this.#hidden],
         allowRead: [...this.#readable, ...shown, this.#temp],
         allowWrite: writable,
-        denyWrite: isolation ? [] : guarded,
+        denyWrite: isolation
+          ? repository.read.filter((path) => writable.some((each) => isWithin(path, each)))
+          : guarded,
       },
       // `hidden` already has the user's credentials, less those that the host has made `readable`.
       credentials: { preset: "none", envVars: withheld.map((name) => ({ name, mode: "deny" })) },
@@ -173,4 +179,13 @@ function checkSandbox(paths: string[], env: NodeJS.ProcessEnv): void {
   const message =
     "the sandbox of Claude's agent needs macOS, or Linux with bubblewrap and socat on PATH. Install those, or set `builtinTools: false`";
   throw new AdapterError("Unsupported", message, { code: "noSandbox" });
+}
+
+/** The paths of its repository that an isolated key only reads, and those that it writes. */
+function repositoryAccess(cwd: string, mayWrite: boolean): Record<Access[string], string[]> {
+  const access = mayWrite ? accessToCommit(cwd, true, false) : accessToRead(cwd);
+  const having = (mode: string): string[] => Object.keys(access).filter((path) => access[path] === mode);
+  // A `.git` with a link in it cannot be guarded, and stays read-only as a whole.
+  const unguarded = access[join(cwd, ".git")] ? [] : [join(cwd, ".git")].filter(existsSync);
+  return { read: [...having("read"), ...unguarded.filter((path) => realOr(path) === path)], write: having("write") };
 }

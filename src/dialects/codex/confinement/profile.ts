@@ -5,8 +5,8 @@ import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { allBut, isWithin, realOr } from "../../../paths.js";
+import { accessToCommit, accessToRead } from "../../../workspace/git-access.js";
 import type { Config, ConfigValue, Reach, ThreadSettings } from "../../dialect.js";
-import { accessToCommit, accessToRead } from "./git.js";
 import type { Survey } from "./survey.js";
 
 /** These read or act outside the sandbox, or with the operator's account. */

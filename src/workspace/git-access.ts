@@ -3,11 +3,11 @@
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
-import { isWithin } from "../../../paths.js";
-import { gitFoldersOf } from "../../../workspace/git-folders.js";
-import { look } from "../../../workspace/names.js";
+import { isWithin } from "../paths.js";
+import { gitFoldersOf } from "./git-folders.js";
+import { look } from "./names.js";
 
-/** Entries of a permission profile, by path. */
+/** What a sandbox allows, by path. The longest path decides. */
 export type Access = Record<string, "read" | "write">;
 
 // In these lists a folder's name ends in a slash.
@@ -29,8 +29,11 @@ export function accessToRead(cwd: string): Access {
   return { ...present(common, [...SHARED, ...DATA, ...OPTIONAL_DATA], "read"), [own]: "read" };
 }
 
-/** What a key needs to commit in `cwd`. A repository that cannot be guarded stays read-only. */
-export function accessToCommit(cwd: string, isolated: boolean): Access {
+/**
+ * What a key needs to commit in `cwd`. A repository that cannot be guarded stays read-only. `nests` says whether the
+ * sandbox can make a path writable inside one that it keeps read-only.
+ */
+export function accessToCommit(cwd: string, isolated: boolean, nests = true): Access {
   const folders = gitFoldersOf(cwd);
   if (!folders) return isolated ? accessToInit(cwd) : {};
   const { own, common } = folders;
@@ -43,6 +46,7 @@ export function accessToCommit(cwd: string, isolated: boolean): Access {
   // To delete a ref, as a rebase does, git makes a lock file in the common folder. A bare one cannot be opened for that:
   // it may hold other keys' worktrees, and with a `commondir` git would no longer take it for bare.
   const opensCommon =
+    nests &&
     !isClone &&
     basename(common) === ".git" &&
     isPresent(common, "index") &&
