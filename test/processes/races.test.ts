@@ -174,3 +174,22 @@ test("a watcher that is slow to join does not take a turn that starts meanwhile 
   server.text("hello");
   expect((await watcher.next()).value.event).toEqual({ type: "text", delta: "hello" });
 });
+
+test("a watcher gets a page that the store failed to give at first", async () => {
+  const { owner, other } = await pair();
+  await tie(owner);
+  const first = other.adapter.run("alpha", "one");
+  (await owner.fake.nextTurn()).complete();
+  await first;
+  const watcher = other.adapter.watch("alpha");
+  const failed = gate();
+  other.before.get = (kind) => kind === "feed" && Promise.reject(new Error("no disk")).finally(failed.open);
+  const lastPage = gate();
+  owner.before.write = (changes) => void (changes.some(({ value }) => value?.includes('"end"')) && lastPage.open());
+  const { server } = await owner.start();
+  server.complete();
+  await Promise.all([failed.opened, lastPage.opened]);
+  await other.roundTrip();
+  other.before.get = undefined;
+  expect((await watcher.next()).value.event).toMatchObject({ type: "done" });
+});

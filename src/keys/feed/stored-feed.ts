@@ -50,7 +50,7 @@ export class StoredFeed {
     this.#shared = shared;
     this.#topic = `feed-${createHash("sha256").update(name).digest("hex").slice(0, 32)}`;
     this.#stopListening = shared.store.notices.on(this.#topic, () => {
-      if (feed.origin !== undefined && !this.#writingFor) this.read().catch(ignore);
+      if (feed.origin !== undefined && !this.#writingFor) this.read().catch(() => this.#checkSoon());
     });
     feed.onChange = () => this.#writeSoon();
   }
