@@ -1,5 +1,6 @@
 // Which server a key lives on.
 
+import { existsSync } from "node:fs";
 import { DIALECTS, type DialectName, formerDialect } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import { OWN_SERVER, type ServerSetting, type User } from "../servers/pool.js";
@@ -24,6 +25,10 @@ export class KeyServer implements User {
 
   get isAtRest(): boolean {
     return this.#key.runner.isAtRest;
+  }
+
+  get isAwaited(): boolean {
+    return this.#key.runner.requests.some(({ caller }) => caller);
   }
 
   evict(): Promise<void> {
@@ -65,7 +70,8 @@ export class KeyServer implements User {
     const { server } = id === OWN_SERVER ? { server: undefined } : await shared.settings(name);
     if (server?.id === id && (server.dialect ?? servers.own.setting.dialect) === dialect) return this.use(server);
     const variable = DIALECTS[dialect as DialectName]?.homeVariable;
-    if (!variable || (!home && id !== OWN_SERVER)) {
+    // The home of a server that was connected to may be on another machine.
+    if (!variable || (home ? !existsSync(home) : id !== OWN_SERVER)) {
       const message = `this key's conversation is on the ${dialect} server ${JSON.stringify(id)}, which no setting names any longer. Give the key that \`server\` for one more turn, or call closeConversation to start afresh`;
       throw new AdapterError("Unavailable", message, { code: "serverUnknown", retryable: false });
     }

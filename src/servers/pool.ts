@@ -26,6 +26,8 @@ export const OWN_SERVER = "default";
 export interface User {
   /** Whether it could leave its server without harm. */
   readonly isAtRest: boolean;
+  /** Whether a turn that has a place is waiting for it. It then gets a server past the limit, or neither could go on. */
+  readonly isAwaited?: boolean;
   /** Unloads its thread, after which it leaves. */
   evict(): Promise<void>;
 }
@@ -48,6 +50,8 @@ export class Servers {
   readonly #members = new Map<string, Member>();
   /** The keys that have a large child to themselves, the longest idle first. */
   readonly #seated = new Set<User>();
+  /** The users that were refused a place and are waiting for one. They do not keep the server that they had before. */
+  readonly #waiting = new Set<User>();
   /** One change to the pool at a time. */
   #changing: Promise<unknown> = Promise.resolve();
   #rested: Deferred<void> = deferred();
@@ -84,7 +88,7 @@ export class Servers {
       const rested = this.#rested.promise;
       const placing = this.#changing.then(() => this.#place(setting, user));
       this.#changing = placing.catch(ignore);
-      if (!(await placing)) await unlessAborted(rested, signal);
+      if (!(await placing)) await unlessAborted(rested, signal).finally(() => this.#waiting.delete(user));
     }
   }
 
@@ -95,7 +99,7 @@ export class Servers {
       if (this.#closed) throw this.#closed;
       const isFull = seated.size >= this.#bounds.maxServers;
       const idlest = isFull ? [...seated].find(({ isAtRest }) => isAtRest) : undefined;
-      if (isFull && !idlest) await unlessAborted(this.#rested.promise, signal);
+      if (isFull && !idlest && !user.isAwaited) await unlessAborted(this.#rested.promise, signal);
       else seated.add(user);
       if (idlest && seated.delete(idlest)) await idlest.evict().catch(ignore);
     }
@@ -135,26 +139,39 @@ export class Servers {
   /** Gives a server a place, with these settings. False if one that would have to stop for that is in use. */
   async #place(given: ServerSetting, user: User): Promise<boolean> {
     const setting = this.#spell(given);
-    let member = this.#members.get(given.id);
-    const placed = [...this.#members.values()].filter(({ hasPlace }) => hasPlace);
-    if (!member?.hasPlace || member.setting !== setting) {
-      // A server that runs with other settings gives way to its successor. Otherwise the one that was used longest ago does.
-      const mayStop = member?.hasPlace ? [member] : placed.length < this.#bounds.maxServers ? undefined : placed;
-      const isIdle = ({ users }: Member): boolean => [...users].every((other) => other === user || other.isAtRest);
-      const idlest = mayStop?.filter(isIdle).sort((a, b) => a.usedAt - b.usedAt)[0];
-      if (mayStop && !idlest && !this.#closed) return false;
-      if (idlest) await this.#stop(idlest, user);
+    const former = this.#members.get(given.id);
+    // Settings that are refused must stop no server. Making a supervisor starts no child.
+    const member: Member =
+      former?.setting === setting
+        ? former
+        : { setting, supervisor: await this.#make(given), users: new Set(), hasPlace: false, usedAt: 0 };
+    const yielding = member.hasPlace || this.#closed ? [] : this.#yieldingTo(former, user);
+    if (!yielding) {
+      this.#waiting.add(user);
+      return false;
     }
-    if (member?.setting !== setting) {
-      await member?.supervisor.close(
+    await Promise.all(yielding.map((other) => this.#stop(other, user)));
+    if (member !== former) {
+      await former?.supervisor.close(
         new AdapterError("Unavailable", "the server's settings have changed", { code: "restarted" }),
       );
-      member = { setting, supervisor: await this.#make(given), users: new Set(), hasPlace: false, usedAt: 0 };
     }
     if (this.#closed) throw this.#closed;
     this.#members.set(given.id, Object.assign(member, { hasPlace: true, usedAt: performance.now() }));
     member.users.add(user);
     return true;
+  }
+
+  /** The servers that must stop so that another can run, or nothing while they are in use. `former` has that one's id. */
+  #yieldingTo(former: Member | undefined, user: User): Member[] | undefined {
+    const isIdle = ({ users }: Member): boolean =>
+      [...users].every((other) => other.isAtRest || other === user || this.#waiting.has(other));
+    // A server that runs with other settings gives way to its successor. Otherwise those that were used longest ago do.
+    if (former?.hasPlace) return isIdle(former) ? [former] : undefined;
+    const placed = [...this.#members.values()].filter(({ hasPlace }) => hasPlace);
+    const excess = Math.max(0, placed.length + 1 - this.#bounds.maxServers);
+    const idle = placed.filter(isIdle).sort((a, b) => a.usedAt - b.usedAt);
+    return excess === 0 || idle[0] || user.isAwaited ? idle.slice(0, excess) : undefined;
   }
 
   #spell(setting: ServerSetting): string {
