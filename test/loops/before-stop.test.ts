@@ -98,3 +98,10 @@ test("it is refused where the server would not ask", async () => {
   await expect(adapter.run("alpha", "go")).rejects.toMatchObject({ code: "hooksRefused" });
   expect(model.requests).toEqual([]);
 });
+
+test("a check may ask another key, also when its own turn has the last place", async () => {
+  const beforeStop = async (_, { key }) =>
+    key === "judge" ? undefined : untilGood(await adapter.run("judge", "well?"));
+  const { adapter } = await onCodex(["work", "good"], { beforeStop, limits: { maxConcurrentTurns: 1 } });
+  expect((await adapter.run("alpha", "go")).text).toBe("work");
+});

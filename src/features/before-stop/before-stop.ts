@@ -62,15 +62,14 @@ export function checkingStops(beforeStop: BeforeStop): Feature {
 
 /** The reason to go on, if there is one. An answer that does not fit the turn's schema is one. */
 async function ask(beforeStop: BeforeStop, turn: RunningTurn, signal: AbortSignal): Promise<string | undefined> {
-  const { key, context, session, thread, request } = turn;
+  const { key, context, session, thread, request, shared } = turn;
   const { lastAnswer = "", text = "", ...spent } = session.machine.soFar(turn) ?? {};
   const summary = { ...spent, text: request.format ? lastAnswer : text, threadId: thread.id, turnId: turn.id };
   const conclusion = await conclude({ status: "completed", summary }, request.format);
   if (conclusion.error) return conclusion.error.message;
-  const answer = await unlessAborted(
-    beforeStop(conclusion.result as Parameters<BeforeStop>[0], { key, context, signal }),
-    signal,
-  );
+  const check = (): unknown => beforeStop(conclusion.result as Parameters<BeforeStop>[0], { key, context, signal });
+  // As with a tool, a turn that the check runs shares this turn's place among the running ones.
+  const answer = await unlessAborted(shared.keys.runTool(request, check), signal);
   if (answer == null) return undefined;
   const { continue: reason, ...others } = Object(answer);
   if (Object.keys(others).length === 0 && typeof reason === "string" && reason.trim() !== "") return reason;
