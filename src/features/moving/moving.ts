@@ -10,16 +10,22 @@ import { readPage, sourcesOf } from "../../keys/history.js";
 import { toNote } from "../../keys/inbox/notes.js";
 import type { Key } from "../../keys/key.js";
 import { placeIn } from "../../keys/server.js";
-import { ownThreads, unlessLost } from "../../keys/thread.js";
+import { type Loaded, ownThreads, unlessLost } from "../../keys/thread.js";
 import type { Supervisor } from "../../servers/supervisor.js";
 import { put, remove, trim } from "../../store/record-store.js";
-import type { ConversationRecord } from "../../store/records.js";
+import type { ConversationRecord, InboxEntry } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
 import { RECAP, recapOf } from "./recap.js";
 
 /** Carries conversations from server to server. */
 export const moving: Feature = {
   move,
+  turn: (key) => ({
+    before(loaded) {
+      const { hasHistory, context } = key.records.conversation ?? {};
+      return hasHistory && context?.estimate === 0 ? recapAgain(key, loaded) : undefined;
+    },
+  }),
   async erased(key) {
     const { name, records, server, shared } = key;
     for (const { id, record } of await shared.store.scan("left", name)) {
@@ -38,13 +44,14 @@ async function move(key: Key, to: Supervisor): Promise<void> {
   const from = server.placeOf(record);
   const { needsTranscript, forgetsThreads } = DIALECTS[from.dialect as DialectName] ?? {};
   const keepsThreads = !needsTranscript && !forgetsThreads && record.threadId !== "";
-  const left = keepsThreads ? [put("left", name, record.threadId, { server: from, threads: ownThreads(record) })] : [];
+  // A copied thread keeps its id, so that alone would not tell one server's row from another's.
+  const left = keepsThreads ? [put("left", name, randomUUID(), { server: from, threads: ownThreads(record) })] : [];
   if (from.dialect === to.setting.dialect && keepsThreads && (await copy(key, record, to, left))) return;
 
   const before = await shared.store.list("past", name);
   const latest = needsTranscript || !record.hasHistory ? [] : await turnsOf(await server.at(from), record);
-  const notes = recapOf([...before, ...latest]).map((text) => toNote(RECAP + randomUUID(), text, "next"));
-  const stale = (await records.inbox()).filter(({ id }) => id.startsWith(RECAP));
+  const notes = notesOn([...before, ...latest]);
+  const stale = (await records.inbox()).filter(isRecap);
   // A record with no thread yet, which the next load replaces by one that has.
   const context = { estimate: 0, correction: 0 };
   const unstarted = {
@@ -68,6 +75,25 @@ async function move(key: Key, to: Supervisor): Promise<void> {
   } catch (err) {
     shared.log("warn", { key: name, err }, "the thread that the conversation has left could not be deleted");
   }
+}
+
+/** A recap is part of the first turn after a move. If a rewind or a fork has dropped that turn, the next gets a new one. */
+async function recapAgain({ name, records, server, shared }: Key, { session, thread }: Loaded): Promise<void> {
+  if (server.current.dialect.needsTranscript || (await shared.store.count("past", name)) === 0) return;
+  const page = await session.client
+    .history?.(thread.id, { limit: 1, order: "oldest" }, thread.memo)
+    .catch(unlessMissing);
+  if (page?.turns[0] || (await records.inbox()).some(isRecap)) return;
+  await records.addEntries(notesOn(await shared.store.list("past", name)));
+}
+
+function notesOn(turns: HistoryTurn[]): InboxEntry[] {
+  return recapOf(turns).map((text) => toNote(RECAP + randomUUID(), text, "next"));
+}
+
+/** The host may give its own entries any id, but none of them is a result. */
+function isRecap({ id, result }: InboxEntry): boolean {
+  return result !== undefined && id.startsWith(RECAP);
 }
 
 /** Gives a server of the same dialect the conversation's thread. False if it cannot take one. */
