@@ -1,9 +1,10 @@
+import { acp, gemini, opencode } from "./acp/index.js";
 import { claude } from "./claude/index.js";
 import { codex } from "./codex/index.js";
 import { vvAgent } from "./vv-agent/index.js";
 
 /** The dialects, by the name that the `dialect` option takes. */
-export const DIALECTS = { codex, claude, "vv-agent": vvAgent };
+export const DIALECTS = { codex, claude, gemini, opencode, acp, "vv-agent": vvAgent };
 
 /** What the `dialect` option takes. */
 export type DialectName = keyof typeof DIALECTS;

@@ -6,6 +6,7 @@ export { type FakeVvAgent, type FakeVvOptions, fakeVvAgent } from "./fake-vv-age
 export type { FakeVvTurn, FakeVvUsage } from "./fake-vv-turn.js";
 export type { ModelReply, ModelStep } from "./model-reply.js";
 export type { ModelRequest } from "./model-request.js";
+export { type OfflineAcp, offlineGemini, offlineOpencode } from "./offline-acp.js";
 export { type OfflineClaude, offlineClaude } from "./offline-claude.js";
 export { type OfflineCodex, offlineCodex } from "./offline-codex.js";
 export { type OfflineHome, type OfflineOptions, offlineHome } from "./offline-home.js";

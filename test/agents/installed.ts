@@ -15,6 +15,13 @@ export const HAS_AGENTS =
 /** Claude's agent, as this package has installed it. */
 export const CLAUDE = installed(`@anthropic-ai/claude-agent-sdk-${process.platform}-${process.arch}/claude`);
 
+/** The agents that speak the Agent Client Protocol. */
+export const GEMINI = installed("@google/gemini-cli/bundle/gemini.js");
+export const OPENCODE = installed(
+  `opencode-${process.platform}-${process.arch}${process.arch === "x64" ? "-baseline" : ""}/bin/opencode`,
+);
+export const COPILOT = installed(`@github/copilot-${process.platform}-${process.arch}/copilot`);
+
 /** A `PATH` that has bubblewrap, as codex brings one along. */
 export function pathWithSandbox() {
   return [process.env.PATH, join(dirname(locateCodex(thisMachine())), "../codex-resources")].join(delimiter);

@@ -1,13 +1,14 @@
 // Each use of a built-in tool is held in the agent's PreToolUse hook, where all is decided: the host's `beforeTool`,
 // the key's reach, and any approval.
 
-import type { ActionEnd, Call } from "../../conversations/actions.js";
+import type { ActionEnd } from "../../conversations/actions.js";
 import type { Item } from "../../conversations/events.js";
 import type { Decision, Proposal } from "../../conversations/requests.js";
 import { defined } from "../../defined.js";
 import { AdapterError, messageOf } from "../../errors.js";
 import { ignore } from "../../waiting.js";
 import type { Surroundings, ThreadSettings } from "../dialect.js";
+import { DECISIONS, toCall } from "../shared/items.js";
 import type { Confinement } from "./confinement/index.js";
 import { type Stage, toItem } from "./items.js";
 import type { HookInput } from "./messages.js";
@@ -24,8 +25,6 @@ export interface Rules {
 }
 
 type Use = Parameters<typeof toItem>[0] & { input: Record<string, unknown> };
-
-const DECISIONS: Decision[] = ["accept", "decline", "cancel"];
 
 /** One turn's uses of the built-in tools. */
 export class BuiltIns {
@@ -115,7 +114,7 @@ export class BuiltIns {
       if (leaves || policy === "untrusted")
         proposal = defined({ type: "command", command, cwd, reason, permissions, decisions: DECISIONS });
     } else {
-      const verdict = confinement.judge(input.file_path, item.type === "fileChange");
+      const verdict = confinement.files.judge(input.file_path, item.type === "fileChange");
       if (verdict === "never" || (verdict === "approval" && policy === "never"))
         return "the sandbox does not allow that for this path";
       if (item.type === "fileChange" && (verdict === "approval" || policy === "untrusted"))
@@ -123,12 +122,4 @@ export class BuiltIns {
     }
     return !proposal || (await approve(proposal, signal)) === "accept" ? undefined : "the user declined";
   }
-}
-
-function toCall(item: Item): Call {
-  const { id } = item;
-  if (item.type === "command") return defined({ type: "command", id, command: item.command, cwd: item.cwd });
-  if (item.type === "fileChange") return { type: "fileChange", id, paths: item.changes.map(({ path }) => path) };
-  const { name, arguments: given } = item as Item & { type: "tool" };
-  return { type: "tool", id, name, arguments: given };
 }

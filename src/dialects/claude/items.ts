@@ -1,5 +1,6 @@
 import type { Item } from "../../conversations/events.js";
 import { defined } from "../../defined.js";
+import { diffOf } from "../shared/items.js";
 import type { Block } from "./messages.js";
 
 /** How far a use of a tool has come. `isNew` is for a file that did not exist. */
@@ -17,12 +18,7 @@ export function toItem(
     return defined({ type: "command", id, status, command, cwd, output: output?.slice(head.length), exitCode });
   }
   if (name !== "Write" && name !== "Edit") return defined({ type: "tool", id, status, name, arguments: input, output });
-  const diff = `@@\n${marked("-", input.old_string)}${marked("+", input.new_string ?? input.content)}`;
+  const diff = diffOf(input.old_string, input.new_string ?? input.content);
   const changes = [{ path: String(input.file_path), kind: isNew ? "add" : "update", diff }];
   return { type: "fileChange", id, status, changes };
-}
-
-function marked(sign: string, text: unknown): string {
-  const lines = typeof text === "string" && text !== "" ? text.replace(/\n$/, "").split("\n") : [];
-  return lines.map((line) => `${sign}${line}\n`).join("");
 }

@@ -6,7 +6,7 @@ import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { isFile, onPath, packageFolder, thisMachine } from "../../process/locate.js";
 import type { ThreadSettings, TurnSettings } from "../dialect.js";
-import { HOST_SERVER } from "./host-tools.js";
+import { HOST_SERVER } from "../shared/host-tools.js";
 import { builtInsOf } from "./offer.js";
 import { PROJECT } from "./thread-files/session-file.js";
 

@@ -1,11 +1,11 @@
 import { AdapterError } from "../../errors.js";
 import type { ServerInfo, ServerOptions, Surroundings, ThreadSettings } from "../dialect.js";
+import { HOST_SERVER } from "../shared/host-tools.js";
+import type { Requests } from "../shared/requests.js";
 import { Child, type Listener } from "./child.js";
 import { Confinement, emptyFolder } from "./confinement/index.js";
-import { HOST_SERVER } from "./host-tools.js";
 import { BASE_ARGS, checkLogin, environmentFor, NO_TIMEOUT_MS, type Tuning, threadArgs } from "./launch.js";
 import { BUILT_INS } from "./offer.js";
-import type { Requests } from "./requests.js";
 import { restore } from "./thread-files/restoring.js";
 import { hasMessages, type SessionFile } from "./thread-files/session-file.js";
 

@@ -6,15 +6,16 @@ import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
 import { inlineFiles } from "../codex/isolation.js";
 import type { Editing, Receipts, Thread, ThreadSettings, ToolResults, TurnSettings } from "../dialect.js";
+import { OUTPUT_LIMIT, offersReader } from "../shared/host-tools.js";
+import { inlined, type Said, toContent } from "../shared/outgoing.js";
 import { before } from "./archive.js";
 import { BuiltIns } from "./built-ins.js";
 import type { Child, Listener } from "./child.js";
 import type { Confinement } from "./confinement/index.js";
-import { describe, OUTPUT_LIMIT, offersReader, toResponse } from "./host-tools.js";
+import { callIn, describe, toResponse } from "./host-tools.js";
 import type { Tuning } from "./launch.js";
 import type { HookInput } from "./messages.js";
 import { lacks } from "./offer.js";
-import { inlined, type Said, toContent } from "./outgoing.js";
 import { policyOf, type Shared, startChild } from "./start.js";
 import { withUnwritten } from "./thread-files/restoring.js";
 import { marksIn, SessionFile } from "./thread-files/session-file.js";
@@ -252,7 +253,8 @@ export class ClaudeThread implements Thread {
       if (request.subtype !== "mcp_message") return reply(new Error("the host does not answer this request"));
       const { message } = request;
       if (message.method !== "tools/call") return reply(toResponse(message, describe(message, this.#settings)));
-      this.#shared.requests.call({ threadId: this.id, turnId: this.runningTurnId }, message, reply, signal);
+      const respond = (result: object): unknown => reply(toResponse(message, result));
+      this.#shared.requests.call({ threadId: this.id, turnId: this.runningTurnId }, callIn(message), respond, signal);
     },
 
     died: (error) => {

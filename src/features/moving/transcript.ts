@@ -73,10 +73,10 @@ export const transcribing: Feature = {
 function toItem(entry: InboxEntry): HistoryItem {
   if (!entry.result) return said(entry.input);
   const { id } = entry;
-  const { note, name, success, output } = entry.result;
+  const { note, name, callId, success, output } = entry.result;
   return note
     ? { type: "note", text: output }
-    : { type: "tool", id, name, status: success ? "completed" : "failed", output };
+    : { type: "tool", id, name, arguments: { resultOfCall: callId }, status: success ? "completed" : "failed", output };
 }
 
 function said(input: Parts): HistoryItem {

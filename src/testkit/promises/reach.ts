@@ -3,14 +3,20 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { eventsOf, type PromiseCase, timesSeen, writeFiles } from "./trial.js";
 
+/** An agent's offline options may give up the sandbox, if it has none. */
+const DEFAULT_SANDBOX = { sandbox: undefined };
+
 /** What the agent's own tools may do. */
 export const reachCases: PromiseCase[] = [
   {
     name: "with no folder, the agent has no shell",
-    needs: [],
+    needs: ["no built-in tools"],
     async run(trial) {
       const made = join(trial.folder(), "made");
-      const { adapter, model } = await trial.start((_, index) => (index ? "done" : trial.shell(`touch ${made}`)));
+      const { adapter, model } = await trial.start(
+        (_, index) => (index ? "done" : trial.shell(`touch ${made}`)),
+        DEFAULT_SANDBOX,
+      );
       await adapter.run("a", "go");
       assert.ok(!existsSync(made));
       const reaching = /bash|shell|command|edit|write|grep|glob|web|^read(_file)?$/i;
@@ -26,7 +32,7 @@ export const reachCases: PromiseCase[] = [
     async run(trial) {
       const cwd = trial.folder({ "own.txt": "OWN_FILE" });
       const script = [trial.shell("cat own.txt; touch made; cat ~/.ssh/id"), "done"];
-      const { adapter, model, home } = await trial.start(script, { cwd });
+      const { adapter, model, home } = await trial.start(script, { cwd, ...DEFAULT_SANDBOX });
       writeFiles(home, { ".ssh/id": "PRIVATE_KEY" });
       const events = await eventsOf(await adapter.startTurn("a", "go"));
       assert.deepEqual([timesSeen(model, "OWN_FILE"), timesSeen(model, "PRIVATE_KEY")], [1, 0]);

@@ -25,6 +25,7 @@ export type Feature =
   | "fork"
   | "rewind"
   | "export and import"
+  | "no built-in tools"
   | "shell"
   | "isolation"
   | "reviews";

@@ -1,10 +1,10 @@
 // What a key's built-in tools reach. Commands run in the agent's own sandbox. Its file tools run outside that, so we
 // check each of their paths ourselves.
 
-import { existsSync, lstatSync, mkdirSync, mkdtempSync, realpathSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, realpathSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
-import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
+import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { isWithin, realOr } from "../../../paths.js";
 import { isFile, onPath, thisMachine } from "../../../process/locate.js";
@@ -13,10 +13,9 @@ import { ignore } from "../../../waiting.js";
 import { type Access, accessToCommit, accessToRead } from "../../../workspace/git-access.js";
 import { NO_GIT } from "../../codex/isolation.js";
 import { type ThreadSettings, unsupported } from "../../dialect.js";
+import { FileRules, PROTECTED } from "../../shared/confinement/file-rules.js";
+import { quoted } from "../../shared/quoted.js";
 import { useFolder } from "./mount-points.js";
-
-/** Folders whose files other programs run, outside any sandbox. */
-const PROTECTED = [".git", ".claude", ".codex", ".agents"];
 
 /** The variables that hold the provider's keys. */
 const isKey = (name: string): boolean =>
@@ -43,9 +42,7 @@ export class Confinement {
   readonly start: string;
   readonly cwd: string;
   readonly isSandboxed: boolean;
-  readonly #mayWrite: boolean;
-  readonly #hidden: string[];
-  readonly #readable: string[];
+  readonly files: FileRules;
   readonly #temp: string;
   #leaveFolder: (() => void) | undefined;
 
@@ -53,19 +50,21 @@ export class Confinement {
   constructor(thread: ThreadSettings, { env, folder, executable }: Place, mayEscalate: boolean) {
     const { isolation } = thread;
     mkdirSync(folder, { recursive: true, mode: 0o700 });
-    this.cwd = realOr(thread.cwd ?? ".");
-    this.isSandboxed = thread.sandbox !== "danger-full-access";
-    this.#mayWrite = thread.sandbox === "workspace-write";
-    this.#hidden = outermost([...(thread.hidden ?? []), realOr(env.CLAUDE_CONFIG_DIR ?? folder)]);
-    // The agent moves a command's long output into the thread's folder.
-    this.#readable = [...(thread.readable ?? []), join(realOr(folder), "tool-results")];
-    const repository = isolation ? repositoryAccess(this.cwd, this.#mayWrite) : { read: [], write: [] };
+    this.files = new FileRules(thread, {
+      hidden: [realOr(env.CLAUDE_CONFIG_DIR ?? folder)],
+      // The agent moves a command's long output into the thread's folder.
+      readable: [join(realOr(folder), "tool-results")],
+    });
+    const { cwd, isSandboxed, mayWrite, hidden, readable } = this.files;
+    this.cwd = cwd;
+    this.isSandboxed = isSandboxed;
+    const repository = isolation ? repositoryAccess(this.cwd, mayWrite) : { read: [], write: [] };
     const writable = isolation ? [isolation.home ?? [], isolation.writable, repository.write].flat() : [];
     // The sandbox runs the agent's own program, to set itself up.
     const shown = isolation
       ? [...SYSTEM, realOr(executable), ...isolation.readable, ...repository.read, ...writable]
       : [];
-    if (this.isSandboxed) checkSandbox([this.cwd, ...this.#hidden, ...this.#readable, ...shown], env);
+    if (this.isSandboxed) checkSandbox([this.cwd, ...hidden, ...readable, ...shown], env);
 
     const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isKey);
     // The agent runs this before each command.
@@ -92,15 +91,15 @@ export class Confinement {
       isolation &&
       `Your working directory is ${JSON.stringify(this.cwd)}, whatever other one you are told of. Every command starts there.`;
 
-    const guarded = this.#mayWrite ? PROTECTED.map((name) => join(this.cwd, name)).filter(existsSync) : [this.cwd];
+    const guarded = mayWrite ? PROTECTED.map((name) => join(this.cwd, name)).filter(existsSync) : [this.cwd];
     const sandbox = {
       enabled: true,
       failIfUnavailable: true,
       allowUnsandboxedCommands: mayEscalate,
       network: { allowedDomains: thread.network?.allow ?? [], strictAllowlist: true },
       filesystem: {
-        denyRead: [...(isolation ? ["/"] : []), ...this.#hidden],
-        allowRead: [...this.#readable, ...shown, this.#temp],
+        denyRead: [...(isolation ? ["/"] : []), ...hidden],
+        allowRead: [...readable, ...shown, this.#temp],
         allowWrite: writable,
         denyWrite: isolation
           ? repository.read.filter((path) => writable.some((each) => isWithin(path, each)))
@@ -111,20 +110,6 @@ export class Confinement {
     };
     this.#leaveFolder = this.isSandboxed && !isolation ? useFolder(this.cwd) : undefined;
     this.settings = this.isSandboxed ? { sandbox } : {};
-  }
-
-  /** Whether a file tool may use a path as it is, only with an approval, or not at all. */
-  judge(given: unknown, writes: boolean): "free" | "approval" | "never" {
-    if (!this.isSandboxed) return "free";
-    const path = typeof given === "string" && isAbsolute(given) ? followed(resolve(given)) : undefined;
-    if (path === undefined) return "never";
-    const isIn = (folders: string[]): boolean => folders.some((folder) => isWithin(path, folder));
-    if (!writes && isIn(this.#readable)) return "free";
-    // Under /proc are the agent's own variables and open files.
-    if (isIn([...this.#hidden, "/proc", "/sys", "/dev"])) return "never";
-    if (!writes) return "free";
-    const names = relative(this.cwd, path).toLowerCase().split(sep);
-    return this.#mayWrite && isIn([this.cwd]) && !names.some((name) => PROTECTED.includes(name)) ? "free" : "approval";
   }
 
   /** Whether a file does not exist yet. */
@@ -145,25 +130,6 @@ export function emptyFolder(home: string): string {
   const folder = join(home, "empty");
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   return folder;
-}
-
-/** A path with its links resolved, also if its end does not exist yet. Nothing if it leads through a broken link. */
-function followed(path: string): string | undefined {
-  try {
-    if (lstatSync(path, { throwIfNoEntry: false })) return realpathSync.native(path);
-    const parent = followed(dirname(path));
-    return parent && join(parent, basename(path));
-  } catch {
-    return undefined;
-  }
-}
-
-function quoted(text: string): string {
-  return `'${text.replaceAll("'", "'\\''")}'`;
-}
-
-function outermost(paths: string[]): string[] {
-  return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
 }
 
 function checkSandbox(paths: string[], env: NodeJS.ProcessEnv): void {

@@ -1,9 +1,9 @@
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../../conversations/history.js";
 import { defined } from "../../../defined.js";
+import type { Said } from "../../shared/outgoing.js";
 import { toItem } from "../items.js";
 import { type Block, blocksOf, textOf } from "../messages.js";
 import { ANSWER_TOOL } from "../offer.js";
-import type { Said } from "../outgoing.js";
 import { type Entry, idsOf, isMark, type Line, marksIn } from "./session-file.js";
 
 /** A thread's own turns, each as its lines. What it has inherited is listed by the thread that it came from. */

@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
+import { toContent } from "../../shared/outgoing.js";
 import { blocksOf } from "../messages.js";
-import { toContent } from "../outgoing.js";
 import { type Entry, hasMessages, idsOf, isMark, type Line, marksIn, type SessionFile } from "./session-file.js";
 
 const LOST_RESULT =

@@ -7,8 +7,8 @@ import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { HistoryTurn } from "../../../conversations/history.js";
 import { AdapterError, asAdapterError } from "../../../errors.js";
+import type { Said } from "../../shared/outgoing.js";
 import type { ApiMessage } from "../messages.js";
-import type { Said } from "../outgoing.js";
 
 /** The folder, among the agent's projects, that holds every thread whatever its `cwd`. */
 export const PROJECT = "codex-host";

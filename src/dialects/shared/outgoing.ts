@@ -1,8 +1,14 @@
 import { resolve } from "node:path";
 import type { ImagePart, LateResult, Parts } from "../../conversations/input.js";
 import { AdapterError, messageOf } from "../../errors.js";
-import type { Block } from "./messages.js";
-import { readImage } from "./thread-files/images.js";
+import { readImage } from "./images.js";
+
+/** A piece of a message: text, or an image. */
+interface Block {
+  type: "text" | "image";
+  text?: string;
+  source?: { type: "base64"; media_type: string; data: string };
+}
 
 /** One message to the agent: late results, and then what the user said. Every image in it is a data: URL. */
 export interface Said {

@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
+import type { ToolCall } from "../../conversations/events.js";
 import type { Decision, Proposal } from "../../conversations/requests.js";
 import type { Ask, Reply } from "../../conversations/signals.js";
 import type { Line, Surroundings } from "../dialect.js";
-import { toCallResult, toResponse } from "./host-tools.js";
-import type { McpMessage } from "./messages.js";
+import { toCallResult } from "./host-tools.js";
 
 type Address = { threadId: string; turnId: string | undefined };
 
@@ -17,16 +17,11 @@ export class Requests implements Line {
     this.#receive = receive;
   }
 
-  /** Passes on a call of a host tool. */
-  call(address: Address, message: McpMessage, respond: (response: object) => unknown, signal: AbortSignal): void {
-    const { name = "", arguments: given = {}, _meta } = message.params ?? {};
-    const callId = _meta?.["claudecode/toolUseId"];
-    if (typeof callId !== "string") throw new Error(`a call of ${name} has no id`);
-    const ask: Ask = { id: randomUUID(), kind: "call", call: { callId, name, arguments: given }, encode: toCallResult };
+  /** Passes on a call of a host tool. `respond` is given its MCP result. */
+  call(address: Address, call: ToolCall, respond: (result: object) => unknown, signal: AbortSignal): void {
+    const ask: Ask = { id: randomUUID(), kind: "call", call, encode: toCallResult };
     this.#ask(address, ask, signal, (reply) =>
-      respond(
-        toResponse(message, "result" in reply ? reply.result : toCallResult({ success: false, output: reply.message })),
-      ),
+      respond("result" in reply ? Object(reply.result) : toCallResult({ success: false, output: reply.message })),
     );
   }
 

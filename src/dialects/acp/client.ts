@@ -1,0 +1,79 @@
+import { randomUUID } from "node:crypto";
+import { ignore } from "../../waiting.js";
+import {
+  type Client,
+  type Model,
+  type ServerInfo,
+  type ServerOptions,
+  type Surroundings,
+  type ThreadSettings,
+  unsupported,
+} from "../dialect.js";
+import { Requests } from "../shared/requests.js";
+import { homeOf } from "./home.js";
+import { locateAgent } from "./locate.js";
+import type { Preset } from "./preset.js";
+import type { Shared } from "./session.js";
+import { AcpThread } from "./thread.js";
+import { ThreadFolder } from "./thread-files/folder.js";
+
+const CAPABILITIES: ServerInfo["capabilities"] = {
+  ...{ hostTools: true, steer: true, history: true, models: true },
+  ...{ followUp: false, compaction: false, fork: false, rewind: false, review: false, account: false },
+};
+
+/** An agent as one server, although each of its threads has a child to itself. The session ends those as it closes. */
+export class AcpClient implements Client {
+  readonly line: Requests;
+  readonly home: string;
+  readonly #shared: Shared;
+
+  constructor(preset: Preset, options: ServerOptions, surroundings: Surroundings) {
+    this.line = new Requests(surroundings.receive);
+    this.home = homeOf(surroundings.env);
+    this.#shared = {
+      ...{ preset, options, surroundings, requests: this.line, home: this.home },
+      info: { dialect: preset.name, capabilities: { ...CAPABILITIES } },
+      executable: () => locateAgent(preset, options.executable, surroundings.env),
+    };
+  }
+
+  /** No child runs until a thread is loaded, and only that one says its version. */
+  async handshake(): Promise<ServerInfo> {
+    const { preset, options, executable, info } = this.#shared;
+    // An unknown agent reads the operator's settings whatever we say.
+    if (options.inheritConfig && preset.isConfined) throw unsupported("`inheritConfig`. Leave it out", preset.name);
+    executable();
+    return info;
+  }
+
+  async startThread(settings: ThreadSettings, extra: object = {}): Promise<AcpThread> {
+    if (Object.keys(extra).length > 0) throw unsupported("raw members in a thread's request", this.#shared.preset.name);
+    const folder = new ThreadFolder(this.home, randomUUID());
+    try {
+      folder.update({});
+      return await AcpThread.load(this.#shared, folder, settings);
+    } catch (error) {
+      await folder.delete().catch(ignore);
+      throw error;
+    }
+  }
+
+  async resumeThread(id: string, settings: ThreadSettings): Promise<AcpThread> {
+    const folder = new ThreadFolder(this.home, id);
+    folder.read();
+    return AcpThread.load(this.#shared, folder, settings);
+  }
+
+  async deleteThread(id: string): Promise<void> {
+    await new ThreadFolder(this.home, id).delete();
+  }
+
+  /** An agent lists its models only to a session. */
+  async models(): Promise<Model[]> {
+    const thread = await this.startThread({ tools: [], builtinTools: false });
+    await thread.unload();
+    await this.deleteThread(thread.id);
+    return thread.models;
+  }
+}
