@@ -216,9 +216,9 @@ test("TCP takes only its token, which the agent's commands cannot read", async (
 
 test.for([
   [{ listen: "ws://127.0.0.1:0" }, /needs a token/],
-  [{ listen: "ws://127.0.0.1:0", token: "short" }, /16 or more/],
+  [{ listen: "ws://127.0.0.1:0", token: "short" }, /16 or more ASCII characters$/],
   [{ listen: "unix://relative" }, /must be unix:/],
-  [{ listen: `unix:///${"x".repeat(200)}` }, /shorter/],
+  [{ listen: `unix:///${"x".repeat(110)}` }, /shorter/],
   [{ listen: "ws://127.0.0.1:0", token: TOKEN, executable: "/no/such/codex" }, /was not found/],
 ])("%o is refused, and the error says why", async ([options, why]) => {
   await expect(serve(options)).rejects.toThrow(why);

@@ -1,6 +1,7 @@
 // The server that `serve` runs. It is started as an adapter's child is, but listens on a socket that only `serve` uses.
 
 import { existsSync, rmSync } from "node:fs";
+import { lutimes } from "node:fs/promises";
 import { join } from "node:path";
 import { programsOf } from "../../dialects/codex/confinement/sandbox.js";
 import { codex } from "../../dialects/codex/index.js";
@@ -33,6 +34,7 @@ export interface Child {
 export type ChildSetup = ServeOptions & { folder: string; hidden: string[]; signal: AbortSignal };
 
 const START_MS = 60_000;
+const TOUCH_MS = 3_600_000;
 const STOP_MS = 1000;
 const MAX_LINE_BYTES = 2 ** 26;
 
@@ -70,7 +72,11 @@ export async function startChild(setup: ChildSetup, extra: Restart = {}): Promis
       // The server's socket is a link to a folder that its sandbox hides by itself.
       hidden: [folder, ...setup.hidden].map(realOr),
     });
+    // Many systems delete what has lain unchanged in the temp folder for some days.
+    const touch = (): unknown => [folder, path].map((each) => lutimes(each, new Date(), new Date()).catch(ignore));
+    const touching = setInterval(touch, TOUCH_MS).unref();
     const gone = transport.gone.then(async (error) => {
+      clearInterval(touching);
       await router.close();
       return withDiagnostics(error, diagnostics.read);
     });

@@ -31,7 +31,7 @@ const MAX_PATH_BYTES = 103;
 
 const shape = z
   .strictObject({
-    token: z.string().regex(/^[!-~]{16,}$/, "expected one word of 16 or more ASCII characters"),
+    token: z.string(),
     insecure: z.boolean(),
     hidden: z.array(z.string().min(1)),
     executable: z.string().min(1),
@@ -43,10 +43,12 @@ const shape = z
   .partial()
   .extend({ listen: z.string() });
 
-/** Checks the options, and gives the place that they name. An error never quotes the address, which may hold a secret. */
+/** Checks the options, and gives the place that they name. An error never quotes the address or the token. */
 export function checkServeOptions(options: ServeOptions): Place {
   const { listen, token, insecure } = check(shape, options, "serve option");
   const refuse = (why: string): AdapterError => new AdapterError("InvalidArgument", `the address to listen on ${why}`);
+  if (token !== undefined && !/^[!-~]{16,}$/.test(token))
+    throw new AdapterError("InvalidArgument", "the token must be one word of 16 or more ASCII characters");
   if (process.platform === "win32") throw new AdapterError("Unsupported", "`serve` needs Linux or macOS");
   if (listen.startsWith(`${UNIX}/`)) {
     const path = listen.slice(UNIX.length);
