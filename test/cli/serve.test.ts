@@ -1,13 +1,13 @@
 import { once } from "node:events";
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Adapter, memoryStore, serve } from "../../src/index.js";
 import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { gate } from "../support/gate.js";
 import { relayTo } from "../support/listening.js";
-import { open } from "../support/open.js";
+import { open, startCodex } from "../support/open.js";
 import { otherHost } from "../support/other-host.js";
 import { failureOf } from "../support/outcomes.js";
 import { isRunning, untilGone } from "../support/processes.js";
@@ -201,6 +201,17 @@ test("the socket is its owner's alone, a server that dies is started again, and 
   command.kill("SIGTERM");
   expect([(await command).exitCode, existsSync(it.socket)]).toEqual([0, false]);
   await untilGone(pid);
+});
+
+test("with no login, the server uses the API key of its environment, which commands do not get", async () => {
+  const codex = await startCodex(({ lastToolOutput }) => lastToolOutput ?? shell("env"));
+  rmSync(join(codex.home.path, "auth.json"));
+  const env = { ...codex.options.env, CODEX_API_KEY: "", OPENAI_API_KEY: "sk-from-env" };
+  const server = await serve({ listen: `unix://${scratch()}/socket`, env });
+  onTestFinished(server.close);
+  const { text } = await (await open({ connect: { url: server.url }, cwd: scratch() })).run("alpha", "go");
+  expect(codex.model.requests[0].headers.authorization).toBe("Bearer sk-from-env");
+  expect([text.includes("PATH="), text.includes("sk-from-env")]).toEqual([true, false]);
 });
 
 test("TCP takes only its token, which the agent's commands cannot read", async () => {
