@@ -2,13 +2,13 @@
 // Each client has a home and a model of its own, streams its text, and gives the agent no tools.
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { readdirSync, readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { PassThrough } from "node:stream";
 import { parseArgs } from "node:util";
 import { Adapter } from "codex-host";
 import { offlineClaude } from "codex-host/testkit";
 import { ANTHROPIC, CLAUDE } from "../installed-agents.mjs";
+import { childMemory } from "./children.mjs";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
 
 const { query } = await import(new URL("claude-agent-sdk/sdk.mjs", ANTHROPIC).href);
@@ -71,26 +71,6 @@ const clients = {
     };
   },
 };
-
-/** The proportional set size of this process's children and their helpers, in MB. */
-function childMemory() {
-  const read = (path) => {
-    try {
-      return readFileSync(path, "utf8");
-    } catch {
-      return "";
-    }
-  };
-  const children = readdirSync("/proc/self/task").flatMap((task) =>
-    read(`/proc/self/task/${task}/children`).split(" "),
-  );
-  const sweepers = readdirSync("/proc").filter((pid) => {
-    const [, , , name, child] = read(`/proc/${pid}/cmdline`).split("\0");
-    return name === "codex-host-sweeper" && children.includes(child);
-  });
-  const kilobytes = (pid) => Number(/^Pss:\s+(\d+)/m.exec(read(`/proc/${pid}/smaps_rollup`))?.[1] ?? 0);
-  return [...children, ...sweepers].filter(Boolean).reduce((sum, pid) => sum + kilobytes(pid), 0) / 1024;
-}
 
 async function checked({ turn }) {
   if ((await turn()) !== "Hello there") throw new Error("a turn did not give the scripted answer");

@@ -26,7 +26,7 @@ const methods = {
   },
   async "session/prompt"({ prompt }) {
     heard.push(...prompt.map(({ text }) => text));
-    const word = heard.at(-1).split(" ").at(-1);
+    const word = heard.at(-1).split(/\s/).at(-1);
     if (word === "call" || word === "die") tell({ sessionUpdate: "tool_call", toolCallId: "c1", title: "host_work" });
     if (["call", "die", "untold"].includes(word)) await work();
     if (word === "die") process.exit(1);

@@ -127,6 +127,6 @@ for (const [dialect, { read, write, models, spent }] of Object.entries(PRESETS))
       const { say, cwd } = await start((cwd) => ({ cwd }));
       mkdirSync(join(cwd, ".gemini"));
       writeFileSync(join(cwd, ".gemini/settings.json"), "{}");
-      await expect(say([])).rejects.toThrow(/does not offer a `cwd` that has .*settings\.json/);
+      await expect(say([])).rejects.toThrow(/does not offer a `cwd` that comes with .*settings\.json/);
     });
   });

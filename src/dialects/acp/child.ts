@@ -23,6 +23,7 @@ export class Child {
   /** Why it can no longer be used. */
   #over: AdapterError | undefined;
   #wasStopped = false;
+  #isPrompting = false;
 
   constructor(command: Command, surroundings: Surroundings, listener: Listener) {
     const { bounds, transcript, tap, noise } = surroundings;
@@ -82,8 +83,6 @@ export class Child {
       listener.died(error);
     });
   }
-
-  #isPrompting = false;
 
   get gone(): Promise<unknown> {
     return this.#transport.gone;

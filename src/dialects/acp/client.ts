@@ -22,11 +22,12 @@ const CAPABILITIES: ServerInfo["capabilities"] = {
   ...{ followUp: false, compaction: false, fork: false, rewind: false, review: false, account: false },
 };
 
-/** An agent as one server, although each of its threads has a child to itself. The session ends those as it closes. */
+/** An agent as one server, although each of its threads has a child to itself. */
 export class AcpClient implements Client {
   readonly line: Requests;
   readonly home: string;
   readonly #shared: Shared;
+  readonly #threads = new Set<AcpThread>();
 
   constructor(preset: Preset, options: ServerOptions, surroundings: Surroundings) {
     this.line = new Requests(surroundings.receive);
@@ -52,7 +53,7 @@ export class AcpClient implements Client {
     const folder = new ThreadFolder(this.home, randomUUID());
     try {
       folder.update({});
-      return await AcpThread.load(this.#shared, folder, settings);
+      return await this.#load(folder, settings);
     } catch (error) {
       await folder.delete().catch(ignore);
       throw error;
@@ -62,7 +63,7 @@ export class AcpClient implements Client {
   async resumeThread(id: string, settings: ThreadSettings): Promise<AcpThread> {
     const folder = new ThreadFolder(this.home, id);
     folder.read();
-    return AcpThread.load(this.#shared, folder, settings);
+    return this.#load(folder, settings);
   }
 
   async deleteThread(id: string): Promise<void> {
@@ -75,5 +76,16 @@ export class AcpClient implements Client {
     await thread.unload();
     await this.deleteThread(thread.id);
     return thread.models;
+  }
+
+  close(): void {
+    for (const thread of this.#threads) void thread.unload();
+  }
+
+  async #load(folder: ThreadFolder, settings: ThreadSettings): Promise<AcpThread> {
+    const thread = await AcpThread.load(this.#shared, folder, settings);
+    this.#threads.add(thread);
+    void thread.gone.then(() => this.#threads.delete(thread));
+    return thread;
   }
 }

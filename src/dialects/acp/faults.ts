@@ -22,8 +22,11 @@ const STOPS: Partial<Record<StopReason, [why: string, code: ErrorCode]>> = {
   refusal: ["the model has refused to go on", "contentFiltered"],
 };
 
-/** How a prompt ended, by the reason in its answer. */
-export function endingOf(reason: StopReason): Ending {
+/** How a prompt ended, by the reason in its answer, and by the last chunk of text from the `agent` of this name. */
+export function endingOf(reason: StopReason, agent: string | undefined, lastChunk = ""): Ending {
+  // Copilot tells of a failed model request only so, and then ends the prompt as usual.
+  const said = agent === "Copilot" && reason === "end_turn" && /^Error: (\S.*)/s.exec(lastChunk)?.[1];
+  if (said) return { status: "failed", error: new AdapterError("Server", said, { code: "other" }) };
   if (reason === "end_turn") return { status: "completed" };
   if (reason === "cancelled") return { status: "interrupted" };
   const [why, code] = STOPS[reason] ?? [`the agent has stopped, for the reason ${JSON.stringify(reason)}`, "other"];

@@ -1,5 +1,6 @@
 // Gemini CLI gets a home of its own for each thread, so it neither reads nor writes the user's settings.
 
+import { homedir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { AdapterError } from "../../errors.js";
 import { unsupported } from "../dialect.js";
@@ -13,9 +14,6 @@ const BUILT_INS = ["run_shell_command", "read_file", "write_file", "replace"];
 const PROVIDER = /^(GEMINI_API_KEY|GOOGLE_)/;
 /** Those, another vendor's keys, and the switches that would bring in other settings. */
 const DROPPED = /^(GEMINI_(?!MODEL$)|GOOGLE_|OPENAI_|CODEX_|SANDBOX$)/;
-
-/** The agent calls MCP tools only in a folder that it trusts, and then it obeys these, which can run any command. */
-const FOLDER_SETTINGS = ["settings.json", ".env", "policies"].map((name) => join(".gemini", name));
 
 const INSTRUCTIONS = "codex-host-instructions.md";
 
@@ -32,10 +30,10 @@ export const gemini: Preset = {
 
   launch({ settings, env, folder, shell, endpoint }) {
     const { baseInstructions: base, developerInstructions: developer, cwd = "." } = settings;
-    const found = shell && firstPresent(FOLDER_SETTINGS.map((name) => join(cwd, name)));
+    const found = shell && firstPresent(settingsFor(cwd, env.HOME ?? homedir()));
     if (found)
       throw unsupported(
-        `a \`cwd\` that has ${JSON.stringify(found)}, which would overrule the host's settings. Move that file, or set \`builtinTools: false\``,
+        `a \`cwd\` that comes with ${JSON.stringify(found)}, which would overrule the host's settings. Move that file, or set \`builtinTools: false\``,
         "gemini",
       );
     // They come from one place only, so that no key goes to another's address.
@@ -79,6 +77,8 @@ export const gemini: Preset = {
       },
       files: {
         ".gemini/settings.json": JSON.stringify(own),
+        // This ends the search for variables, where the agent runs in a folder of the thread's.
+        ".gemini/.env": "",
         ".gemini/policies/host.toml": policy.join("\n"),
         // After a space, an `@` would name a file to read in. The invisible word joiner keeps it text.
         [`.gemini/${INSTRUCTIONS}`]: developer?.replace(/(?<!\S)@/g, "\u2060@") ?? "",
@@ -98,4 +98,13 @@ function loginOf(provider: NodeJS.ProcessEnv): string {
   const message =
     "Gemini CLI has no API key, and a Google account's login is not supported. Set GEMINI_API_KEY, or GOOGLE_GENAI_USE_VERTEXAI and its variables, in `env` or in the host's environment";
   throw new AdapterError("Server", message, { code: "unauthorized" });
+}
+
+/** The agent calls MCP tools only in a folder that it trusts, and then it obeys these, which can run any command. */
+function settingsFor(cwd: string, home: string): string[] {
+  const paths = ["settings.json", "policies"].map((name) => join(cwd, ".gemini", name));
+  // It looks for variables in every folder above. Those in the user's home are the user's own.
+  for (let folder = cwd; folder !== home && folder !== dirname(folder); folder = dirname(folder))
+    paths.push(join(folder, ".gemini", ".env"));
+  return paths;
 }

@@ -54,6 +54,8 @@ export interface Session {
   child: Child;
   choices: Choices;
   takesImages: boolean;
+  /** What the agent calls itself. */
+  agent: string | undefined;
   policy: NonNullable<ThreadSettings["approvalPolicy"]>;
   /** Only a preset with built-in tools has one. */
   confinement: Confinement | undefined;
@@ -99,14 +101,15 @@ export async function openSession(
     const args = [...launch.args, ...(options.args ?? [])];
     child = new Child({ executable: shared.executable(), args, cwd, env: launch.env }, surroundings, listener);
     void child.gone.then(release);
-    const { loadSession, mcpCapabilities, promptCapabilities } = await greet(child, shared);
+    const { agentInfo, agentCapabilities } = await greet(child, shared);
+    const { loadSession, mcpCapabilities, promptCapabilities } = agentCapabilities ?? {};
     const mcpServers = endpoint && !preset.declaresTools ? [serverAt(endpoint, mcpCapabilities?.http)] : [];
     if (former && !loadSession) throw missing("the agent cannot load a session");
     const opened = await open(child, { cwd, mcpServers }, former?.id);
     const choices = new Choices(child, opened, preset.name);
     if (!former) folder.update({ defaults: { ...choices.current } });
     const takesImages = promptCapabilities?.image === true;
-    return { id: opened.sessionId, cwd, child, choices, takesImages, policy, confinement };
+    return { id: opened.sessionId, cwd, child, choices, takesImages, agent: agentInfo?.name, policy, confinement };
   } catch (error) {
     await child?.stop(true);
     release();
@@ -114,7 +117,7 @@ export async function openSession(
   }
 }
 
-async function greet(child: Child, { preset, info }: Shared): Promise<InitializeResponse["agentCapabilities"] & {}> {
+async function greet(child: Child, { preset, info }: Shared): Promise<InitializeResponse> {
   const greeting = await child.ask<InitializeResponse>("initialize", GREETING).catch((error: AdapterError) => {
     const remedy =
       "Check that `executable` and `args` start an agent that speaks the Agent Client Protocol, and read the error's `diagnostics`";
@@ -132,7 +135,7 @@ async function greet(child: Child, { preset, info }: Shared): Promise<Initialize
   if (preset.isConfined && !String(name).toLowerCase().includes(preset.name))
     throw unsupported(`the agent ${JSON.stringify(name)}. Check \`executable\`, or use the dialect "acp"`, preset.name);
   if (version) info.version = version;
-  return greeting.agentCapabilities ?? {};
+  return greeting;
 }
 
 async function open(child: Child, request: NewSessionRequest, sessionId: string | undefined): Promise<Opened> {

@@ -43,6 +43,8 @@ export class AcpThread implements Thread {
   readonly #session: Session;
   #running: Running | undefined;
   #last: { id: string; ending: Ending } | undefined;
+  /** The agent's latest count of tokens. */
+  #reported: [number, number] | undefined;
   #isUnloaded = false;
 
   /** Starts the thread's child. */
@@ -86,6 +88,11 @@ export class AcpThread implements Thread {
 
   get model(): string | undefined {
     return this.#settings.model ?? this.#folder.note.defaults.model;
+  }
+
+  /** Resolves when its child has ended. */
+  get gone(): Promise<unknown> {
+    return this.#session.child.gone;
   }
 
   get models(): Model[] {
@@ -210,17 +217,14 @@ export class AcpThread implements Thread {
     if (child.isOver) this.#leave();
   }
 
-  /** The agent's latest count of tokens. */
-  #reported: [number, number] | undefined;
-
   async #prompt(turn: AcpTurn, messages: Said[]): Promise<Ending> {
-    const { child, id: sessionId, takesImages } = this.#session;
+    const { child, id: sessionId, takesImages, agent } = this.#session;
     let answer: PromptResponse | undefined;
     let ending: Ending;
     turn.madeCalls = false;
     try {
       answer = await child.prompt<PromptResponse>({ sessionId, prompt: toPrompt(messages, takesImages) });
-      ending = endingOf(answer.stopReason);
+      ending = endingOf(answer.stopReason, agent, turn.lastChunk);
     } catch (error) {
       ending = { status: "failed", error: errorOf(error) };
     }

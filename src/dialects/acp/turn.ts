@@ -48,6 +48,11 @@ export class AcpTurn {
     return this.#stopping.signal;
   }
 
+  /** Of the message that is being streamed. */
+  get lastChunk(): string | undefined {
+    return this.#message?.deltas.at(-1);
+  }
+
   stop(): void {
     this.#stopping.abort();
   }
@@ -76,8 +81,9 @@ export class AcpTurn {
         return void (update.content.type === "text" && this.#say(update.content.text, update.messageId));
       case "agent_thought_chunk":
         if (update.content.type !== "text") return;
-        // This is how Gemini CLI says that it drops a response which broke off.
-        if (!update._meta?.retry) return void this.#emit({ type: "reasoning", delta: update.content.text });
+        // Gemini CLI gives each thought a title in bold, even an empty one. It marks a response that it drops with `retry`.
+        if (!update._meta?.retry)
+          return void this.#emit({ type: "reasoning", delta: update.content.text.replace(/^\*{4}\n/, "") });
         this.#message = undefined;
         return void this.#emit({ type: "retry", message: "the model's response broke off" });
       case "tool_call":

@@ -8,6 +8,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { realOr } from "../../../paths.js";
+import { MARK } from "../../../process/descendants.js";
 import { isFile, locateCodex, type Machine, onPath, thisMachine } from "../../../process/locate.js";
 import { SECRET_NAME } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
@@ -52,18 +53,17 @@ export class Confinement {
     this.#sandbox = bubblewrap ? [bubblewrap, ...this.#mounts(mayWrite), "--"] : [];
   }
 
-  /** Writes the script. Commands get the `given` variables back where the `agent` has others, and never a secret one. */
+  /** Writes the script. Commands get the `given` variables but for secret ones, whatever the `agent` has or adds. */
   writeShell(given: NodeJS.ProcessEnv, agent: NodeJS.ProcessEnv): void {
-    const restoring = Object.keys(agent)
-      .filter((name) => /^[a-z_]\w*$/i.test(name))
-      .flatMap((name) => {
-        const value = SECRET_NAME.test(name) || /^(OPENCODE|GEMINI)_/.test(name) ? undefined : given[name];
-        if (value === agent[name]) return [];
-        return value === undefined ? `unset ${name}` : `export ${name}=${quoted(value)}`;
-      });
+    const passed = Object.entries(given).filter(
+      ([name]) => /^[a-z_]\w*$/i.test(name) && !SECRET_NAME.test(name) && !/^(OPENCODE|GEMINI)_/.test(name),
+    );
+    const kept = [MARK, "PWD", ...passed.flatMap(([name, value]) => (value === undefined ? [] : name))];
     const script = [
-      `#!${this.#bash}`,
-      ...restoring,
+      // With -p, no variable makes bash run a file first.
+      `#!${this.#bash} -p`,
+      `for name in $(compgen -e); do case $name in ${kept.join("|")}) ;; *) unset "$name" ;; esac; done`,
+      ...passed.flatMap(([name, value]) => (value && value !== agent[name] ? `export ${name}=${quoted(value)}` : [])),
       `for file in ${quoted(join(this.#folder.path, "admitted"))}/*.txt; do`,
       `  [ -f "$file" ] || continue`,
       `  IFS= read -r -d '' admitted < "$file"`,

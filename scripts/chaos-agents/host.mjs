@@ -1,4 +1,4 @@
-// The host of the chaos run on Claude's agent. It notes what it was promised, and a new one goes on where it was killed.
+// The host of the chaos run on another vendor's agent. It notes what it was promised, and a new one goes on where it was killed.
 import { appendFileSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter } from "codex-host";
@@ -7,7 +7,7 @@ import { sqliteStore } from "codex-host/sqlite";
 const { options, folder, keys, steps } = JSON.parse(process.argv[2]);
 const note = (line) => appendFileSync(`${folder}/log`, `${line}\n`);
 const earlier = new Set(readFileSync(`${folder}/log`, "utf8").split("\n"));
-const HANG_MS = 90_000;
+const HANG_MS = 240_000;
 
 const tool = (name, more) => ({
   ...{ name, description: "Does a job.", inputSchema: { type: "object" }, ...more },
@@ -22,7 +22,7 @@ const adapter = await Adapter.open({
   ...options,
   store: sqliteStore(`${folder}/store.sqlite`),
   tools: [tool("work"), tool("job", { background: true })],
-  timeouts: { livenessMs: 4000 },
+  timeouts: { livenessMs: options.dialect === "claude" ? 4000 : 15_000, handshakeMs: 180_000 },
 });
 process.on("message", () => adapter.restart().catch(() => {}));
 

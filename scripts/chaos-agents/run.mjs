@@ -1,4 +1,4 @@
-// `npm run chaos:claude`: keys on Claude's real agent, while its children and their host are killed at seeded moments.
+// `npm run chaos:agents -- --agent gemini`: keys on another vendor's real agent, while its children and their host are killed at seeded moments.
 // The verdict comes from what the scripted model was sent, and from the host's log of what it was promised.
 import { fork } from "node:child_process";
 import { createHash } from "node:crypto";
@@ -8,10 +8,9 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
-import { offlineClaude } from "codex-host/testkit";
-import { CLAUDE } from "../installed-agents.mjs";
+import { AGENTS } from "../installed-agents.mjs";
 
-const defaults = { seed: "1", keys: "4", turns: "200", "kill-every": "8" };
+const defaults = { agent: "claude", seed: "1", keys: "4", turns: "200", "kill-every": "8" };
 const flags = Object.entries(defaults).map(([name, value]) => [name, { type: "string", default: value }]);
 const { values } = parseArgs({ options: Object.fromEntries(flags) });
 const [keys, turns, killEvery] = [values.keys, values.turns, values["kill-every"]].map(Number);
@@ -29,7 +28,9 @@ const audits = new Map();
 let isCalm = false;
 let host;
 
-const claude = await offlineClaude(answer, { executable: CLAUDE, record: false });
+if (!Object.hasOwn(AGENTS, values.agent)) throw new Error(`--agent takes ${Object.keys(AGENTS).join(", ")}`);
+const { offline, executable } = AGENTS[values.agent];
+const agent = await offline(answer, { executable, record: false });
 
 function answer({ body }, index) {
   const text = JSON.stringify(body.input);
@@ -42,7 +43,8 @@ function answer({ body }, index) {
   if (round) return "noted";
   if (draw("mishap", index) < 1 / killEvery) setTimeout(strike, draw("delay", index) ** 2 * 200, index);
   // Like a real model, it makes a call again if its history does not show that it has made it.
-  const made = body.input.filter(({ type }) => type === "function_call").map((call) => JSON.parse(call.arguments).step);
+  // A conversation that was told again has its calls as text.
+  const made = text.match(/k\d+\/\d+/g) ?? [];
   const step = marks
     .filter((mark) => mark.includes(" input "))
     .map((mark) => mark.slice(1, -1).replace(" input ", "/"))
@@ -82,8 +84,8 @@ function signal(pid, name) {
 function agents() {
   return readdirSync("/proc").flatMap((pid) => {
     try {
-      if (!readFileSync(`/proc/${pid}/cmdline`, "utf8").startsWith(CLAUDE)) return [];
-      if (!readFileSync(`/proc/${pid}/environ`, "utf8").includes(claude.options.env.HOME)) return [];
+      if (!readFileSync(`/proc/${pid}/cmdline`, "utf8").includes(executable)) return [];
+      if (!readFileSync(`/proc/${pid}/environ`, "utf8").includes(agent.options.env.HOME)) return [];
       return {
         pid: Number(pid),
         parent: Number(/^PPid:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/status`, "utf8"))[1]),
@@ -95,7 +97,7 @@ function agents() {
 }
 
 writeFileSync(join(folder, "log"), "");
-const plan = JSON.stringify({ options: claude.options, folder, keys, steps: Math.ceil(turns / keys) });
+const plan = JSON.stringify({ options: agent.options, folder, keys, steps: Math.ceil(turns / keys) });
 for (let ending = "SIGKILL"; ending === "SIGKILL"; ) {
   host = fork(new URL("host.mjs", import.meta.url), [plan]);
   // Just after an input is accepted, the agent has not written it yet.
@@ -107,7 +109,11 @@ for (let waited = 0; waited < 5000 && agents().length > 0; waited += 100) await 
 const log = readFileSync(join(folder, "log"), "utf8").split("\n");
 const noted = (word) => log.filter((line) => line.startsWith(word)).map((line) => line.slice(word.length + 1));
 const timesAudited = (about, text) => (audits.get(/k\d+/.exec(about)[0]) ?? "").split(text).length - 1;
-const jobs = noted("job").map((line) => [line, timesAudited(line, `call=\\"${line.split(" ")[1]}\\"`)]);
+const reportsOf = (callId) => [`call=\\"${callId}\\"`, `resultOfCall\\":\\"${callId}\\"`];
+const jobs = noted("job").map((line) => [
+  line,
+  reportsOf(line.split(" ")[1]).reduce((sum, text) => sum + timesAudited(line, text), 0),
+]);
 const found = {
   "Turns that never settled": [...noted("unsettled"), ...(log.includes("finished") ? [] : ["the host"])],
   "Requests with another key's input": [...faults.crossed],
@@ -122,8 +128,8 @@ console.log(`${noted("began").length} turns, ${noted("accepted").length} inputs,
 console.log("Mishaps:", done, "\nTurns that failed:", Object.fromEntries(failures));
 for (const [name, cases] of Object.entries(found)) console.log(`${name}: ${cases.length}`, ...cases.slice(0, 5));
 if (Object.values(found).some((cases) => cases.length > 0)) {
-  console.log(`The log is in ${folder}, and the threads are in ${claude.options.env.HOME}`);
+  console.log(`The log is in ${folder}, and the threads are in ${agent.options.env.HOME}`);
   process.exit(1);
 }
-await claude.close();
+await agent.close();
 rmSync(folder, { recursive: true });
