@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client } from "@temporalio/client";
+import PQueue from "p-queue";
 import * as z from "zod";
 import { checkInput } from "../../adapter/arguments.js";
 import { check, checkKey } from "../../checking.js";
@@ -11,6 +12,7 @@ import { ignore } from "../../waiting.js";
 import { fromFailure } from "./failures.js";
 import { isInStore, readOutcome } from "./large-outcomes.js";
 import { type ConversationStatus, LARGE, type Large, type MessageOptions, type Queries, WORKFLOW } from "./messages.js";
+import { MAX_WAITING_BYTES } from "./state.js";
 import { watchKey } from "./watching.js";
 import { workflowIdOf } from "./workflow-id.js";
 
@@ -36,7 +38,7 @@ export interface TemporalConversation {
 
 /** Half of what Temporal allows a payload. */
 const MAX_MESSAGE_BYTES = 1_000_000;
-/** A signal cannot be refused, so a larger message goes as an update, which can. */
+/** A signal cannot be refused, so a message that is larger, or that may not fit, goes as an update, which can. */
 const MAX_SIGNAL_BYTES = 16_000;
 /** The gRPC codes of a query that found no worker in time, or a server that is busy or restarting. */
 const TRANSIENT = [1, 4, 8, 9, 14];
@@ -77,19 +79,10 @@ export function temporalConversation(
   /** Resolves once every watcher so far knows where it begins, so that none misses a turn that is sent later. */
   let watchersReady: Promise<void> | undefined;
 
-  const tell = async (large: Large): Promise<void> => {
-    const { signal, value } = large;
-    const bytes = Buffer.byteLength(JSON.stringify(value));
-    if (bytes > MAX_MESSAGE_BYTES) {
-      const message = `the message is ${bytes} bytes, and one that goes through Temporal may have ${MAX_MESSAGE_BYTES}. Put large input in a file that the workers can read`;
-      throw new AdapterError("LimitExceeded", message);
-    }
-    await watchersReady;
-    const start = { workflowId, taskQueue, args: [key] };
-    if (bytes <= MAX_SIGNAL_BYTES || "requestId" in value)
-      return void (await client.workflow
-        .signalWithStart(WORKFLOW, { ...start, signal, signalArgs: [value] })
-        .catch(explain));
+  const start = { workflowId, taskQueue, args: [key] };
+  const sendSignal = async ({ signal, value }: Large): Promise<void> =>
+    void (await client.workflow.signalWithStart(WORKFLOW, { ...start, signal, signalArgs: [value] }).catch(explain));
+  const sendUpdate = async (large: Large): Promise<void> => {
     const { WithStartWorkflowOperation } = await import("@temporalio/client");
     const startWorkflowOperation = new WithStartWorkflowOperation(WORKFLOW, {
       ...start,
@@ -100,6 +93,23 @@ export function temporalConversation(
       const message = `${error.cause.message}. Nothing was queued: send it again once earlier turns have ended`;
       throw new AdapterError("LimitExceeded", message, { retryable: true });
     });
+  };
+  /** All that waits is in the workflow's history, whose size Temporal gives without a worker. */
+  const hasRoomFor = async (bytes: number): Promise<boolean> => {
+    const run = await handle.describe().catch(unlessAbsent).catch(explain);
+    return run?.status.name !== "RUNNING" || (run.historySize ?? 0) + bytes <= MAX_WAITING_BYTES;
+  };
+  const tell = async (large: Large): Promise<void> => {
+    const bytes = Buffer.byteLength(JSON.stringify(large.value));
+    if (bytes > MAX_MESSAGE_BYTES) {
+      const message = `the message is ${bytes} bytes, and one that goes through Temporal may have ${MAX_MESSAGE_BYTES}. Put large input in a file that the workers can read`;
+      throw new AdapterError("LimitExceeded", message);
+    }
+    await watchersReady;
+    if ("requestId" in large.value) return sendSignal(large);
+    await inTurn(client, workflowId, async () =>
+      bytes <= MAX_SIGNAL_BYTES && (await hasRoomFor(bytes)) ? sendSignal(large) : sendUpdate(large),
+    );
   };
   const ask = <Name extends keyof Queries>(query: Name, ...args: Parameters<Queries[Name]>) =>
     handle.query<ReturnType<Queries[Name]>, unknown[]>(query, ...args).catch(unlessAbsent);
@@ -160,6 +170,17 @@ export function temporalConversation(
     status: async () => (await ask("status").catch(explain)) ?? { pending: [], approvals: [] },
   };
   return conversation;
+}
+
+/** For each client, the messages on their way to each workflow. */
+const sending = new WeakMap<Client, Map<string, PQueue>>();
+
+/** Sends a workflow's messages one at a time. Sent together, they would all find room for themselves. */
+function inTurn(client: Client, workflowId: string, send: () => Promise<void>): Promise<void> {
+  const queues = sending.get(client) ?? new Map<string, PQueue>();
+  const queue = queues.get(workflowId) ?? new PQueue({ concurrency: 1 }).on("idle", () => queues.delete(workflowId));
+  sending.set(client, queues.set(workflowId, queue));
+  return queue.add(send);
 }
 
 function unlessAbsent(error: Error): undefined {

@@ -73,7 +73,7 @@ export interface Signals {
   withdrawn: string;
 }
 
-/** The workflow's one update. It carries a large signal, which can so be refused before it is in the history. */
+/** The workflow's one update. It carries a signal that may not fit, so that it can be refused before it is in the history. */
 export const LARGE = "large";
 export type Large = { signal: "message"; value: Message } | { signal: "control"; value: Control };
 

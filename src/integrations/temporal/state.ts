@@ -36,6 +36,8 @@ const MAX_STATE_BYTES = 1_500_000;
 // It ends a workflow whose history passes 50 MB.
 const MAX_HISTORY_BYTES = 30_000_000;
 const MAX_SETTLED_BYTES = 500_000;
+/** How much input may wait behind the message that is running. */
+export const MAX_WAITING_BYTES = MAX_STATE_BYTES - MAX_SETTLED_BYTES;
 /** How many outcomes a workflow keeps. */
 export const MAX_SETTLED = 100;
 
@@ -103,11 +105,11 @@ export function interrupted(): Outcome {
 
 /** Why the workflow cannot take this much more input, if it cannot. What waits must fit in a new run's argument. */
 export function refusalOf({ queue, controls }: State, more: unknown, historyBytes: number): string | undefined {
-  if (historyBytes > MAX_HISTORY_BYTES) return "this turn has had all the large input that Temporal can hold";
+  if (historyBytes > MAX_HISTORY_BYTES) return "this turn has had all the input that Temporal can hold";
   // The first message has settled by the time that the workflow continues as new.
   const waiting = [...queue.slice(1), ...controls];
-  if (waiting.length > 0 && bytesOf([...waiting, more]) > MAX_STATE_BYTES - MAX_SETTLED_BYTES)
-    return `at most ${MAX_STATE_BYTES - MAX_SETTLED_BYTES} bytes of input may wait on one key`;
+  if (waiting.length > 0 && bytesOf([...waiting, more]) > MAX_WAITING_BYTES)
+    return `at most ${MAX_WAITING_BYTES} bytes of input may wait on one key`;
 }
 
 /** Whether the state is small enough to be a new run's argument. */

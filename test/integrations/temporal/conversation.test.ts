@@ -218,6 +218,15 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     }
   });
 
+  test("refuses small messages past the same limit, also when they are sent all at once", async () => {
+    const { on, addWorker } = await startFleet(() => ({ stall: true }), { failoverMs: 600_000 });
+    await addWorker();
+    const sent = await Promise.allSettled(Array.from({ length: 72 }, () => on("full").send("x".repeat(15_000))));
+    const accepted = sent.flatMap(({ value }) => value ?? []);
+    expect(sent.flatMap(({ reason }) => reason?.kind ?? [])).toEqual(Array(5).fill("LimitExceeded"));
+    expect((await on("full").status()).pending).toEqual(accepted);
+  });
+
   test("refuses large input past its limit, follows a turn that a job wakes, and rewinds", async () => {
     const held = gate();
     const { on, model, addWorker } = await startFleet(
