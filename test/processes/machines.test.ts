@@ -1,10 +1,13 @@
 // Adapters that have a home each, and only a store in common.
 
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { SessionFile } from "../../src/dialects/claude/thread-files/session-file.js";
 import { memoryStore } from "../../src/index.js";
+import { OWN_SERVER } from "../../src/servers/pool.js";
 import { postgresStore } from "../../src/store/postgres/index.js";
+import { put } from "../../src/store/record-store.js";
 import { offlineCodex, offlineHome } from "../../src/testkit/index.js";
 import { notesIn, saidIn } from "../integrations/temporal/fleet.js";
 import { gate } from "../support/gate.js";
@@ -96,6 +99,65 @@ test("a key goes between machines that have different tools, and a delete leaves
   await b.adapter.deleteConversation("key");
   await expect.poll(() => [...a.files(), ...b.files()], { timeout: 30_000 }).toEqual([]);
 });
+
+test("a key whose tools have just changed keeps its history when that turn is lost with its machine", async () => {
+  const store = sharedStore();
+  const script = ({ lastUserText }) => (lastUserText === "lost" ? { stall: true } : "ok");
+  const [a, b] = await Promise.all(["old", "new"].map((name) => machine(store, script, { tools: [tool(name)] })));
+  await a.adapter.run("key", "one");
+  const lost = failureOf(b.adapter.run("key", "lost"));
+  await b.model.nextRequest(({ lastUserText }) => lastUserText === "lost");
+  await Promise.all([b.adapter.close(), lost]);
+  await a.adapter.run("key", "two");
+  expect(a.heard()).toEqual(["one", "two"]);
+  await a.adapter.deleteConversation("key");
+  await b.again();
+  expect([...a.files(), ...b.files()]).toEqual([]);
+});
+
+test("a change of tools whose write was in doubt, and was undone, leaves the model its history", async () => {
+  const store = sharedStore();
+  const [a, b] = await Promise.all(["old", "new"].map((name) => machine(store, undefined, { tools: [tool(name)] })));
+  const session = await store.open();
+  await a.adapter.run("key", "one");
+  const [before] = await session.list("conversation", "key");
+  await a.adapter.close();
+  await b.adapter.prepare("key");
+  await b.adapter.close();
+  await session.write([{ op: "put", kind: "conversation", ...before }]);
+  await (await a.again()).run("key", "two");
+  expect(a.heard()).toEqual(["one", "two"]);
+});
+
+test.each(["a new home", "an old one"])(
+  "a conversation of Claude's moves to %s, and a delete reaches its copies",
+  async (home) => {
+    const greeter = `require("readline").createInterface({ input: process.stdin }).on("line", (line) => console.log(JSON.stringify(
+    { type: "control_response", response: { request_id: JSON.parse(line).request_id, response: { claude_code_version: "99" } } })));`;
+    const [store, folder, threadId] = [sharedStore(), scratch({ "agent.cjs": greeter }), crypto.randomUUID()];
+    const fileIn = (name) => new SessionFile(join(folder, name), threadId);
+    fileIn("a").add({ mark: "turn", id: "first", at: 1 }, { mark: "end", status: "completed", at: 2 });
+    const [server, context] = [
+      { id: OWN_SERVER, dialect: "claude" },
+      { estimate: 0, correction: 0 },
+    ];
+    const record = { threadId, server, fingerprint: {}, hasHistory: true, context, updatedAt: 1 };
+    await (await store.open()).write([put("conversation", "key", "", record)]);
+    if (home === "an old one") mkdirSync(join(folder, "b"));
+    const on = (name) => {
+      const env = { HOME: folder, CLAUDE_CONFIG_DIR: join(folder, name), ANTHROPIC_API_KEY: "made-up" };
+      return open({ dialect: "claude", executable: join(folder, "agent.cjs"), env, store });
+    };
+    const a = await on("a");
+    await a.prepare("key");
+    await a.close();
+    const [b] = await Promise.all([on("b"), on("a")]);
+    await b.prepare("key");
+    expect((await b.history("key")).turns).toMatchObject([{ id: "first" }]);
+    await b.deleteConversation("key");
+    await expect.poll(() => [fileIn("a").exists, fileIn("b").exists], { timeout: 15_000 }).toEqual([false, false]);
+  },
+);
 
 test("a turn that is lost with its machine gives back its entries, and the model is told of its calls", async () => {
   const store = sharedStore();

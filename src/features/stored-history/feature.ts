@@ -12,7 +12,7 @@ import { ownThreads } from "../../keys/thread.js";
 import { put, remove, trim } from "../../store/record-store.js";
 import type { ConversationRecord, StoredHistory, TurnRecord, UnsavedTurn } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
-import { doomCopies, type Home, homeFor, homeOf, noteCopy, sweep } from "./homes.js";
+import { doomCopies, type Home, homeFor, homeOf, isAtHand, noteCopy, sweep } from "./homes.js";
 import { saidIn } from "./recap.js";
 import { readReleased } from "./released-snapshots.js";
 import { readPast, restore } from "./restoring.js";
@@ -35,7 +35,7 @@ export class HistoryInStore implements Feature, WriteHooks {
   async resume(): Promise<void> {
     const shared = this.#shared();
     const look = async (): Promise<void> => {
-      for (const server of shared.servers.all().filter(({ vitals }) => vitals.pid !== undefined)) {
+      for (const server of shared.servers.all().filter(isAtHand)) {
         await homeOf(server)
           .then((home) => home && sweep(shared, home))
           .catch((err) => shared.log("debug", { err }, "the copies of deleted conversations could not be looked for"));

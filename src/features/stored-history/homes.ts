@@ -36,11 +36,18 @@ export async function homeFor({ server }: Key, record: ConversationRecord | unde
 export async function homeOf(supervisor: Supervisor): Promise<Home | undefined> {
   if (supervisor.outlivesHosts) return undefined;
   const { archive, home: path } = (await supervisor.session()).client;
-  if (!archive || !path || !existsSync(path)) return undefined;
+  if (!archive || !path) return undefined;
+  // A server makes its home as it starts, so one that is missing is on another machine or in a container.
+  if (!existsSync(path) && !startsChildrenLate(supervisor)) return undefined;
   const name = await nameOf(path).catch((error) => {
     throw asAdapterError(error, "Store", "the server's home could not be given its name");
   });
   return { name, path, archive };
+}
+
+/** Whether a server's home can be worked on without starting a process. */
+export function isAtHand(supervisor: Supervisor): boolean {
+  return supervisor.vitals.pid !== undefined || startsChildrenLate(supervisor);
 }
 
 /** The changes that note these threads, and the key's checkpoints, as being in a home. */
@@ -86,6 +93,11 @@ export async function sweep({ store, keys, log }: Shared, home: Home): Promise<v
       log("warn", { err }, "this machine's copy of a deleted conversation is still there, and is tried again later");
     }
   }
+}
+
+/** Such a dialect has no process until a thread is loaded, and works on the files of its home itself. */
+function startsChildrenLate({ dialect, home, vitals }: Supervisor): boolean {
+  return dialect.hasLargeChildren === true && home !== undefined && vitals.pid === undefined;
 }
 
 function listOf(home: string): string {

@@ -92,8 +92,10 @@ async function importThreads({ archive }: Home, { record, threads }: Past): Prom
     const [imported = id] = await archive.importThreads([text], new Set(own.has(id) ? [] : [id]));
     present.push({ id: imported, own: true });
   }
-  const current = threads.at(-1)?.id === record.threadId ? present.pop() : undefined;
-  if (!current) await archive.deleteThread(record.threadId).catch(unlessForked);
+  // The last may be a thread that the record does not name: its copy, from a change of tools that was stored and undone.
+  const lastId = threads.at(-1)?.id;
+  const current = record.formerThreads?.some(({ id }) => id === lastId) ? undefined : present.pop();
+  if (lastId !== record.threadId) await archive.deleteThread(record.threadId).catch(unlessForked);
   const formerThreads = present[0] && present;
   return { ...record, threadId: current?.id ?? record.threadId, hasHistory: !!current, formerThreads };
 }
