@@ -44,6 +44,8 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
     tools: flags.tools ? await loadTools(flags.tools) : undefined,
     ...asOperator(flags),
     store: taskStore(),
+    // Or it would take up what other tasks have left in the store, and run that with this task's settings.
+    lazy: true,
     onApproval: approverFor(tasks, task, progress),
     // A plan changes nothing that the command could pass on.
     beforeStop: until && !flags.plan ? (_, { signal }) => check(tasks, task, until, signal) : undefined,

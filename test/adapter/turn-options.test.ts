@@ -20,11 +20,14 @@ test("images reach the model, from a data URL and from a file", async () => {
   expect(imagesIn(model.requests[0])).toMatchObject([{ image_url: url }, { image_url: url }]);
 });
 
-test("an image file that is missing reaches the model as a note", async () => {
+test("an image file that is missing is refused before the model is asked", async () => {
   const { adapter, model } = await onCodex(["ok"]);
-  await adapter.run("alpha", [{ type: "localImage", path: join(scratch(), "missing.png") }]);
-  expect(imagesIn(model.requests[0])).toEqual([]);
-  expect(model.requests[0].lastUserText).toContain("missing.png");
+  const refused = adapter.run("alpha", [{ type: "localImage", path: join(scratch(), "missing.png") }]);
+  await expect(refused).rejects.toMatchObject({
+    code: "inputRefused",
+    message: expect.stringContaining("missing.png"),
+  });
+  expect(model.requests).toEqual([]);
 });
 
 test.each([undefined, "medium"])("a turn's model and effort last one turn, with the key's effort %s", async (own) => {

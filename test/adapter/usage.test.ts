@@ -9,6 +9,17 @@ import { lookup } from "../support/tools.js";
 const LOCAL = { stock: false };
 const spending = (inputTokens) => ({ usage: { inputTokens, outputTokens: 1 } });
 
+test("a remote compaction, which the server does not count, is reported as uncounted", async () => {
+  const reports = [];
+  const { adapter } = await onCodex(() => "said", { onUsage: (report) => reports.push(report) }, { stock: true });
+  await adapter.run("alpha", "go");
+  await adapter.compact("alpha");
+  expect(reports.map(({ source, uncounted }) => [source, uncounted])).toEqual([
+    ["turn", undefined],
+    ["compaction", true],
+  ]);
+});
+
 test("onUsage reports each model call once, in failed turns and compactions too, with key, turn, model and context", async () => {
   const reports = [];
   const script = [

@@ -1,6 +1,8 @@
 import { readFileSync, rmdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { Adapter } from "../../src/index.js";
+import { sqliteStore } from "../../src/store/sqlite/index.js";
 import { gate } from "../support/gate.js";
 import { scratch } from "../support/scratch.js";
 import { shell } from "../support/steps.js";
@@ -129,4 +131,17 @@ test("a task cannot wait for itself", async () => {
   const task = await record("go");
   const result = await json(["wait", task], { env: { CODEX_HOST_TASK_ID: task } });
   expect(result).toMatchObject({ exitCode: 1, error: expect.stringContaining("itself") });
+});
+
+test("a task starts no turn of another conversation, which would run with its folder and sandbox", async () => {
+  const { json, data, codex, model } = await startShell();
+  const store = sqliteStore(join(data, "store.sqlite"));
+  const other = await Adapter.open({ ...codex.options, store, lazy: true });
+  const at = new Date(Date.now() + 300);
+  await other.inbox("another task's").add("due", { at });
+  await other.close();
+  await expect.poll(() => Date.now()).toBeGreaterThan(at.getTime());
+  const before = model.requests.length;
+  expect(await json(["spawn", "mine"])).toMatchObject({ exitCode: 0 });
+  expect(model.requests.slice(before).map(({ lastUserText }) => lastUserText)).toEqual(["mine"]);
 });

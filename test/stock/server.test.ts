@@ -135,6 +135,17 @@ test("a question that the agent does not wait for is answered into the running t
   expect(onUserInput.mock.calls).toMatchObject([[question, { context: "ada" }]]);
 });
 
+test("its answer is kept though the inbox is full", async () => {
+  const answer = gate();
+  const script = ({ lastToolOutput }) => (lastToolOutput ? "Waiting" : asking);
+  const options = { builtinTools: true, onUserInput: () => answer.opened, limits: { maxInboxEntries: 1 } };
+  const { adapter } = await onCodex(script, options);
+  await adapter.run("alpha", "go");
+  await adapter.inbox("alpha").add("filler");
+  answer.open({ q1: "blue" });
+  await expect.poll(() => adapter.inbox("alpha").size(), { timeout: 10_000 }).toBe(2);
+});
+
 test("its answer may come after the turn, and is not wanted after a stop", async () => {
   const [answer, woken] = [gate(), gate()];
   const signals = {};

@@ -152,6 +152,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     this.#host = {
       server,
       warn: options.warn,
+      isLocal: !options.connected,
       lacksGit: options.isolates && !options.connected,
       missed: {
         observe: (notice) => this.#hooks?.observe(notice),

@@ -1,7 +1,7 @@
 // What an isolated key needs beside its permission profile: the server itself must not act on the key's files.
 
 import { constants } from "node:fs";
-import { open, readlink } from "node:fs/promises";
+import { access, open, readlink } from "node:fs/promises";
 import { extname, resolve } from "node:path";
 import type { Parts, ReviewTarget } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
@@ -64,4 +64,15 @@ export function inlineFiles(input: Parts, { home, readable, writable }: Reach, c
   return Promise.all(
     input.map((part) => (typeof part === "object" && "path" in part && part.type !== "mention" ? inline(part) : part)),
   );
+}
+
+/** Refuses an image or audio file that cannot be read. The server would go on without it. */
+export async function checkReadable(input: Parts, cwd: string): Promise<void> {
+  for (const part of input) {
+    if (typeof part === "string" || (part.type !== "localImage" && part.type !== "localAudio")) continue;
+    await access(resolve(cwd, part.path), constants.R_OK).catch((cause) => {
+      const message = `the ${part.type} ${JSON.stringify(part.path)} cannot be read (${cause.code}). Correct its path, or pass a data: URL`;
+      throw new AdapterError("InvalidArgument", message, { code: "inputRefused", cause });
+    });
+  }
 }

@@ -135,6 +135,8 @@ export class ModelRequests {
     } else if (event.type === "compaction") {
       turn.isCompacting = event.status === "running";
       if (turn.isCompacting) turn.resumesWith = turn.request;
+      // The server gives no counts for a compaction that the provider did.
+      else this.#cutShort(turn, emit);
       turn.request = turn.isCompacting ? "due" : turn.resumesWith;
     } else if (event.type === "item" && event.item.status === "running") {
       if (event.item.type === "command") turn.commands = "seen";

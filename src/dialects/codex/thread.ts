@@ -19,7 +19,7 @@ import type {
   UnconfirmedDelivery,
 } from "../dialect.js";
 import { maybe, reading, refused, text } from "../wire.js";
-import { inlineFiles, withoutServerGit } from "./isolation.js";
+import { checkReadable, inlineFiles, withoutServerGit } from "./isolation.js";
 import { type Declaration, writeMemo } from "./memo.js";
 import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";
@@ -58,6 +58,8 @@ export interface ThreadHost {
   takesContext(): boolean;
   /** Undefined for a server that is not asked how it is set up. */
   setup(): Promise<Setup> | undefined;
+  /** Whether the server reads this machine's files. */
+  isLocal: boolean;
   /** Whether the server's own git has been made to fail. */
   lacksGit: boolean;
   warn(message: string): void;
@@ -278,15 +280,16 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   }
 
   #mustLook(input: Parts): boolean {
-    return this.#settings.isolation !== undefined || input.some((part) => Object(part).type === "skill");
+    return this.#settings.isolation !== undefined || input.some((part) => typeof part === "object" && "path" in part);
   }
 
   /** Input that names files which the server should not read, or would pass over. */
   async #lookAt(input: Parts): Promise<Parts> {
     const { isolation, cwd = "/" } = this.#settings;
     if (isolation) return inlineFiles(input, isolation, cwd);
+    if (this.#host.isLocal) await checkReadable(input, cwd);
     const skills = input.flatMap((part) => (typeof part === "object" && part.type === "skill" ? part.path : []));
-    await checkSkills(this.#host.server, cwd, skills, this.#disabledSkills);
+    if (skills.length > 0) await checkSkills(this.#host.server, cwd, skills, this.#disabledSkills);
     return input;
   }
 

@@ -30,7 +30,8 @@ export class Questions {
       // Without `onTurn`, nobody would see the turn that an answer woke.
       const deliver = shared.onTurn ? "wake" : "now";
       const input = shared.checkInput(said.join("\n\n"));
-      return inbox.add([{ id: randomUUID(), deliver, input, context: contexts.store(turn.context) }]);
+      // Nobody could be told of a refusal, so a full inbox takes it too.
+      return inbox.add([{ id: randomUUID(), deliver, input, context: contexts.store(turn.context) }], [], true);
     };
     await shared.keys
       .use(key, async (parts) => add(parts))
