@@ -284,9 +284,10 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
    * place of the key's own, and leaves the key's inbox, journal and idempotency keys as they are.
    */
   importConversation(key: string, snapshot: Snapshot, options: { replace?: boolean } = {}): Promise<void> {
-    return this.#atOwner(key, { method: "importConversation", args: [snapshot, options] }, (it) =>
-      operations.importConversation(it, snapshot, operations.checks.import(options).replace),
-    );
+    return this.#atOwner(key, { method: "importConversation", args: [snapshot, options] }, async (it, parts) => {
+      await operations.importConversation(it, snapshot, operations.checks.import(options).replace);
+      parts.timed.imported();
+    });
   }
 
   /** The gauges of this process, as they are now: of all keys and the adapter's own server, or of one `server`. */

@@ -50,3 +50,15 @@ test("an id is taken once, by two processes at once and after delivery, and a re
   const { userTexts } = await model.nextRequest(({ lastUserText }) => lastUserText.includes("orphan"));
   expect(userTexts.filter((text) => !text.startsWith("<"))).toEqual(["webhook", "from both", "orphan"]);
 });
+
+test("a reminder that is imported with its conversation fires there", async () => {
+  const { options, model } = await startCodex(echo);
+  const [here, there] = [await open(options), await open(options)];
+  await here.run("alpha", "hello");
+  await here.inbox("alpha").add("soon", { at: inMs(3000) });
+  const snapshot = await here.exportConversation("alpha");
+  await here.close();
+  await there.importConversation("beta", snapshot);
+  const { userTexts } = await model.nextRequest(({ lastUserText }) => lastUserText === "soon");
+  expect(userTexts).toContain("hello");
+});

@@ -68,3 +68,23 @@ test("no server is started on a former home that is not on this machine", async 
   renameSync(env.CODEX_HOME, join(own.options.env.CODEX_HOME, "elsewhere"));
   await expect((await open(options)).run("alpha", "again")).rejects.toMatchObject({ code: "serverUnknown" });
 });
+
+test("closing keeps the threads on every server, and deleting reaches them after the key has left", async () => {
+  const { adapter, runOn, files } = await twoHomes();
+  for (const id of ["own", "other"]) await runOn(id);
+  await adapter.closeConversation("alpha");
+  const closed = files();
+  await runOn("own");
+  await adapter.deleteConversation("alpha");
+  expect({ closed, deleted: files() }).toEqual({ closed: [1, 1], deleted: [0, 0] });
+});
+
+test("an import that replaces a conversation keeps the turns from before a move", async () => {
+  const { adapter } = await fromRemote();
+  await adapter.run("alpha", "go on");
+  await adapter.importConversation("alpha", await adapter.exportConversation("alpha"), { replace: true });
+  expect((await adapter.history("alpha")).turns.map(({ items }) => items.find(({ role }) => role).text)).toEqual([
+    "The code is xyzzy",
+    "go on",
+  ]);
+});

@@ -127,5 +127,7 @@ test("a conversation that changes dialect across a restart is told to the new ag
   expect((await second.history("alpha", { cursor: nextCursor })).turns).toHaveLength(1);
   expect((await second.usage("alpha")).total.inputTokens).toBe(30);
   await second.closeConversation("alpha");
-  expect([rollouts(codex), await second.history("alpha")]).toEqual([[], { turns: [] }]);
+  expect([rollouts(codex).length, await second.history("alpha")]).toEqual([1, { turns: [] }]);
+  await second.deleteConversation("alpha");
+  expect(rollouts(codex)).toEqual([]);
 });

@@ -13,6 +13,7 @@ import { put, remove, trim } from "../../store/record-store.js";
 import { type ConversationRecord, type Description, KINDS } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 import { resultsOf, withResults } from "../long-results/long-results.js";
+import { checkLeft, noteClosing } from "../moving/left-threads.js";
 import { copyUnrecorded } from "../unrecorded/unrecorded.js";
 import { deleteStrayForks, isNeededByFork, isThread, noteFork } from "./forks.js";
 
@@ -95,6 +96,7 @@ export function close(key: Key): Promise<void> {
   const { records, inbox, thread } = key;
   return key.whileIdle(async () => {
     await key.endWork();
+    await noteClosing(key);
     await key.erased();
     await inbox.inOrder(async () => {
       const results = (await records.inbox()).filter(({ result }) => result);
@@ -128,6 +130,7 @@ export function erase(key: Key): Promise<void> {
     const ids = [...new Set([...current, ...closed.filter((id) => !taken.has(id))])];
     const [first] = ids;
     const supervisor = first === undefined ? undefined : await key.server.holding(records.conversation);
+    const deleteLeft = await checkLeft(key, supervisor, ids);
     const client = (await supervisor?.session())?.client;
     const archive =
       client &&
@@ -152,6 +155,7 @@ export function erase(key: Key): Promise<void> {
       if (!existsSync(client.home ?? "")) await archive.deleteThread(ids.shift() ?? first);
     }
     await key.endWork();
+    await deleteLeft();
     await key.erased();
     await Promise.all([feeds.forget(name), mailbox.sweep(name)]);
     recovery.forget(name);

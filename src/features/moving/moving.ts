@@ -26,13 +26,7 @@ export const moving: Feature = {
       return hasHistory && context?.estimate === 0 ? recapAgain(key, loaded) : undefined;
     },
   }),
-  async erased(key) {
-    const { name, records, server, shared } = key;
-    for (const { id, record } of await shared.store.scan("left", name)) {
-      const { archive } = (await (await server.at(record.server)).session()).client;
-      for (const thread of record.threads) await archive?.deleteThread(thread);
-      await records.write("fact", [remove("left", name, id)]);
-    }
+  async erased({ name, records, shared }) {
     if ((await shared.store.count("past", name)) > 0) await records.write("fact", [trim("past", name, 0)]);
   },
 };

@@ -92,6 +92,11 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
       throw unsupported(`snapshots of ${dialect} conversations`, supervisor.info.dialect);
     }
     if (!replace) refuseExisting(key);
+    const taken = records.filter(({ kind }) => !replace || kind === "past" || kind === "unrecorded");
+    const rows = [
+      ...withResults(key, results),
+      ...taken.map(({ kind, id, record }) => put(kind, key.name, id, record)),
+    ];
     const replaced = key.records.conversation;
     const ids = await archive.importThreads(threads, await reservedIds(key, given));
     const formerThreads = ids.slice(0, -1).map((id) => ({ id, own: true }));
@@ -108,11 +113,7 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
       const isShared = unused.length > 1 && (await isNeededByFork(key, unused));
       await key.records.setConversation(
         threadId ? { ...given, threadId, formerThreads, server: placeIn(supervisor) } : undefined,
-        [
-          ...unused.map((id) => (isShared ? put("closed", key.name, id, { id }) : spare(key, id))),
-          ...withResults(key, results),
-          ...(replace ? [] : records.map(({ kind, id, record }) => put(kind, key.name, id, record))),
-        ],
+        [...unused.map((id) => (isShared ? put("closed", key.name, id, { id }) : spare(key, id))), ...rows],
       );
     } catch (error) {
       for (const id of ids) await archive.deleteThread(id).catch(ignore);
@@ -120,8 +121,8 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
     }
     await key.thread.unload();
     if (replaced) await key.erased();
-    // That has dropped all long results, the new ones too.
-    if (replaced && results?.[0]) await key.records.write("fact", withResults(key, results));
+    // That has dropped the parts of the history that the store keeps, the new ones too.
+    if (replaced && rows[0]) await key.records.write("fact", rows);
     if (unused.length > 0) await deleteSpares(key, archive);
   });
 }

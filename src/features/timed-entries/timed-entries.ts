@@ -63,6 +63,12 @@ export class TimedEntries {
     await this.#look();
   }
 
+  /** A snapshot may have brought entries, for which no process has set a timer. */
+  imported(): void {
+    this.#lookAt(Date.now());
+    this.#shared().store.notices.send(TOPIC);
+  }
+
   close(): void {
     clearTimeout(this.#timer?.handle);
   }
