@@ -128,5 +128,8 @@ for (const [dialect, { read, write, models, spent }] of Object.entries(PRESETS))
       mkdirSync(join(cwd, ".gemini"));
       writeFileSync(join(cwd, ".gemini/settings.json"), "{}");
       await expect(say([])).rejects.toThrow(/does not offer a `cwd` that comes with .*settings\.json/);
+      writeFiles(cwd, { ".gemini/.env": "", "inner/file": "" });
+      const inner = await start(() => ({ cwd: join(cwd, "inner") }));
+      await expect(inner.say([])).rejects.toThrow(/does not offer a `cwd` that comes with .*\.env/);
     });
   });
