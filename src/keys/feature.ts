@@ -63,8 +63,8 @@ export interface TurnHooks {
   event?(event: Progress): void;
   /** These inbox entries go into the turn. */
   took?(entries: readonly InboxEntry[]): void;
-  /** The server has recorded these entries, which are about to leave the inbox. */
-  recorded?(entries: readonly InboxEntry[]): void;
+  /** The server has recorded these entries, and this gives what to store in the write that takes them from the inbox. */
+  recorded?(entries: readonly InboxEntry[]): Change[];
   /** Input or a tool's result has entered the model's context. */
   entered?(parts: Parts): void;
   /** The model, or one of its sub-agents, has set a piece of work going. */

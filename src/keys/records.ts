@@ -263,9 +263,9 @@ export class KeyRecords {
   }
 
   /** Closes deliveries, and with them perhaps a turn that was never sent. */
-  closeDeliveries(closed: ClosedDelivery[], unsent?: TurnRecord): Promise<void> {
+  closeDeliveries(closed: ClosedDelivery[], unsent?: TurnRecord, also: Change[] = []): Promise<void> {
     const dropped = unsent ? [remove("turn", this.key, unsent.id), ...this.#unsent([unsent.id])] : [];
-    return this.write("fact", [...this.#closed(closed), ...dropped, ...this.#asItIs()]);
+    return this.write("fact", [...this.#closed(closed), ...dropped, ...also, ...this.#asItIs()]);
   }
 
   saveTurn(turn: TurnRecord): Promise<void> {

@@ -2,6 +2,7 @@ import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { expect, onTestFinished, test } from "vitest";
+import { memoryStore } from "../../src/index.js";
 import { Trial, workTool } from "../../src/testkit/promises/trial.js";
 import { open } from "../support/open.js";
 
@@ -76,4 +77,18 @@ test("a key waits for a child while maxServers are at work, and one that ignores
   expect([(await hanging.result()).status, isWaiting]).toEqual(["interrupted", true]);
   expect(times((await waiting).text, "OF_A")).toBe(1);
   expect(times((await adapter.run("b", "tell")).text, "UNSENT")).toBe(1);
+});
+
+test("an entry moves from the inbox to the history in one write, so that no crash leaves it in both", async () => {
+  const [inner, writes] = [memoryStore(), []];
+  async function open() {
+    const session = await inner.open();
+    return { ...session, write: (changes, ...more) => writes.push(changes) && session.write(changes, ...more) };
+  }
+  const { adapter } = await start({ store: { open } });
+  await adapter.inbox("a").add("ENTRY");
+  await adapter.run("a", "go");
+  const first = writes.find((changes) => changes.some((it) => it.kind === "past" && /ENTRY/.test(JSON.stringify(it))));
+  expect(first.map(({ kind }) => kind)).toContain("inbox");
+  expect((await adapter.history("a")).turns[0].items.slice(0, 2).map(({ text }) => text)).toEqual(["ENTRY", "go"]);
 });

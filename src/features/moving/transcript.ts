@@ -8,6 +8,7 @@ import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
 import { put } from "../../store/record-store.js";
 import type { InboxEntry } from "../../store/records.js";
+import type { Change } from "../../store/store.js";
 import { toJson } from "../../tools/results.js";
 import { ignore } from "../../waiting.js";
 import { RECAP } from "./recap.js";
@@ -29,24 +30,28 @@ export const transcribing: Feature = {
       // A tool's artifacts may hold what JSON cannot.
       return JSON.parse(toJson({ id: turnId, status, items, startedAt, endedAt }) ?? "");
     };
+    const changes = (): Change[] =>
+      items && request.record.turnId ? [put("past", key.name, request.record.turnId, turnOf())] : [];
     const save = (): Promise<void> | undefined =>
-      items && request.record.turnId
-        ? key.records.write("fact", [put("past", key.name, request.record.turnId, turnOf())]).catch(ignore)
-        : undefined;
-    let opening: Set<string> | undefined;
+      items && request.record.turnId ? key.records.write("fact", changes()).catch(ignore) : undefined;
+    let own: HistoryItem | undefined;
+    let opening: readonly InboxEntry[] | undefined;
     return {
       sent() {
-        if (key.server.current.dialect.needsTranscript) items = [];
+        if (!key.server.current.dialect.needsTranscript) return;
+        own = request.input.length > 0 ? said(request.input) : undefined;
+        items = own ? [own] : [];
       },
       took(entries) {
-        // Entries that come later may never reach the model, so they are written down once they are recorded.
-        if (!items || opening) return;
-        opening = new Set(entries.map(({ id }) => id));
-        items.push(...entries.map(toItem), ...(request.input.length > 0 ? [said(request.input)] : []));
+        opening ??= entries;
       },
+      // An entry is written down as it leaves the inbox. One that was in both after a crash would be told twice.
       recorded(entries) {
-        const more = entries.filter(({ id }) => !opening?.has(id) && !id.startsWith(RECAP));
-        if (more.length > 0 && items?.push(...more.map(toItem))) void save();
+        const more = entries.filter(({ id }) => !id.startsWith(RECAP));
+        if (!items || more.length === 0) return [];
+        const goesFirst = own && opening?.some(({ id }) => id === more[0]?.id);
+        items.splice(own && goesFirst ? items.indexOf(own) : items.length, 0, ...more.map(toItem));
+        return changes();
       },
       named() {
         if (items) running.set(key, () => ({ ...turnOf(), status: "running" }));

@@ -276,9 +276,9 @@ export class KeyInbox {
     const closed = closeByReceipt(deliveries, [receipt], true);
     if (!conversation || (closed.length === 0 && conversation.hasHistory)) return;
     const entries = this.#sent?.find(({ delivery }) => delivery === closed[0]?.delivery)?.entries;
-    if (entries) for (const { recorded } of this.#key.runner.active?.hooks ?? []) recorded?.(entries);
+    const also = entries && this.#key.runner.active?.hooks.flatMap(({ recorded }) => recorded?.(entries) ?? []);
     this.#key.records.update({ hasHistory: true });
-    await this.#key.records.closeDeliveries(closed);
+    await this.#key.records.closeDeliveries(closed, undefined, also);
   }
 
   /** Asks an idle thread about the deliveries that a crash or an interrupt left open. What it lacks is sent again. */
