@@ -13,7 +13,7 @@ import { failureOf } from "../support/outcomes.js";
 async function setUp(more = {}) {
   const go = gate();
   const codex = await startCodex(({ lastUserText, lastToolOutput }) => {
-    if (lastToolOutput !== undefined && /^acted|not run/.test(lastToolOutput)) return '"ok"';
+    if (lastToolOutput !== undefined && /^acted|was not JSON/.test(lastToolOutput)) return '"ok"';
     return [{ waitFor: lastUserText === "slow" && go.opened }, { toolCall: "act", arguments: { for: lastUserText } }];
   });
   const acts = [];

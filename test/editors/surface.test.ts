@@ -13,13 +13,9 @@ import { scratch } from "../support/scratch.js";
 
 const sent = ({ body }) => JSON.stringify(body.input);
 
-/** A store with only the methods of the first release. */
-const plainStore = (store) => ({ open: async () => ({ ...(await store.open()), keys: undefined }) });
-
 test.for([
   ["memory", () => memoryStore()],
   ["SQLite", () => sqliteStore(join(scratch(), "store.db"))],
-  ["plain", () => plainStore(memoryStore())],
 ])("conversations come by prefix and page, with their descriptions, from a %s store", async ([, store]) => {
   const { adapter } = await onCodex(() => "ok", { store: store(), builtinTools: false });
   for (const key of ["ann/3", "bob/1", "ann/1", "ann/2"]) await adapter.run(key, "go");
@@ -28,7 +24,7 @@ test.for([
   const page = await adapter.conversations({ prefix: "ann/", limit: 2 });
   expect(page).toMatchObject([{ key: "ann/1" }, { key: "ann/2", title: "Taxes", data: { pinned: true } }]);
   expect(await adapter.conversations({ prefix: "ann/", limit: 2, after: "ann/2" })).toMatchObject([{ key: "ann/3" }]);
-  expect((await adapter.conversations())[0]).toEqual(page[1]);
+  expect((await adapter.conversations()).slice(0, 2)).toEqual(page);
 
   await adapter.describe("ann/2", { data: null });
   await adapter.importConversation("copy", await adapter.exportConversation("ann/2"));

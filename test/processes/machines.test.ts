@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { SessionFile } from "../../src/dialects/claude/thread-files/session-file.js";
 import { memoryStore } from "../../src/index.js";
+import { watchKey } from "../../src/integrations/temporal/watching.js";
 import { OWN_SERVER } from "../../src/servers/pool.js";
 import { postgresStore } from "../../src/store/postgres/index.js";
 import { put } from "../../src/store/record-store.js";
@@ -231,6 +232,16 @@ test.each([1, 2])("what a Temporal worker stored in format %i opens whole", asyn
     expect(notesIn(model.requests.at(-1))).toMatch(/a lost turn.*pay/s);
   }
   expect([await session.list("snapshot"), await session.list("piece")]).toEqual([[], []]);
+  if (format === 1) return;
+
+  const [, { log, entries }] = JSON.parse(rows.find(({ kind }) => kind === "events").value);
+  const events = [];
+  for await (const { event } of watchKey(store, "alpha", { after: `${log}:0:2` }).entries) {
+    if (event.type === "gap") break;
+    events.push(event);
+  }
+  expect(events.map(({ type }) => type)).toEqual(entries.slice(2).map(({ event }) => event.type));
+  expect(events[1]).toEqual({ type: "text", delta: "ok", messageId: "msg_1_0" });
 });
 
 describe.skipIf(!POSTGRES)("on PostgreSQL", () => {

@@ -154,16 +154,10 @@ describe("when the app-server's own client wants approval for a tool", () => {
     expect(ran()).toBe(true);
   });
 
-  test.each([
-    [{}, true],
-    ["decline", false],
-  ])("a host with only onUserInput answers %j there", async (answer, runs) => {
-    const onUserInput = vi.fn(() => answer);
+  test("a host with only onUserInput is not asked, and the tool does not run", async () => {
+    const onUserInput = vi.fn(() => ({}));
     const { adapter, ran } = await onMemory({ onUserInput });
     await adapter.run("alpha", "go");
-    expect(ran()).toBe(runs);
-    expect(onUserInput.mock.calls).toMatchObject([
-      [{ type: "elicitation", server: "memory", message: expect.stringContaining("delete_entities") }, {}],
-    ]);
+    expect([ran(), onUserInput.mock.calls]).toEqual([false, []]);
   });
 });

@@ -1,4 +1,3 @@
-import { existsSync } from "node:fs";
 import PQueue from "p-queue";
 import * as z from "zod";
 import type { Item, Warning } from "../../conversations/events.js";
@@ -68,6 +67,7 @@ import {
   Forks,
   hasInstructions,
   importThreads,
+  isHere,
   metaOf,
   reviseThread,
   usageIn,
@@ -319,14 +319,13 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     changed: string[],
   ): Promise<string | undefined> {
     const home = this.#home;
-    if (!home || !existsSync(home)) {
+    if (!home || !isHere(home)) {
       const message = `this key's ${changed.join(", ")} changed, which its thread can follow only where the server's home is on this machine. Set onSettingsChange to "keep" (the old tools and instructions), or call closeConversation to start afresh`;
       throw new AdapterError("InvalidArgument", message, { code: "settingsChanged" });
     }
     const path = await pathOf(this.#server, id);
     // The server names the file of a thread that has had no turn, and has not made it.
-    if (!existsSync(path) && !existsSync(`${path}.zst`))
-      throw new AdapterError("Server", `the thread ${id} has no file`, { code: "threadMissing" });
+    if (!isHere(path)) throw new AdapterError("Server", `the thread ${id} has no file`, { code: "threadMissing" });
     const layout = await this.#layoutFor(settings);
     const { providerId: former = (await metaOf(path)).model_provider } = readMemo(memo);
     const providerId = changed.includes("provider") ? await this.#providerFor(settings) : former;
@@ -445,7 +444,7 @@ class CodexClient implements Client, MessageReader, Archive, Accounts {
     const wanted = await this.#layoutFor(settings);
     // A model with cells would never call a plain tool that is named like one of its own.
     const lacks = (wanted === "namespace" && layout === "plain") || (wantsReader(settings) && !declaration.hasReader);
-    const isOutdated = !!wanted && lacks && existsSync(opened.thread.path ?? "");
+    const isOutdated = !!wanted && lacks && isHere(opened.thread.path ?? "");
     return this.#toThread(opened, params, settings, { ...declaration, isOutdated });
   }
 

@@ -57,7 +57,7 @@ export async function restore(key: Key, home: Home, past: Past): Promise<void> {
     past.deliveries,
     [...notes, ...again, ...waiting],
     // The files of the checkpoints are on the other machine. The other kinds are those of earlier releases.
-    [...changes, ...(["checkpoint", "snapshot", "piece", "events"] as const).map((kind) => trim(kind, name, 0))],
+    [...changes, ...(["checkpoint", "snapshot", "piece"] as const).map((kind) => trim(kind, name, 0))],
   );
   // If the key's settings do not allow this, its next turn says why.
   await open(key, record).catch((err) => shared.log("debug", { key: name, err }, "a moved thread could not be opened"));

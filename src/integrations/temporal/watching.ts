@@ -2,6 +2,7 @@
 
 import { Adapter, type Store, type WatchEntry, type WatchOptions } from "../../index.js";
 import { ignore } from "../../waiting.js";
+import { releasedEventsAfter } from "./released-events.js";
 
 /** All clients that use one store share one adapter, which is open only while one of them watches. */
 const inUse = new WeakMap<Store, { opening: Promise<Adapter>; watchers: number }>();
@@ -30,6 +31,7 @@ export function watchKey(
   options.signal?.addEventListener("abort", leave, { once: true });
   async function* entries(): AsyncGenerator<WatchEntry> {
     try {
+      yield* await releasedEventsAfter(store, key, options.after);
       yield* (await watching).watcher;
     } finally {
       leave();

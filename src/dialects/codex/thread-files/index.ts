@@ -3,7 +3,7 @@
 export { Forks } from "./forks.js";
 export { lastTurnOf } from "./last-turn.js";
 export { reviseThread } from "./revision.js";
-export { hasInstructions, linesOf, metaOf } from "./rollout.js";
+export { hasInstructions, isHere, linesOf, metaOf } from "./rollout.js";
 export { spendingIn, spendingOf } from "./spending.js";
 export { type Trace, traceOf } from "./trace.js";
 export { exportThread, importThreads } from "./transfer.js";

@@ -145,3 +145,8 @@ async function* chunksOf(path: string): AsyncGenerator<Buffer> {
   decompress.push(new Uint8Array(), true);
   yield* plain;
 }
+
+/** Whether a path of the server's is on this machine. A thread's file may have been compressed. */
+export function isHere(path: string): boolean {
+  return existsSync(path) || existsSync(`${path}.zst`);
+}
