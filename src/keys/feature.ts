@@ -69,6 +69,8 @@ export interface TurnHooks {
   entered?(parts: Parts): void;
   /** The model, or one of its sub-agents, has set a piece of work going. */
   work?(bySubAgent: boolean): void;
+  /** A call is going to the host to answer. Its `toolCall` event is not among those that `event` sees. */
+  handedOver?(call: ToolCall): void;
   /** Wraps the running of one of the host's tools. */
   around?(invocation: Invocation, run: () => Promise<CallResult>): Promise<CallResult>;
   metered?(metered: Metered): void;

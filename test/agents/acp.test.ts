@@ -92,3 +92,12 @@ test("an entry moves from the inbox to the history in one write, so that no cras
   expect(first.map(({ kind }) => kind)).toContain("inbox");
   expect((await adapter.history("a")).turns[0].items.slice(0, 2).map(({ text }) => text)).toEqual(["ENTRY", "go"]);
 });
+
+test("a call that the host answers itself, as the Shim does, is told again with its result", async () => {
+  const { adapter } = await start({ tools: [{ name: "work", description: "Does a job.", inputSchema: {} }] });
+  const turn = await adapter.startTurn("a", "call");
+  for await (const event of turn)
+    if (event.type === "toolCall") await turn.respond(event.call.callId, { success: true, output: "ANSWERED" });
+  await adapter.restart();
+  expect((await adapter.run("a", "tell")).text).toMatch(/"name":"work".*ANSWERED/);
+});

@@ -2,7 +2,7 @@
 
 import type { Progress } from "../../conversations/events.js";
 import type { HistoryItem, HistoryTurn } from "../../conversations/history.js";
-import type { ImagePart, Parts } from "../../conversations/input.js";
+import type { ImagePart, LateResult, Parts } from "../../conversations/input.js";
 import { defined } from "../../defined.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
@@ -14,7 +14,7 @@ import { ignore } from "../../waiting.js";
 import { RECAP } from "./recap.js";
 
 /** The turn that each key is running. */
-const running = new WeakMap<Key, () => HistoryTurn>();
+const running = new WeakMap<Key, { turn(): HistoryTurn; answer(result: LateResult): void }>();
 
 /**
  * Stores each turn of a dialect that `needsTranscript`: as it starts, at each piece of work, and as it ends. It lists
@@ -54,8 +54,15 @@ export const transcribing: Feature = {
         return changes();
       },
       named() {
-        if (items) running.set(key, () => ({ ...turnOf(), status: "running" }));
+        const answer = ({ callId, success, output }: LateResult): void => {
+          const call = items?.find((item) => item.type === "tool" && item.id === callId && item.status === "running");
+          if (call && Object.assign(call, { status: success ? "completed" : "failed", output })) void save();
+        };
+        if (items) running.set(key, { turn: () => ({ ...turnOf(), status: "running" }), answer });
         void save();
+      },
+      handedOver({ callId: id, name, arguments: given }) {
+        if (items?.push({ type: "tool", id, name, status: "running", arguments: given })) void save();
       },
       event(event) {
         if (items && write(items, event)) void save();
@@ -68,8 +75,10 @@ export const transcribing: Feature = {
       },
     };
   },
+  // A call that the host answers itself has no `item` event to end it.
+  result: (key, result) => void running.get(key)?.answer(result),
   async earlier(key) {
-    const live = running.get(key)?.();
+    const live = running.get(key)?.turn();
     const stored = await key.shared.store.list("past", key.name);
     return live ? [...stored.filter(({ id }) => id !== live.id), live] : stored;
   },

@@ -201,6 +201,7 @@ export class Calls {
     };
     this.#handedOver.set(call.callId, handed);
     stop.signal.addEventListener("abort", giveUp, { once: true });
+    for (const { handedOver } of this.#turn.request.hooks) handedOver?.(call);
     handed.span = stream.push({ type: "toolCall", call }, "waiting");
     written.then(
       () => stream.release(handed.span, "deliver"),
