@@ -25,7 +25,7 @@ test("a turn that the real server starts for a goal goes to onTurn, and keeps th
       "tidied",
       "next",
     ],
-    { onTurn: handed.open, config: { "features.defer_goal_tools": false } },
+    { onTurn: handed.open, builtinTools: true, config: { "features.defer_goal_tools": false } },
   );
   expect((await adapter.run("alpha", "go")).text).toBe("started");
   const turn = await handed.opened;
