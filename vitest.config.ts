@@ -1,4 +1,12 @@
-import { defineConfig } from "vitest/config";
+import { defaultExclude, defineConfig } from "vitest/config";
+
+/** What `npm run test:long` runs: other vendors' agents, Temporal, chaos, browsers and installs of the package. */
+const LONG = [
+  "test/{agents,package}/*.test.ts",
+  "test/integrations/temporal/*.test.ts",
+  "test/processes/chaos.test.ts",
+  "test/docs/chat-browser.test.ts",
+];
 
 export default defineConfig({
   test: {
@@ -9,7 +17,11 @@ export default defineConfig({
     testTimeout: 60_000,
     hookTimeout: 120_000,
     projects: [
-      { extends: true, test: { name: "stock", include: ["test/**/*.test.ts"], globalSetup: [] } },
+      {
+        extends: true,
+        test: { name: "stock", include: ["test/**/*.test.ts"], exclude: [...defaultExclude, ...LONG], globalSetup: [] },
+      },
+      { extends: true, test: { name: "long", include: LONG, globalSetup: [] } },
       {
         extends: true,
         test: {

@@ -70,7 +70,7 @@ export class KeyServer implements User {
     const { server } = id === OWN_SERVER ? { server: undefined } : await shared.settings(name);
     if (server?.id === id && (server.dialect ?? servers.own.setting.dialect) === dialect) return this.use(server);
     const variable = DIALECTS[dialect as DialectName]?.homeVariable;
-    // The home of a server that was connected to may be on another machine.
+    // The home of a remote server may be on another machine.
     if (!variable || (home ? !existsSync(home) : id !== OWN_SERVER)) {
       const message = `this key's conversation is on the ${dialect} server ${JSON.stringify(id)}, which no setting names any longer. Give the key that \`server\` for one more turn, or call closeConversation to start afresh`;
       throw new AdapterError("Unavailable", message, { code: "serverUnknown", retryable: false });

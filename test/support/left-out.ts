@@ -1,15 +1,17 @@
 import { HAS_AGENTS } from "../agents/installed.js";
 import { CHROMIUM } from "./chromium.js";
 
-/** Vitest's global set-up: after the results, it says which tests had no server, browser or agent to run on. */
+/** Vitest's global set-up: after the results, it says which tests were not run, and how to run them. */
 export function teardown() {
-  if (!HAS_AGENTS)
-    console.log(
-      "Left out: the tests on other vendors' agents. To include them, install socat and run: npm run install:agents",
-    );
-  if (!CHROMIUM) console.log("Left out: the tests that need a browser. To include them, put chromium on PATH");
   const { CODEX_HOST_TEST_POSTGRES: postgres, CODEX_HOST_TEST_TEMPORAL: temporal } = process.env;
-  if (postgres && temporal) return;
-  const which = postgres ? "a Temporal server" : "a PostgreSQL or a Temporal server";
-  console.log(`Left out: the tests that need ${which}. To include them: .ci/with-servers npm test`);
+  const leftOut = (what, how) => console.log(`Left out: ${what}. To include them${how}`);
+  if (process.env.npm_lifecycle_event !== "test:long") {
+    leftOut("the long tests (other vendors' agents, Temporal, chaos, browsers, installs)", ": npm run test:long");
+    if (!postgres) leftOut("the tests that need PostgreSQL", ": .ci/with-servers npm test");
+    return;
+  }
+  if (!HAS_AGENTS) leftOut("the tests on other vendors' agents", ", install socat and run: npm run install:agents");
+  if (!CHROMIUM) leftOut("the tests that need a browser", ", put chromium on PATH");
+  if (!postgres || !temporal)
+    leftOut("the tests that need PostgreSQL or Temporal", ": .ci/with-servers npm run test:long");
 }

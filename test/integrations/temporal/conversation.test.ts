@@ -178,7 +178,10 @@ describe.skipIf(!HAS_SERVERS)("a key's workflow", { timeout: 180_000 }, () => {
     expect(decoded).not.toMatch(/Looking|0123456789/);
 
     await worker.order("deleteConversation", "alpha");
-    expect(await sql("SELECT kind FROM codex_host_records WHERE kind <> 'feed'")).toEqual([]);
+    // A row lists the machine's copy of the history until that is deleted too.
+    await expect
+      .poll(() => sql("SELECT FROM codex_host_records WHERE kind <> 'feed'"), { timeout: 20_000 })
+      .toEqual([]);
     expect(await failureOf(chat.result("large"))).toMatchObject({ code: "unknownMessage" });
   });
 
