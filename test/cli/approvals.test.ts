@@ -148,7 +148,10 @@ test("what was approved for a task that is then cancelled is not allowed to the 
   await driver;
   expect((await run(["approve", task])).exitCode).toBe(0);
   expect((await run(["cancel", task])).exitCode).toBe(0);
-  expect(await run(["spawn", "--continue", "again"])).toMatchObject({ exitCode: 0, stdout: "Done" });
+  expect(await run(["spawn", "--continue", "--approval", "decline", "again"])).toMatchObject({
+    exitCode: 0,
+    stdout: "Done",
+  });
   expect(runsIn(cwd)).toBe(0);
 });
 

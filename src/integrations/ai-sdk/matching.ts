@@ -77,9 +77,9 @@ export function hasQuestion(turn: HistoryTurn): boolean {
   return said(turn, "user").length > 0;
 }
 
-/** What the user, or the assistant, said in a turn. */
+/** What the user, or the assistant, said in a turn, as far as the model has it. It lacks a `partial` message. */
 export function said({ items }: HistoryTurn, role: "user" | "assistant"): string[] {
-  return items.flatMap((item) => (item.type === "message" && item.role === role ? item.text : []));
+  return items.flatMap((item) => (item.type === "message" && item.role === role && !item.partial ? item.text : []));
 }
 
 /** Whether a turn's input ended with this message. */
