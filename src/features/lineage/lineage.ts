@@ -133,12 +133,11 @@ export function erase(key: Key): Promise<void> {
     const deleteLeft = await checkLeft(key, supervisor, ids);
     const client = (await supervisor?.session())?.client;
     const archive =
-      client &&
-      supervisor &&
-      (client.deleteThread
-        ? undefined
-        : offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect));
-    if (client?.deleteThread) {
+      client && supervisor && !client.deleteThread
+        ? offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect)
+        : client?.archive;
+    // Without an archive there are no forks to protect.
+    if (!archive && client?.deleteThread) {
       await thread.unload();
       for (const id of ids.splice(0)) await client.deleteThread(id);
     }
