@@ -5,6 +5,7 @@ import { DIALECTS } from "../../src/dialects/index.js";
 import { AdapterError } from "../../src/errors.js";
 import { Reader } from "../../src/rpc/reader.js";
 
+/** The dialects that speak over one pipe. The others start a child for each thread. */
 const LOADED = { codex: await DIALECTS.codex.load(), "vv-agent": await DIALECTS["vv-agent"].load() };
 
 const seeded = (numRuns) => ({ seed: 20_240_607, numRuns });
@@ -91,7 +92,7 @@ test("however the bytes are cut, the framing gives exactly the lines that are ob
   await fc.assert(property, seeded(400));
 });
 
-test.each(Object.keys(DIALECTS))("any bytes give the %s client only signals and typed errors", async (dialect) => {
+test.each(Object.keys(LOADED))("any bytes give the %s client only signals and typed errors", async (dialect) => {
   const line = fc.oneof(
     junk,
     message.map((value) => Buffer.from(JSON.stringify(value))),
