@@ -71,6 +71,8 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
   try {
     // The model is asked nothing until all that an earlier run asked for is decided. It then hears the decisions.
     while ((await tasks.requests(adapter, task)).length > 0) await pause(POLL_MS);
+    // A server that cannot start must fail here, before the run is counted.
+    if (task.runs === 0) await adapter.prepare(key);
     await pause();
     let outcome = earlier ?? (await ask(driver, task, adapter, [opening(tasks, task)]));
     // A review's verdict is its answer. What is in the inbox waits for a task that goes on from it.

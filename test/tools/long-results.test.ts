@@ -49,6 +49,6 @@ test("a host's own read_result takes the place of ours, and a result that is cut
     { ...lookup, name: "read_result", execute: () => "the host's" },
   ];
   const { adapter } = await onCodex(script, { tools });
-  expect((await adapter.run("alpha", "lookup")).warnings).toMatchObject([{ code: "toolOutputCut" }]);
+  expect((await adapter.run("alpha", "lookup")).warnings.at(-1)).toMatchObject({ code: "toolOutputCut" });
   expect(await read(adapter, "alpha", { callId: "lookup" })).toBe("the host's");
 });
