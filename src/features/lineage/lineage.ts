@@ -151,7 +151,7 @@ export function erase(key: Key): Promise<void> {
       // The server unloads a thread, without a word, even when it refuses to delete it.
       await thread.unload();
       // Of a home that we cannot read, only the server can say whether it has a fork, and it does so by refusing.
-      if (!existsSync(client.home ?? "")) await archive.deleteThread(ids.shift() ?? first);
+      if (!existsSync(client?.home ?? "")) await archive.deleteThread(ids.shift() ?? first);
     }
     await key.endWork();
     await deleteLeft();
