@@ -17,7 +17,7 @@ import type { TurnRequest } from "./turn/request.js";
 /** A turn, or a task that needs the key to itself. `run` starts when it has the key, which it keeps until that ends. */
 export interface Work {
   request?: TurnRequest;
-  run?(): Promise<unknown>;
+  run?: (() => Promise<unknown>) | undefined;
 }
 
 /** The effects that other parts of the key carry out. */

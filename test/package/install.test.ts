@@ -17,7 +17,17 @@ const INSTALL_MS = 600_000;
 // Packing builds, so it happens in a copy: other tests are reading this checkout's dist/.
 async function tarball(scratch) {
   const copy = join(scratch, "copy");
-  for (const name of ["package.json", "tsconfig.json", "README.md", "LICENSE", "docs", "src", "scripts", "fixtures"]) {
+  for (const name of [
+    "package.json",
+    "tsconfig.json",
+    "README.md",
+    "CHANGELOG.md",
+    "LICENSE",
+    "docs",
+    "src",
+    "scripts",
+    "fixtures",
+  ]) {
     cpSync(join(root, name), join(copy, name), { recursive: true });
   }
   symlinkSync(join(root, "node_modules"), join(copy, "node_modules"), "junction");

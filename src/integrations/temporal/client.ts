@@ -167,7 +167,12 @@ export function temporalConversation(
       watchersReady = Promise.allSettled([watchersReady, ready]).then(ignore);
       return entries;
     },
-    status: async () => (await ask("status").catch(explain)) ?? { pending: [], approvals: [] },
+    async status() {
+      // A query that was handed to a worker as it died gets no answer. The next goes to another worker.
+      const again = (error: Error) =>
+        TRANSIENT.includes(Object(error.cause).code) ? ask("status") : Promise.reject(error);
+      return (await ask("status").catch(again).catch(explain)) ?? { pending: [], approvals: [] };
+    },
   };
   return conversation;
 }

@@ -16,9 +16,9 @@ import type { Turn, TurnOptions } from "./turn.js";
 export interface Asked {
   input: Parts;
   options: TurnOptions;
-  review?: ReviewTarget;
+  review?: ReviewTarget | undefined;
   /** The turn whose tool has asked for this one. */
-  caller?: TurnRequest;
+  caller?: TurnRequest | undefined;
 }
 
 /** A turn that has been accepted, as its caller waits for it: in line, being prepared, or running. */
