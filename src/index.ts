@@ -41,7 +41,7 @@ export type { RequestContext } from "./keys/turn/approvals.js";
 export type { AfterToolContext, BeforeToolContext } from "./keys/turn/hooks.js";
 export type { ReviewOptions, Turn, TurnOptions } from "./keys/turn/turn.js";
 export type { Logger } from "./log.js";
-export type { Address } from "./rpc/socket.js";
+export type { Address } from "./rpc/transport.js";
 export type { ServerSetting } from "./servers/pool.js";
 export { type Serving, serve } from "./servers/serve/index.js";
 export type { ServeOptions } from "./servers/serve/options.js";

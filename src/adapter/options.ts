@@ -9,7 +9,7 @@ import type { RequestContext } from "../keys/turn/approvals.js";
 import type { AfterToolContext, BeforeToolContext } from "../keys/turn/hooks.js";
 import type { Turn } from "../keys/turn/turn.js";
 import type { Logger } from "../log.js";
-import type { Address } from "../rpc/socket.js";
+import type { Address } from "../rpc/transport.js";
 import type { Limits, Timeouts } from "../settings/limits.js";
 import type { ConversationSettings } from "../settings/settings.js";
 import type { Store } from "../store/store.js";

@@ -5,16 +5,7 @@ import { PassThrough, Writable } from "node:stream";
 import type { WebSocket } from "ws";
 import { AdapterError } from "../errors.js";
 import { deferred, ignore, within } from "../waiting.js";
-import type { Transport } from "./transport.js";
-
-/** Where a running server listens. */
-export interface Address {
-  /** `unix:///path/to/socket`, `ws://…` or `wss://…`. */
-  url: string;
-  token?: string;
-  /** Allows `ws://` beyond loopback, where anyone on the way can read the token and all that is said. */
-  insecure?: boolean;
-}
+import type { Address, Transport } from "./transport.js";
 
 const NEWLINE = Buffer.from("\n");
 const UNIX = "unix://";

@@ -18,3 +18,12 @@ export interface Transport {
   /** Only where the server outlives its connection. The streams stay the same from one connection to the next. */
   readonly link?: { onDrop(handler: () => void): void; redial(): Promise<void> };
 }
+
+/** Where a running server listens. */
+export interface Address {
+  /** `unix:///path/to/socket`, `ws://…` or `wss://…`. */
+  url: string;
+  token?: string;
+  /** Allows `ws://` beyond loopback, where anyone on the way can read the token and all that is said. */
+  insecure?: boolean;
+}

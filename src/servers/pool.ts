@@ -4,7 +4,7 @@
 import { canonical } from "../defined.js";
 import type { DialectName } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
-import type { Address } from "../rpc/socket.js";
+import type { Address } from "../rpc/transport.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
 import type { Supervisor } from "./supervisor.js";
 
