@@ -109,7 +109,7 @@ async function withSetups(names, rounds, sample, cleanUp) {
       cwd,
       sqlite: sqlite && join(path, "store.sqlite"),
       lean: shell ? undefined : { ...SHELL_ONLY, ...NO_BUILT_INS },
-      hidden: hiding && join(path, "sessions"),
+      ...(hiding && { hidden: join(path, "sessions") }),
     };
     const setup = { module: new URL(MODULES[client], import.meta.url).href, options };
     return [name, (round) => sample(setup, round)];
