@@ -67,7 +67,7 @@ test("one file writes a key's records beside its mailbox, feed and usage reports
     ({ path, text }) =>
       path.startsWith("dialects/") &&
       /from "node:fs/.test(text) &&
-      !/(api-key|images|isolation|confinement\/.*)\.ts$/.test(path),
+      !/(api-key|images|input-files|confinement\/.*)\.ts$/.test(path),
   );
   expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(
     new Set(["dialects/acp/thread-files", "dialects/claude/thread-files", "dialects/codex/thread-files"]),

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
-import { OLDEST } from "../src/dialects/codex/client.js";
+import { OLDEST } from "../src/dialects/codex/handshake.js";
 import { VERSION } from "../src/version.js";
 
 test("the version that the server is told is the package's", () => {

@@ -40,7 +40,7 @@ import { Transcript } from "../rpc/transcript.js";
 import { OWN_SERVER, Servers } from "../servers/pool.js";
 import type { SessionListener } from "../servers/session.js";
 import { Supervisor } from "../servers/supervisor.js";
-import { Reaches } from "../settings/reach.js";
+import { allowedPaths } from "../settings/isolation.js";
 import { memoryStore } from "../store/memory.js";
 import { isStoreTimeout, RecordStore } from "../store/record-store.js";
 import type { Sandbox } from "../tools/code-mode/sandbox.js";
@@ -74,17 +74,17 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: Call): 
   // A key may name a server to connect to.
   const outlivesHosts = options.connect !== undefined || options.conversation !== undefined;
   const homes = (but?: Supervisor): string[] => servers.all().flatMap((each) => (each !== but && each.home) || []);
-  const reaches = new Reaches(() => ({
+  const guarded = (): Record<string, string | undefined> => ({
     ...Object.fromEntries(homes(supervisor).map((home) => [`the home ${home}`, home])),
     CODEX_HOME: supervisor.home,
     "the store": options.store?.path,
-  }));
+  });
   const settings = start.settingsWith(
-    async (key, isolation, { server, thread: { cwd = ".", sandbox } }) => {
+    async (key, isolation, { server, thread }) => {
       // A server says where its home is once it has started.
       if (!servers.find(server?.id ?? OWN_SERVER)?.home)
         await keys.use(key, async (it) => (await it.server.use(server)).session());
-      return reaches.of(isolation, cwd, sandbox);
+      return allowedPaths(isolation, thread, guarded());
     },
     (server) => homes(servers.find(server?.id ?? OWN_SERVER)),
   );

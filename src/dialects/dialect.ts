@@ -15,7 +15,7 @@ export type ConfigValue = string | number | boolean | readonly ConfigValue[] | {
 export type Config = Readonly<Record<string, ConfigValue>>;
 
 /** The folders of an isolated key, with links resolved. Its `cwd` is among them. */
-export interface Reach {
+export interface AllowedPaths {
   /** Its HOME and temp folder. A thread that is loaded only to be copied has none. */
   home?: string;
   readable: string[];
@@ -35,7 +35,7 @@ export interface ThreadSettings {
   /** In code mode, the names of the tools that cells may call. */
   cellTools?: string[];
   builtinTools?: boolean;
-  isolation?: Reach;
+  isolation?: AllowedPaths;
   /** The host's files and folders that commands must not read, with links resolved. */
   hidden?: string[];
   /** The paths that commands may read although they are hidden, with links resolved. */
@@ -267,14 +267,20 @@ export interface Client {
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
   models?(): Promise<Model[]>;
-  /** Erases a thread that is not loaded, where there is no `archive`. One that is gone already is no error. */
-  deleteThread?(id: string): Promise<void>;
+  /** Where there is an `archive`, this is the archive. */
+  readonly deletion?: Deletion;
   readonly archive?: Archive;
   readonly accounts?: Accounts;
 }
 
+/** How to erase a server's threads. */
+export interface Deletion {
+  /** Erases a thread that is not loaded. One that is gone already is no error. */
+  deleteThread(id: string): Promise<void>;
+}
+
 /** The threads that a server keeps on disk, loaded or not. */
-export interface Archive {
+export interface Archive extends Deletion {
   forkThread(id: string, settings: ThreadSettings, memo: string | undefined, beforeTurnId?: string): Promise<Thread>;
   /** The ids of a turn and of those after it, oldest first. None if the thread has no such turn. */
   turnsFrom(id: string, turnId: string): Promise<string[]>;
@@ -295,8 +301,6 @@ export interface Archive {
     memo: string | undefined,
     changed: string[],
   ): Promise<string | undefined>;
-  /** Erases a thread. One that is gone already is no error. */
-  deleteThread(id: string): Promise<void>;
   /** A thread as one text that holds all of it. */
   exportThread(id: string): Promise<string>;
   /** Checks such texts, and only then makes each a thread of this server. It gives their ids, none `reserved`. */

@@ -7,16 +7,13 @@ import type { Records } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { Key } from "./key.js";
 
-type Closed = Records["closed"];
-
 /** The change that notes a thread as spare. */
 export function spare({ name }: Key, id: string): Change {
-  const note: Closed = { id, spare: true };
-  return put("closed", name, id, note);
+  return put("closed", name, id, { id, spare: true });
 }
 
 /** Whether a closed thread is spare. */
-export function isSpare(closed: Closed): boolean {
+export function isSpare(closed: Records["closed"]): boolean {
   return closed.spare === true;
 }
 

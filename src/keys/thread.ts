@@ -106,7 +106,7 @@ export class KeyThread {
 
   #detach({ session, thread }: Loaded): void {
     session.perform(session.machine.forgetWork(thread.id));
-    for (const id of [thread.id, ...session.machine.subAgentsOf(thread.id)]) session.seams?.forget(id);
+    for (const id of [thread.id, ...session.machine.subAgentsOf(thread.id)]) session.replayFilter?.forget(id);
     session.machine.detach(thread.id);
   }
 
@@ -201,7 +201,7 @@ export class KeyThread {
     // So may a turn of the server's own begin, which cannot be adopted before the thread counts as loaded.
     const release = session.holdTurns(record.threadId);
     // On a server that we did not start it may be at work. Unless someone is picking that turn up, it must be stopped.
-    const mustBeIdle = session.seams?.hold(record.threadId);
+    const mustBeIdle = session.replayFilter?.hold(record.threadId);
     try {
       const resume = (): Promise<Thread> => session.client.resumeThread(record.threadId, settings.thread, record.memo);
       let thread = await resume();
@@ -221,7 +221,7 @@ export class KeyThread {
       for (const feature of this.#key.shared.features) await feature.move?.(this.#key, current);
       return undefined;
     } finally {
-      if (mustBeIdle) session.seams?.mend(record.threadId);
+      if (mustBeIdle) session.replayFilter?.release(record.threadId);
       release();
     }
   }

@@ -20,8 +20,8 @@ export class Diagnostics {
   readonly read = (): string => {
     const omitted = this.#written - 2 * HALF;
     if (omitted <= 0) return this.#buffer.toString("utf8", 0, this.#written);
-    const seam = this.#position();
-    const tail = Buffer.concat([this.#buffer.subarray(seam), this.#buffer.subarray(HALF, seam)]);
+    const wrapsAt = this.#position();
+    const tail = Buffer.concat([this.#buffer.subarray(wrapsAt), this.#buffer.subarray(HALF, wrapsAt)]);
     return `${this.#buffer.toString("utf8", 0, HALF)}\n[… ${omitted} bytes omitted …]\n${tail}`;
   };
 

@@ -7,7 +7,7 @@ import type { Log } from "../log.js";
 import type { Requester } from "../rpc/connection.js";
 import type { Transport } from "../rpc/transport.js";
 import { backoff, ignore } from "../waiting.js";
-import type { Seams } from "./seams.js";
+import type { ReplayFilter } from "./replay-filter.js";
 import type { ServerSession, TurnHandle } from "./session.js";
 
 type Link = NonNullable<Transport["link"]>;
@@ -15,11 +15,11 @@ type Link = NonNullable<Transport["link"]>;
 /** Sees to a session's link, if it has one. It gives up, and ends the session, after `reconnectMs` without one. */
 export function keepConnected(session: ServerSession, reconnectMs: number, log: Log): void {
   const {
-    seams,
+    replayFilter,
     transport: { link },
   } = session;
   const { rpc } = session.client.line;
-  if (!link || !seams || !rpc) return;
+  if (!link || !replayFilter || !rpc) return;
   let reconnecting = false;
   let drops = 0;
   link.onDrop(async () => {
@@ -36,7 +36,7 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
     reconnecting = true;
     for (const threadId of session.machine.roots().keys())
       if (!threads.some(({ id }) => id === threadId)) session.receive({ type: "unloaded", threadId });
-    for (const { id } of threads) seams.hold(id);
+    for (const { id } of threads) replayFilter.hold(id);
 
     let cause: unknown = "no answer";
     const giveUp = (): void => {
@@ -54,7 +54,7 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
         forget();
         reconnecting = false;
         rpc.resume();
-        return goOn(session, seams, found);
+        return goOn(session, replayFilter, found);
       } catch (error) {
         cause = error;
         await sleep(Math.min(backoff(attempt, 50), 1000), undefined, { ref: false });
@@ -64,8 +64,8 @@ export function keepConnected(session: ServerSession, reconnectMs: number, log: 
 }
 
 /** Gives a rejoined thread what it has missed, and listens to its sub-agents again. */
-export function catchUp(session: ServerSession, seams: Seams, thread: Thread, found: Rejoined): void {
-  seams.mend(thread.id, found);
+export function catchUp(session: ServerSession, replayFilter: ReplayFilter, thread: Thread, found: Rejoined): void {
+  replayFilter.release(thread.id, found);
   for (const threadId of session.machine.subAgentsOf(thread.id)) {
     thread.rejoining?.rejoinSubAgent(threadId).then((atWork) => {
       const ending = { status: "completed" } as const;
@@ -90,10 +90,10 @@ async function findTurns(session: ServerSession, link: Link, through: Requester,
   return Promise.all(finding);
 }
 
-function goOn(session: ServerSession, seams: Seams, all: Found[]): void {
+function goOn(session: ServerSession, replayFilter: ReplayFilter, all: Found[]): void {
   for (const { thread, turn, found } of all) {
     if (typeof found === "object" && turn?.sought.turnId === undefined) turn?.confirm(found.turnId);
-    catchUp(session, seams, thread, found);
+    catchUp(session, replayFilter, thread, found);
     // The server may have reloaded a thread that had no turn, so what it left running can no longer be followed.
     if (!turn) void session.endWork(thread, true);
   }

@@ -14,7 +14,7 @@ import type { Transcript } from "../rpc/transcript.js";
 import type { Address, Transport } from "../rpc/transport.js";
 import { Overruns } from "./overruns.js";
 import type { ServerSetting } from "./pool.js";
-import { Seams } from "./seams.js";
+import { ReplayFilter } from "./replay-filter.js";
 
 /** A turn, as the session sees it. */
 export interface TurnHandle {
@@ -72,7 +72,7 @@ const REFUSED_CALL = { success: false, output: "the call was not run to its end:
 export class ServerSession {
   readonly transport: Transport;
   /** Only where turns can outlive a connection. */
-  readonly seams: Seams | undefined;
+  readonly replayFilter: ReplayFilter | undefined;
   readonly client: Client;
   readonly machine: Machine<string, TurnHandle>;
   readonly overruns: Overruns;
@@ -87,9 +87,10 @@ export class ServerSession {
     const { dialect, options, listener } = setup;
     const { limits, timeouts } = options;
     const pass = (signal: Signal): void => this.receive(signal);
-    const seams = transport.link && new Seams(pass, (id, reply) => void this.client.line.reply(id, reply));
+    const replayFilter =
+      transport.link && new ReplayFilter(pass, (id, reply) => void this.client.line.reply(id, reply));
     this.transport = transport;
-    this.seams = seams;
+    this.replayFilter = replayFilter;
     this.#setup = setup;
     this.machine = new Machine(limits);
     this.overruns = new Overruns(timeouts);
@@ -104,13 +105,13 @@ export class ServerSession {
           throw new TypeError("a dialect with a `command` has no children of its own");
         return transport.add(spawnChild(command, (chunk) => setup.diagnostics.append(chunk)));
       },
-      receive: seams ? (signal, again) => seams.take(signal, again) : pass,
+      receive: replayFilter ? (signal, again) => replayFilter.take(signal, again) : pass,
       tap: listener.notification,
       answer: listener.answer,
       noise: (line) => setup.diagnostics.append(`[stdout] ${line}\n`),
       lost: (error, threadId, excerpt) =>
         this.perform(this.machine.fail(error, threadId, (id) => excerpt.includes(`"${id}"`))),
-      broken: (error) => void (seams ? transport.kill() : this.close(error)),
+      broken: (error) => void (replayFilter ? transport.kill() : this.close(error)),
     });
     // With either pipe gone the child is of no use. Its exit then says why.
     transport.stdin.on("error", () => void this.stop());
@@ -151,7 +152,7 @@ export class ServerSession {
     const dead = (): void => {
       const message = `the app-server stopped answering (timeouts.livenessMs is ${livenessMs}), and was killed. The next use starts another`;
       // A connection that is cut is made again.
-      if (!this.seams) this.#fail(new AdapterError("Unavailable", message, { code: "unresponsive" }));
+      if (!this.replayFilter) this.#fail(new AdapterError("Unavailable", message, { code: "unresponsive" }));
       this.transport.kill();
     };
     const hasWork = (): boolean => this.machine.hasTurns || line.isWaiting;
@@ -251,12 +252,12 @@ export class ServerSession {
 
   /** Whose a thread is. If its turn is being picked up, that is waited for, so that a hook finds the turn. */
   async #ownerOf(threadId: string): Promise<string | undefined> {
-    await this.seams?.whenMended(threadId);
+    await this.replayFilter?.whenReleased(threadId);
     return this.machine.ownerOf(threadId);
   }
 
   #reply(id: number | string, reply: Reply): Promise<void> {
-    this.seams?.noteAnswer(id, reply);
+    this.replayFilter?.noteAnswer(id, reply);
     return this.client.line.reply(id, reply);
   }
 

@@ -142,7 +142,7 @@ export class Supervisor {
 
   /** A turn has failed for the server's own login, which it reads only once. */
   noteUnauthorized(session: ServerSession): void {
-    if (session.client.accounts && !session.seams) this.#unauthorized = session;
+    if (session.client.accounts && !session.replayFilter) this.#unauthorized = session;
   }
 
   /** Whether only a new child can have the user's login. Where that is a guess, it costs no running work. */

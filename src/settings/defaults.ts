@@ -3,7 +3,7 @@
 import { layered } from "../defined.js";
 import type { DialectFront, ThreadSettings } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
-import type { Isolation } from "./reach.js";
+import type { Isolation } from "./isolation.js";
 
 type Deciding = Pick<ThreadSettings, "cwd" | "sandbox" | "approvalPolicy" | "builtinTools" | "network"> & {
   isolation?: Isolation;
@@ -25,7 +25,7 @@ export function withDefaults<Given extends Deciding>(
 }
 
 /** Refuses settings that cannot hold together. */
-export function checkReach({ sandbox, isolation, network }: Deciding): void {
+export function checkConfinement({ sandbox, isolation, network }: Deciding): void {
   if (sandbox !== "danger-full-access") return;
   if (isolation) {
     const message =

@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { resolve } from "node:path";
 import type { Budget } from "../conversations/usage.js";
 import { canonical, defined } from "../defined.js";
-import type { Config, DialectFront, Reach, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
+import type { AllowedPaths, Config, DialectFront, ServerOptions, ThreadSettings } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import { realOr } from "../paths.js";
@@ -11,9 +11,9 @@ import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
 import { gitFoldersOf } from "../workspace/git-folders.js";
-import { checkReach, withDefaults, withWayOut } from "./defaults.js";
+import { checkConfinement, withDefaults, withWayOut } from "./defaults.js";
 import { hiddenPaths } from "./hidden.js";
-import type { Isolation } from "./reach.js";
+import type { Isolation } from "./isolation.js";
 
 /** Settings that may differ from key to key. They are never stored. */
 export interface ConversationSettings<Context = unknown> {
@@ -86,14 +86,16 @@ export interface Settings {
 /** Gives a key's settings. */
 export type SettingsSource = (key: string) => Promise<Settings>;
 
-type ReachOf = (key: string, isolation: Exclude<Isolation, false>, settings: Settings) => Promise<Reach>;
+type AllowedPathsOf = (key: string, isolation: Exclude<Isolation, false>, settings: Settings) => Promise<AllowedPaths>;
 
 /** Checks the adapter's own settings. What it returns makes the source that lays each key's over them. */
 export async function openSettings(
   options: Options,
   dialect: DialectFront,
   checkSettings: (given: ConversationSettings) => ConversationSettings,
-): Promise<(reachOf: ReachOf, otherHomes: (server: ServerSetting | undefined) => string[]) => SettingsSource> {
+): Promise<
+  (allowedPathsOf: AllowedPathsOf, otherHomes: (server: ServerSetting | undefined) => string[]) => SettingsSource
+> {
   // The adapter's own `config` is on the command line, so a thread needs only its key's.
   const shared: ConversationSettings = { ...options, config: undefined };
   const cwd = resolve(options.cwd ?? ".");
@@ -110,7 +112,7 @@ export async function openSettings(
     compiled = tools;
     return defaults;
   };
-  return (reachOf, otherHomes) => async (key) => {
+  return (allowedPathsOf, otherHomes) => async (key) => {
     const answer = options.conversation && (await ask(options, key));
     const own = answer == null ? undefined : checkSettings(answer);
     const { server } = own ?? {};
@@ -124,17 +126,17 @@ export async function openSettings(
     try {
       const settings = own ? await compile({ ...given, cwd: own.cwd ?? cwd }, its, queues) : await currentDefaults();
       if (given.builtinTools === false && !given.isolation) return settings;
-      const isolation = given.isolation ? await reachOf(key, given.isolation, settings) : undefined;
+      const isolation = given.isolation ? await allowedPathsOf(key, given.isolation, settings) : undefined;
       const hidden = hiddenPaths(options.store?.path, options.env?.HOME);
-      const reach = { isolation, hidden, readable: given.readable?.map(realOr) };
+      const paths = { isolation, hidden, readable: given.readable?.map(realOr) };
       // What a key may do in its repository is worked out when its thread is loaded, so a new repository reloads that.
       const mayUseGit = isolation || given.sandbox === "workspace-write";
       const repository = mayUseGit && gitFoldersOf(realOr(settings.thread.cwd ?? "."));
       // The homes of other servers are left out of the hash, or each new server would reload every thread.
       return {
         ...settings,
-        thread: { ...settings.thread, ...reach, hidden: [...hidden, ...otherHomes(server).map(realOr)] },
-        hash: digest([settings.hash, reach, repository]),
+        thread: { ...settings.thread, ...paths, hidden: [...hidden, ...otherHomes(server).map(realOr)] },
+        hash: digest([settings.hash, paths, repository]),
       };
     } catch (error) {
       throw given.isolation && (own?.isolation ?? shared.isolation) === undefined ? withWayOut(error) : error;
@@ -176,7 +178,7 @@ async function compile(given: ConversationSettings, dialect: DialectFront, queue
     ...{ network, tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier },
   };
   dialect.check({ ...thread, budget: given.budget, checkpoints: given.checkpoints, isolates: !!given.isolation });
-  checkReach(given);
+  checkConfinement(given);
   const frozen = Object.entries(dialect.frozen(thread)).filter(([, value]) => value !== undefined);
   const fingerprint = Object.fromEntries(frozen.map(([name, value]) => [name, digest(value)]));
   return {

@@ -1,11 +1,11 @@
 import { AdapterError } from "../errors.js";
+import { confinementCases } from "./promises/confinement.js";
 import { conversationCases } from "./promises/conversations.js";
-import { reachCases } from "./promises/reach.js";
 import { toolCases } from "./promises/tools.js";
 import { type AgentUnderTest, type Feature, type PromiseCase, Trial } from "./promises/trial.js";
 import { turnCases } from "./promises/turns.js";
 
-const CASES: PromiseCase[] = [...turnCases, ...toolCases, ...conversationCases, ...reachCases];
+const CASES: PromiseCase[] = [...turnCases, ...toolCases, ...conversationCases, ...confinementCases];
 
 /** The features that the suite tries, each of which an agent either keeps or refuses by name. */
 export const FEATURES: readonly Feature[] = [...new Set(CASES.flatMap(({ needs }) => needs))];

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { ignore } from "../../waiting.js";
 import {
   type Client,
+  type Deletion,
   type Model,
   type ServerInfo,
   type ServerOptions,
@@ -26,6 +27,7 @@ const CAPABILITIES: ServerInfo["capabilities"] = {
 export class AcpClient implements Client {
   readonly line: Requests;
   readonly home: string;
+  readonly deletion: Deletion = { deleteThread: async (id) => new ThreadFolder(this.home, id).delete() };
   readonly #shared: Shared;
   readonly #threads = new Set<AcpThread>();
 
@@ -66,15 +68,11 @@ export class AcpClient implements Client {
     return this.#load(folder, settings);
   }
 
-  async deleteThread(id: string): Promise<void> {
-    await new ThreadFolder(this.home, id).delete();
-  }
-
   /** An agent lists its models only to a session. */
   async models(): Promise<Model[]> {
     const thread = await this.startThread({ tools: [], builtinTools: false });
     await thread.unload();
-    await this.deleteThread(thread.id);
+    await this.deletion.deleteThread(thread.id);
     return thread.models;
   }
 

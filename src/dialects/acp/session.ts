@@ -4,7 +4,6 @@
 import { join } from "node:path";
 import { AdapterError, detailsOf } from "../../errors.js";
 import { VERSION } from "../../version.js";
-import { NO_GIT } from "../codex/isolation.js";
 import {
   type ServerInfo,
   type ServerOptions,
@@ -12,6 +11,7 @@ import {
   type ThreadSettings,
   unsupported,
 } from "../dialect.js";
+import { NO_GIT } from "../shared/confinement/no-git.js";
 import { HOST_SERVER, offeredTools } from "../shared/host-tools.js";
 import { type CallHandler, type McpEndpoint, openMcpEndpoint } from "../shared/mcp-endpoint.js";
 import type { Requests } from "../shared/requests.js";

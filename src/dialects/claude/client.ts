@@ -2,7 +2,16 @@ import { randomUUID } from "node:crypto";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import { defined } from "../../defined.js";
 import { ignore } from "../../waiting.js";
-import type { Archive, Client, Model, ServerInfo, ServerOptions, Surroundings, ThreadSettings } from "../dialect.js";
+import type {
+  Archive,
+  Client,
+  Deletion,
+  Model,
+  ServerInfo,
+  ServerOptions,
+  Surroundings,
+  ThreadSettings,
+} from "../dialect.js";
 import { Requests } from "../shared/requests.js";
 import { archiveIn } from "./archive.js";
 import { Child } from "./child.js";
@@ -26,6 +35,7 @@ export class ClaudeClient implements Client {
   readonly line: Requests;
   readonly home: string;
   readonly archive: Archive;
+  readonly deletion: Deletion;
   readonly #shared: Shared;
   readonly #threads = new Set<ClaudeThread>();
 
@@ -34,6 +44,7 @@ export class ClaudeClient implements Client {
     this.line = new Requests(surroundings.receive);
     this.home = homeOf(surroundings.env);
     this.archive = archiveIn(this.home, (file, settings) => this.#open(file, settings));
+    this.deletion = this.archive;
     this.#shared = {
       ...{ options, surroundings, requests: this.line, home: this.home },
       info: { dialect: "claude", capabilities: { ...CAPABILITIES } },

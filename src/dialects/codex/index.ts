@@ -3,10 +3,10 @@ import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { DialectFront } from "../dialect.js";
+import { NO_GIT } from "../shared/confinement/no-git.js";
 import { masked } from "./confinement/masking.js";
 import { hookDefinitions, hookEvents } from "./hooks.js";
 import { checkToolNames } from "./host-tools.js";
-import { NO_GIT } from "./isolation.js";
 import { withoutSecrets } from "./secret-config.js";
 import { hasSpawnHook, withSpawnHook } from "./sub-agents.js";
 import { toToml } from "./toml.js";
@@ -89,5 +89,5 @@ export const codex: DialectFront = {
     provider: provider ? true : config?.model_provider,
   }),
 
-  load: async () => ({ ...codex, ...(await import("./client.js")).speech }),
+  load: async () => ({ ...codex, ...(await import("./client.js")).connecting }),
 };

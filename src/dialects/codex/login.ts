@@ -1,24 +1,58 @@
 import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
-import type { Login, Tokens } from "../dialect.js";
+import type { Account, Accounts, Config, Login, Tokens } from "../dialect.js";
 import { reading, text } from "../wire.js";
+import { loginStamp } from "./api-key.js";
+import { account } from "./queries.js";
 import type { Server } from "./server.js";
+import type { ServerFacts } from "./server-facts.js";
 
 const readPrompt = reading(z.object({ loginId: z.string(), verificationUrl: z.string(), userCode: z.string() }));
 const completed = z.object({ loginId: z.string(), success: z.boolean(), error: text });
 
-/** The ways to log one server in. */
-export class Logins {
+/** One server's login, and the ways to change it. */
+export class CodexAccounts implements Accounts {
   readonly #server: Server;
+  readonly #facts: ServerFacts;
+  readonly #config: Config | undefined;
   /** The device logins that wait for their user. */
   readonly #waiting = new Map<string, Deferred<void>>();
+  /** Identifies the stored login that the server has read. */
+  #stamp: string | undefined;
 
-  constructor(server: Server) {
+  constructor(server: Server, facts: ServerFacts, config: Config | undefined) {
     this.#server = server;
+    this.#facts = facts;
+    this.#config = config;
   }
 
-  async login(login: Login): Promise<void> {
+  account(): Promise<Account> {
+    return account(this.#server);
+  }
+
+  async login(login: Login): Promise<boolean> {
+    await this.#logIn(login);
+    this.noteLogin();
+    return !("accessToken" in login) && this.#config?.cli_auth_credentials_store !== "ephemeral";
+  }
+
+  async logout(): Promise<void> {
+    await this.#server.request("account/logout", undefined);
+    this.noteLogin();
+  }
+
+  /** Notes that the server has read the login that is stored now. */
+  noteLogin(): void {
+    this.#stamp = loginStamp(this.#facts.home);
+  }
+
+  loginChanged(): boolean | undefined {
+    const now = loginStamp(this.#facts.home);
+    return (now ?? this.#stamp) === undefined ? undefined : now !== this.#stamp;
+  }
+
+  async #logIn(login: Login): Promise<void> {
     const server = this.#server;
     if (!("onDeviceCode" in login)) {
       const params =

@@ -18,8 +18,9 @@ import type {
   TurnSettings,
   UnconfirmedDelivery,
 } from "../dialect.js";
+import { checkReadable, inlineFiles } from "../shared/input-files.js";
 import { maybe, reading, refused, text } from "../wire.js";
-import { checkReadable, inlineFiles, withoutServerGit } from "./isolation.js";
+import { withoutServerGit } from "./isolation.js";
 import { type Declaration, writeMemo } from "./memo.js";
 import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";

@@ -132,14 +132,13 @@ export function erase(key: Key): Promise<void> {
     const supervisor = first === undefined ? undefined : await key.server.holding(records.conversation);
     const deleteLeft = await checkLeft(key, supervisor, ids);
     const client = (await supervisor?.session())?.client;
-    const archive =
-      client && supervisor && !client.deleteThread
-        ? offered(client.archive, "deleting a thread; use closeConversation", supervisor.info.dialect)
-        : client?.archive;
+    const deletion =
+      supervisor && offered(client?.deletion, "deleting a thread; use closeConversation", supervisor.info.dialect);
+    const archive = client?.archive;
     // Without an archive there are no forks to protect.
-    if (!archive && client?.deleteThread) {
+    if (deletion && !archive) {
       await thread.unload();
-      for (const id of ids.splice(0)) await client.deleteThread(id);
+      for (const id of ids.splice(0)) await deletion.deleteThread(id);
     }
     if (archive && first !== undefined) {
       await deleteStrayForks(key, archive, noted);

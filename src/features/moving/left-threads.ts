@@ -43,7 +43,7 @@ export async function checkLeft(key: Key, here: Supervisor | undefined, ids: str
   return async () => {
     for (const { place, threads } of found) {
       const { client } = await (await server.at(place)).session();
-      for (const thread of threads) await (client.deleteThread?.(thread) ?? client.archive?.deleteThread(thread));
+      for (const thread of threads) await client.deletion?.deleteThread(thread);
     }
   };
 }

@@ -65,7 +65,7 @@ async function move(key: Key, to: Supervisor): Promise<void> {
   ]);
   if (!needsTranscript || record.threadId === "") return;
   try {
-    await (await (await server.at(from)).session()).client.deleteThread?.(record.threadId);
+    await (await (await server.at(from)).session()).client.deletion?.deleteThread(record.threadId);
   } catch (err) {
     shared.log("warn", { key: name, err }, "the thread that the conversation has left could not be deleted");
   }

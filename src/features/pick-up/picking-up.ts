@@ -20,13 +20,13 @@ export const pickingUp: Feature = {
   owned: pickUp,
   turn: ({ records, shared }, request) => ({
     async before({ session }) {
-      if (!session.seams) return;
+      if (!session.replayFilter) return;
       const { budget, outputSchema } = request.options;
       const schema = outputSchema && toJsonSchema(outputSchema, "outputSchema");
       request.note({ outlives: true, budget, context: request.storeContext(), outputSchema: schema });
     },
     named(turn) {
-      if (!turn.session.seams) return;
+      if (!turn.session.replayFilter) return;
       request.note({ outlives: true });
       records.saveTurn(request.record).then(
         () => shared.store.notices.send(TOPIC),
@@ -98,9 +98,9 @@ async function goOnWith(key: Key, settings: Settings, record: TurnRecord): Promi
     store.list("journal", key.name),
     record.outputSchema && answerFormat(record.outputSchema),
   ]);
-  const { seams } = session;
-  if (!threadId || !seams) return false;
-  seams.hold(threadId);
+  const { replayFilter } = session;
+  if (!threadId || !replayFilter) return false;
+  replayFilter.hold(threadId);
   try {
     const loaded = await key.thread.reopen(settings);
     const found = await loaded.thread.rejoining?.rejoin({
@@ -114,9 +114,9 @@ async function goOnWith(key: Key, settings: Settings, record: TurnRecord): Promi
     // The budget counts the server's own tools as their items are replayed. The host's tools have no items.
     for (const { name, parentId } of begun)
       if (parentId || settings.toolbox.has(name)) request.running?.countWork(false);
-    catchUp(session, seams, loaded.thread, found);
+    catchUp(session, replayFilter, loaded.thread, found);
     return true;
   } finally {
-    seams.mend(threadId);
+    replayFilter.release(threadId);
   }
 }

@@ -226,7 +226,7 @@ export class TurnStarter {
     const ask: Ask = (input, receipt, accepted) =>
       loaded.thread.startTurn(
         input,
-        receipt ?? (loaded.session.seams && record.id),
+        receipt ?? (loaded.session.replayFilter && record.id),
         { ...settings, extra: shared.extra("turn", turn.key, turn.context) },
         (id) => {
           accepted?.();

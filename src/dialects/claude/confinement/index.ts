@@ -11,9 +11,9 @@ import { isFile, onPath, thisMachine } from "../../../process/locate.js";
 import { SECRET_NAME } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
 import { type Access, accessToCommit, accessToRead } from "../../../workspace/git-access.js";
-import { NO_GIT } from "../../codex/isolation.js";
 import { type ThreadSettings, unsupported } from "../../dialect.js";
 import { FileRules, PROTECTED } from "../../shared/confinement/file-rules.js";
+import { NO_GIT } from "../../shared/confinement/no-git.js";
 import { quoted } from "../../shared/quoted.js";
 import { useFolder } from "./mount-points.js";
 

@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { allBut, isWithin, realOr } from "../../../paths.js";
 import { accessToCommit, accessToRead } from "../../../workspace/git-access.js";
-import type { Config, ConfigValue, Reach, ThreadSettings } from "../../dialect.js";
+import type { AllowedPaths, Config, ConfigValue, ThreadSettings } from "../../dialect.js";
 import type { Survey } from "./survey.js";
 
 /** These read or act outside the sandbox, or with the operator's account. */
@@ -59,7 +59,7 @@ export function profileOf(settings: ThreadSettings, site: Site): { name: string;
 
 type Draft = { extends?: string; filesystem: Record<string, ConfigValue>; writable: string[]; open: boolean };
 
-function isolated({ home: own, readable, writable }: Reach, settings: ThreadSettings, site: Site): Draft {
+function isolated({ home: own, readable, writable }: AllowedPaths, settings: ThreadSettings, site: Site): Draft {
   const { given, home, programs } = site;
   if (given["sandbox_workspace_write.network_access"])
     throw clash("the key is isolated", "would open the network. List its hosts in `network`");
@@ -81,7 +81,7 @@ function isolated({ home: own, readable, writable }: Reach, settings: ThreadSett
   return { filesystem, writable, open: false };
 }
 
-function isolatedConfig({ home }: Reach): Config {
+function isolatedConfig({ home }: AllowedPaths): Config {
   return {
     "shell_environment_policy.inherit": "core",
     ...Object.fromEntries(

@@ -2,7 +2,7 @@
 
 import { SECRET_NAME } from "../../../secrets.js";
 import type { Config, ConfigValue, ThreadSettings } from "../../dialect.js";
-import { NO_GIT } from "../isolation.js";
+import { NO_GIT } from "../../shared/confinement/no-git.js";
 import type { ServerConfig } from "../setup.js";
 
 const API_KEYS = ["CODEX_API_KEY", "OPENAI_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOST_API_KEY"];

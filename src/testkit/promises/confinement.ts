@@ -7,7 +7,7 @@ import { eventsOf, type PromiseCase, timesSeen, writeFiles } from "./trial.js";
 const DEFAULT_SANDBOX = { sandbox: undefined };
 
 /** What the agent's own tools may do. */
-export const reachCases: PromiseCase[] = [
+export const confinementCases: PromiseCase[] = [
   {
     name: "with no folder, the agent has no shell",
     needs: ["no built-in tools"],

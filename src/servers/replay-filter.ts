@@ -12,16 +12,16 @@ interface Passed {
   requests: Map<RequestId, Reply | undefined>;
   rejoined?: true;
   /** Set while the message under way may lack deltas. Its end has all of its text. */
-  torn?: boolean;
+  mayLackDeltas?: boolean;
 }
 
-/** The seams in one session's threads. */
-export class Seams {
+/** Drops what a replay repeats, and holds back live signals while a thread's replay is fetched. One for each session. */
+export class ReplayFilter {
   readonly #receive: (signal: Signal) => void;
   readonly #reply: (id: RequestId, answer: Reply) => void;
   readonly #passed = new Map<string | undefined, Passed>();
   readonly #held = new Map<string | undefined, (() => Signal)[]>();
-  readonly #mended = new Map<string, Deferred<void>>();
+  readonly #released = new Map<string, Deferred<void>>();
   /** Each thread's total of input tokens, as of the last usage that has passed. */
   readonly #totals = new Map<string | undefined, number>();
 
@@ -42,36 +42,36 @@ export class Seams {
     for (const { requests } of this.#passed.values()) if (requests.has(id)) requests.set(id, answer);
   }
 
-  /** Keeps back a thread's signals until `mend`. False if someone else is doing so. */
+  /** Keeps back a thread's signals until `release`. False if someone else is doing so. */
   hold(threadId: string): boolean {
     return !this.#held.has(threadId) && !!this.#held.set(threadId, []);
   }
 
   /** While a thread's signals are kept back, a promise of their having passed. */
-  whenMended(threadId: string): Promise<void> | undefined {
+  whenReleased(threadId: string): Promise<void> | undefined {
     if (!this.#held.has(threadId)) return undefined;
-    const mended = this.#mended.get(threadId) ?? deferred();
-    this.#mended.set(threadId, mended);
-    return mended.promise;
+    const released = this.#released.get(threadId) ?? deferred();
+    this.#released.set(threadId, released);
+    return released.promise;
   }
 
   /** Passes on what was missed, and then what was held. */
-  mend(threadId: string, found?: Rejoined): void {
+  release(threadId: string, found?: Rejoined): void {
     const held = this.#held.get(threadId) ?? [];
     this.#held.delete(threadId);
     if (typeof found === "object") {
       const passed = this.#of(threadId);
       passed.rejoined = true;
       for (const notice of found.notices) if (!this.#isCounted(notice)) this.take(notice);
-      passed.torn = true;
+      passed.mayLackDeltas = true;
     }
     for (const read of held) {
       const signal = read();
       if (!(typeof found === "object" && this.#isCounted(signal))) this.take(signal);
     }
     if (typeof found === "object" && found.last) this.take(found.last);
-    this.#mended.get(threadId)?.resolve();
-    this.#mended.delete(threadId);
+    this.#released.get(threadId)?.resolve();
+    this.#released.delete(threadId);
   }
 
   /** Whether this is usage that has passed already. */
@@ -94,7 +94,7 @@ export class Seams {
       this.#passed.delete(threadId);
     } else if (signal.type === "text") {
       const passed = this.#passed.get(threadId);
-      return !passed?.rejoined || !(passed.torn || passed.names.has(`message ${signal.itemId}`));
+      return !passed?.rejoined || !(passed.mayLackDeltas || passed.names.has(`message ${signal.itemId}`));
     } else if (signal.type === "request") {
       const { requests } = this.#of(threadId);
       const answer = requests.get(signal.id);
@@ -107,7 +107,7 @@ export class Seams {
       const passed = this.#of(threadId);
       if (passed.rejoined && passed.names.has(name)) return false;
       passed.names.add(name);
-      if (signal.type === "opening") passed.torn = false;
+      if (signal.type === "opening") passed.mayLackDeltas = false;
     }
     return true;
   }
