@@ -9,7 +9,7 @@ import { DIALECTS } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
 import type { ReviewOptions, TurnOptions } from "../keys/turn/turn.js";
 import { checkAddress } from "../rpc/socket.js";
-import type { ServerSetting } from "../servers/pool.js";
+import type { ServerSetting } from "../servers/setting.js";
 import { LIMITS, type Limits, TIMEOUTS, type Timeouts } from "../settings/limits.js";
 import type { ConversationSettings } from "../settings/settings.js";
 import type { AdapterOptions } from "./options.js";

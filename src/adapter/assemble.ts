@@ -28,7 +28,7 @@ import { Feeds } from "../keys/feed/feeds.js";
 import type { Shared } from "../keys/key.js";
 import { listenerFor } from "../keys/listener.js";
 import { Mailbox } from "../keys/mailbox/mailbox.js";
-import { type Call, KeyOwner } from "../keys/mailbox/owner.js";
+import { KeyOwner, type MethodCall } from "../keys/mailbox/owner.js";
 import { giveUpLost } from "../keys/ownership.js";
 import { Recovery } from "../keys/recovery.js";
 import { KeyRegistry } from "../keys/registry.js";
@@ -37,8 +37,9 @@ import { DeferredApprovals } from "../keys/turn/deferred-approvals.js";
 import { Questions } from "../keys/turn/questions.js";
 import { callHost } from "../log.js";
 import { Transcript } from "../rpc/transcript.js";
-import { OWN_SERVER, Servers } from "../servers/pool.js";
+import { Servers } from "../servers/pool.js";
 import type { SessionListener } from "../servers/session.js";
+import { OWN_SERVER } from "../servers/setting.js";
 import { Supervisor } from "../servers/supervisor.js";
 import { allowedPaths } from "../settings/isolation.js";
 import { memoryStore } from "../store/memory.js";
@@ -68,7 +69,7 @@ export interface Assembly extends Shared {
 }
 
 /** Wires an adapter's parts together, and shakes hands with its child. `call` runs a method for another process. */
-export async function assemble(start: HeadStart, dialect: Dialect, call: Call): Promise<Assembly> {
+export async function assemble(start: HeadStart, dialect: Dialect, call: MethodCall): Promise<Assembly> {
   const { options, diagnostics, log, server } = start;
   const { limits, timeouts, compaction, dialect: name = "codex" } = options;
   // A key may name a server to connect to.

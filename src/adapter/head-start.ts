@@ -1,7 +1,8 @@
 // Loading the library takes about as long as the server takes to start. So `Adapter.open` does only this much before
 // the child runs, and what this file and `adapter.ts` import is all that has been loaded by then.
 
-import type { DialectFront, ServerOptions } from "../dialects/dialect.js";
+import type { ServerOptions } from "../dialects/contract/settings.js";
+import type { DialectFront } from "../dialects/dialect.js";
 import { DIALECTS } from "../dialects/index.js";
 import { createLog, type Log } from "../log.js";
 import type { Diagnostics } from "../process/diagnostics.js";

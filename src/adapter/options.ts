@@ -1,7 +1,7 @@
 import type { Call, Ruling } from "../conversations/actions.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { ApprovalReply, ApprovalRequest, UserInputAnswer, UserInputRequest } from "../conversations/requests.js";
-import type { Tokens } from "../dialects/dialect.js";
+import type { Tokens } from "../dialects/contract/accounts.js";
 import type { DialectName } from "../dialects/index.js";
 import type { StopRuling } from "../features/before-stop/before-stop.js";
 import type { UsageReport } from "../features/usage/reports.js";

@@ -106,7 +106,7 @@ export function stats({ keys, servers }: Assembly, only: Supervisor | undefined)
     gauges.jobs += jobs.list().length;
     gauges.loadedThreads += thread.loaded?.session.alive ? 1 : 0;
   }
-  return { ...gauges, ...(only ?? servers.own).vitals };
+  return { ...gauges, ...(only ?? servers.own).gauges };
 }
 
 /** A key's context and totals. */

@@ -26,7 +26,7 @@ export type Phase<Work> =
   Holding<Work> | { name: "awaitingServerTurn" | "running" | "finishing"; work: Work; paused: Holding<Work> };
 
 /** How a turn ended for its caller. */
-export type Verdict = "completed" | "interrupted" | "failed";
+export type TurnStatus = "completed" | "interrupted" | "failed";
 
 /** How far a key is this process's own. */
 export type Ownership = "none" | "claimed" | "owned";
@@ -59,7 +59,7 @@ export type KeyEvent<Work, Write> =
   | { type: "accepted"; work: Work; kind: "turn" | "wake" | "task" }
   | { type: "leftWithServer" | "sent" | "expect" | "notComing" | "serverTurn" | "ended" | "released"; work: Work }
   /** `settled` gives the caller its outcome and leaves the key as it is. `finished` also frees it. */
-  | { type: "settled" | "finished"; work: Work; verdict: Verdict }
+  | { type: "settled" | "finished"; work: Work; verdict: TurnStatus }
   | { type: "claimed" | "owned" | "disowned" }
   | { type: "hold" | "letGo" | "written" | "wakeDue" }
   | { type: "leftovers"; running: boolean }
@@ -74,7 +74,7 @@ export type KeyEffect<Work> =
   /** After a pause that grows with `failures`, send `wakeDue`, or write again. */
   | { type: "retryWake" | "retryWrite"; failures: number }
   /** These entries no longer start a turn: theirs was interrupted, or has failed too often. */
-  | { type: "stopWaking"; entries: readonly string[]; verdict: Verdict };
+  | { type: "stopWaking"; entries: readonly string[]; verdict: TurnStatus };
 
 /** How often a wake is tried before its entries are left for the key's next turn. */
 export const WAKE_ATTEMPTS = 10;
@@ -202,7 +202,7 @@ function apply<Work, Write>(
 /** The only place where a turn's caller gets its outcome, and so it gets one. */
 function settle<Work, Write>(
   { open, queue, wake, waking, wakeFailures }: KeyState<Work, Write>,
-  { work, verdict }: { work: Work; verdict: Verdict },
+  { work, verdict }: { work: Work; verdict: TurnStatus },
   effects: KeyEffect<Work>[],
 ): Partial<KeyState<Work, Write>> {
   if (!open.includes(work)) return {};

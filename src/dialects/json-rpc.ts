@@ -4,7 +4,7 @@ import type { Notice, Request } from "../conversations/signals.js";
 import { Connection, type RequestId, RPC_CODES } from "../rpc/connection.js";
 import type { Shortcut } from "../rpc/reader.js";
 import { ignore } from "../waiting.js";
-import type { Line, Surroundings } from "./dialect.js";
+import type { Line, Surroundings } from "./contract/client.js";
 import { threadNamedIn } from "./wire.js";
 
 /** What sets one dialect's JSON-RPC apart. */

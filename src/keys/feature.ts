@@ -4,7 +4,7 @@ import type { Metered, Outcome } from "../conversations/effects.js";
 import type { Item, Progress, ToolCall } from "../conversations/events.js";
 import type { HistoryTurn } from "../conversations/history.js";
 import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
-import type { ThreadSettings } from "../dialects/dialect.js";
+import type { ThreadSettings } from "../dialects/contract/settings.js";
 import type { Supervisor } from "../servers/supervisor.js";
 import type { InboxEntry, Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";

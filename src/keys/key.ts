@@ -1,7 +1,7 @@
 import { type Call, declinedItem } from "../conversations/actions.js";
 import type { TurnResult } from "../conversations/events.js";
 import type { Input, LateResult, Parts } from "../conversations/input.js";
-import type { Activity, Verdict } from "../conversations/key-machine.js";
+import type { Activity, TurnStatus } from "../conversations/key-machine.js";
 import type { Proposal } from "../conversations/requests.js";
 import { AdapterError } from "../errors.js";
 import type { Log } from "../log.js";
@@ -102,7 +102,7 @@ export class Key implements RunnerHooks {
     else this.wantNoTurn();
   }
 
-  stopWaking(entries: readonly string[], verdict: Verdict): void {
+  stopWaking(entries: readonly string[], verdict: TurnStatus): void {
     const { log, state } = this.shared;
     if (verdict === "failed")
       log("warn", { key: this.name }, "inbox entries could not start a turn, and wait for the next");

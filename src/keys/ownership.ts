@@ -32,7 +32,7 @@ export class KeyOwnership {
   }
 
   /** Why the key cannot move to another process without harm, if it cannot. */
-  get tie(): string | undefined {
+  get whyPinned(): string | undefined {
     const { runner, jobs, contexts } = this.#key;
     if (runner.state.leftovers) return "a command or a sub-agent is running there";
     if (jobs.list().length > 0) return "a background job is running there";
@@ -73,7 +73,7 @@ export class KeyOwnership {
   }
 
   /**
-   * Gives the key to whoever wants it, after the work that is in line. False if by then it has a `tie`, or is not
+   * Gives the key to whoever wants it, after the work that is in line. False if by then it is pinned here (`whyPinned`), or is not
    * `wanted`. Later work in this process waits until the key is `claimedThere`, or it would take the key straight back.
    */
   handOver(wanted = () => true, claimedThere?: () => Promise<void>): Promise<boolean> {
@@ -81,7 +81,7 @@ export class KeyOwnership {
     return runner.maintain(async () => {
       await runner.turnOver();
       await records.flush();
-      if (this.tie || !wanted()) return false;
+      if (this.whyPinned || !wanted()) return false;
       await thread.unload();
       await shared.feeds.share(name);
       await this.release();

@@ -6,7 +6,7 @@ import {
   type KeyState,
   NEW_KEY,
   step,
-  type Verdict,
+  type TurnStatus,
 } from "../conversations/key-machine.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Change } from "../store/store.js";
@@ -23,7 +23,7 @@ export interface Work {
 /** The effects that other parts of the key carry out. */
 export interface RunnerHooks {
   wake(): void;
-  stopWaking(entries: readonly string[], verdict: Verdict): void;
+  stopWaking(entries: readonly string[], verdict: TurnStatus): void;
   retryWrite(): void;
   activityChanged(activity: Activity): void;
 }

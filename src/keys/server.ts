@@ -3,14 +3,15 @@
 import { existsSync } from "node:fs";
 import { DIALECTS, type DialectName, formerDialect } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
-import { OWN_SERVER, type ServerSetting, type User } from "../servers/pool.js";
+import type { ServerUser } from "../servers/pool.js";
+import { OWN_SERVER, type ServerSetting } from "../servers/setting.js";
 import type { Supervisor } from "../servers/supervisor.js";
 import type { Settings } from "../settings/settings.js";
 import type { ConversationRecord, ServerPlace } from "../store/records.js";
 import type { Key } from "./key.js";
 
 /** One key's use of the pool. Its callers keep the key in use, and it leaves its server when it is dropped. */
-export class KeyServer implements User {
+export class KeyServer implements ServerUser {
   readonly #key: Key;
   #current: Supervisor | undefined;
 
@@ -50,7 +51,8 @@ export class KeyServer implements User {
     // A move uses the old server too, which may have taken the new one's place.
     this.#current = moves ? await this.use(server, signal) : supervisor;
     if (server || moves) servers.leave(this, this.#current);
-    if (this.#current.dialect.hasLargeChildren) await this.#waitFor((bound) => servers.seat(this, bound), signal);
+    if (this.#current.dialect.hasLargeChildren)
+      await this.#waitFor((bound) => servers.reserveChild(this, bound), signal);
     return this.#current;
   }
 

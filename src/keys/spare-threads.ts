@@ -1,7 +1,7 @@
 // The store and a server cannot be changed in one step. So a thread that a crash would leave behind is first noted
 // among the key's closed threads, as spare. Whoever finds such a note deletes the thread.
 
-import type { Archive } from "../dialects/dialect.js";
+import type { Archive } from "../dialects/contract/client.js";
 import { put, remove } from "../store/record-store.js";
 import type { Records } from "../store/records.js";
 import type { Change } from "../store/store.js";

@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import type { Ending } from "../conversations/signals.js";
-import { offered, type Thread } from "../dialects/dialect.js";
+import type { Thread } from "../dialects/contract/thread.js";
+import { offered } from "../dialects/dialect.js";
 import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
 import type { ServerSession } from "../servers/session.js";
 import { changedSettings, type Settings } from "../settings/settings.js";
@@ -131,6 +132,8 @@ export class KeyThread {
       if (feature.loading) thread = await feature.loading(this.#key, thread);
     const complete = { ...settings, thread };
     const record = records.conversation;
+    if (migrating)
+      offered(session.client.archive?.reviseThread, 'onSettingsChange: "migrate"', supervisor.info.dialect);
     const revised = record && migrating && (await this.#revise(session, record, complete));
     if (revised) return revised;
     const resumed =
@@ -147,9 +150,7 @@ export class KeyThread {
             return this.#revise(session, record, complete, ["provider"]);
           })
         : undefined;
-    return (
-      resumed || this.#start(session, complete, migrating && !session.client.archive?.reviseThread ? record : undefined)
-    );
+    return resumed || this.#start(session, complete);
   }
 
   /** Goes on with a copy of the thread that has these settings. It gives nothing if there is no thread to copy. */
@@ -226,23 +227,13 @@ export class KeyThread {
     }
   }
 
-  /** Starts the key's thread. With a `former` one, it carries on from that. */
-  async #start(session: ServerSession, settings: Settings, former: ConversationRecord | undefined): Promise<Loaded> {
+  /** Starts a new thread, and stores it as the key's conversation. */
+  async #start(session: ServerSession, settings: Settings): Promise<Loaded> {
     const { records } = this.#key;
     const supervisor = this.#key.server.current;
     const thread = await session.client.startThread(settings.thread, this.#key.shared.extra("thread", records.key));
-    let record = newRecord(thread, settings.fingerprint, placeIn(supervisor));
+    const record = newRecord(thread, settings.fingerprint, placeIn(supervisor));
     try {
-      if (former) {
-        const inherit = thread.editing?.inherit?.bind(thread.editing);
-        await offered(
-          inherit,
-          'onSettingsChange: "migrate"',
-          supervisor.info.dialect,
-        )(former.threadId).catch((error) => unlessLost(former, error));
-        const { hasHistory, total, context, formerThreads = [], threadId: id } = former;
-        record = { ...record, hasHistory, total, context, formerThreads: [...formerThreads, { id, own: true }] };
-      }
       await records.setConversation({ ...record, total: records.conversation?.total });
     } catch (error) {
       await thread.unload().catch(ignore);

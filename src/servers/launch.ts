@@ -1,4 +1,5 @@
-import type { DialectFront, ServerOptions } from "../dialects/dialect.js";
+import type { ServerOptions } from "../dialects/contract/settings.js";
+import type { DialectFront } from "../dialects/dialect.js";
 import { spawnChild } from "../process/child.js";
 import { Children } from "../process/children.js";
 import type { Diagnostics } from "../process/diagnostics.js";

@@ -1,5 +1,5 @@
 import type { Ending } from "../conversations/signals.js";
-import type { Thread } from "../dialects/dialect.js";
+import type { Thread } from "../dialects/contract/thread.js";
 import { AdapterError } from "../errors.js";
 import { type Deferred, deferred, ignore, unlessAborted, within } from "../waiting.js";
 

@@ -2,28 +2,13 @@
 // and gives way when more are wanted than may run at once.
 
 import { canonical } from "../defined.js";
-import type { DialectName } from "../dialects/index.js";
 import { AdapterError } from "../errors.js";
-import type { Address } from "../rpc/transport.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../waiting.js";
+import { OWN_SERVER, type ServerSetting } from "./setting.js";
 import type { Supervisor } from "./supervisor.js";
 
-/** The server that a key lives on. Keys with the same `id` share one. Members that are left out are the adapter's own. */
-export interface ServerSetting {
-  id: string;
-  /** With another dialect than the adapter's, `executable`, `args`, `connect`, `config` and `inheritConfig` are not taken from it. */
-  dialect?: DialectName;
-  executable?: string;
-  args?: readonly string[];
-  env?: Record<string, string | undefined>;
-  connect?: Address;
-}
-
-/** The id of the adapter's own server. */
-export const OWN_SERVER = "default";
-
 /** A key, as far as the pool must know it. */
-export interface User {
+export interface ServerUser {
   /** Whether it could leave its server without harm. */
   readonly isAtRest: boolean;
   /** Whether a turn that has a place is waiting for it. It then gets a server past the limit, or neither could go on. */
@@ -35,7 +20,7 @@ export interface User {
 interface Member {
   setting: string;
   supervisor: Supervisor;
-  users: Set<User>;
+  users: Set<ServerUser>;
   /** Whether it has a place among the servers that run. */
   hasPlace: boolean;
   usedAt: number;
@@ -49,9 +34,9 @@ export class Servers {
   readonly #bounds: { maxServers: number; idleMs: number };
   readonly #members = new Map<string, Member>();
   /** The keys that have a large child to themselves, the longest idle first. */
-  readonly #seated = new Set<User>();
+  readonly #withChild = new Set<ServerUser>();
   /** The users that were refused a place and are waiting for one. They do not keep the server that they had before. */
-  readonly #waiting = new Set<User>();
+  readonly #waiting = new Set<ServerUser>();
   /** One change to the pool at a time. */
   #changing: Promise<unknown> = Promise.resolve();
   #rested: Deferred<void> = deferred();
@@ -77,7 +62,7 @@ export class Servers {
   }
 
   /** Gives a server, which keeps its place until `user` leaves. It waits for a place while every other is in use. */
-  async use(setting: ServerSetting | undefined, user: User, signal: AbortSignal): Promise<Supervisor> {
+  async use(setting: ServerSetting | undefined, user: ServerUser, signal: AbortSignal): Promise<Supervisor> {
     if (!setting || setting.id === OWN_SERVER) return this.own;
     for (;;) {
       const member = this.#members.get(setting.id);
@@ -93,29 +78,29 @@ export class Servers {
   }
 
   /** Makes room for a key's own child, until the key leaves. It waits while `maxServers` others are in use. */
-  async seat(user: User, signal: AbortSignal): Promise<void> {
-    const seated = this.#seated;
-    while (!seated.has(user)) {
+  async reserveChild(user: ServerUser, signal: AbortSignal): Promise<void> {
+    const withChild = this.#withChild;
+    while (!withChild.has(user)) {
       if (this.#closed) throw this.#closed;
-      const isFull = seated.size >= this.#bounds.maxServers;
-      const idlest = isFull ? [...seated].find(({ isAtRest }) => isAtRest) : undefined;
+      const isFull = withChild.size >= this.#bounds.maxServers;
+      const idlest = isFull ? [...withChild].find(({ isAtRest }) => isAtRest) : undefined;
       if (isFull && !idlest && !user.isAwaited) await unlessAborted(this.#rested.promise, signal);
-      else seated.add(user);
-      if (idlest && seated.delete(idlest)) await idlest.evict().catch(ignore);
+      else withChild.add(user);
+      if (idlest && withChild.delete(idlest)) await idlest.evict().catch(ignore);
     }
   }
 
   /** A key has come to rest, or has just been used. */
-  touch(user: User): void {
-    if (this.#members.size + this.#seated.size === 0) return;
-    if (this.#seated.delete(user)) this.#seated.add(user);
+  touch(user: ServerUser): void {
+    if (this.#members.size + this.#withChild.size === 0) return;
+    if (this.#withChild.delete(user)) this.#withChild.add(user);
     for (const member of this.#members.values()) if (member.users.has(user)) member.usedAt = performance.now();
     this.#rested.resolve();
     this.#rested = deferred();
   }
 
   /** A key no longer needs any server, or any but `kept`. */
-  leave(user: User, kept?: Supervisor): void {
+  leave(user: ServerUser, kept?: Supervisor): void {
     for (const member of this.#members.values()) {
       if (member.supervisor === kept || !member.users.delete(user) || member.users.size > 0) continue;
       clearTimeout(member.timer);
@@ -125,7 +110,7 @@ export class Servers {
       member.timer = setTimeout(stop, member.usedAt + this.#bounds.idleMs - performance.now()).unref();
     }
     this.touch(user);
-    if (!kept?.dialect.hasLargeChildren) this.#seated.delete(user);
+    if (!kept?.dialect.hasLargeChildren) this.#withChild.delete(user);
   }
 
   /** Fails what is in progress with `error`, and stops every server for good. */
@@ -137,7 +122,7 @@ export class Servers {
   }
 
   /** Gives a server a place, with these settings. False if one that would have to stop for that is in use. */
-  async #place(given: ServerSetting, user: User): Promise<boolean> {
+  async #place(given: ServerSetting, user: ServerUser): Promise<boolean> {
     const setting = this.#spell(given);
     const former = this.#members.get(given.id);
     // Settings that are refused must stop no server. Making a supervisor starts no child.
@@ -163,7 +148,7 @@ export class Servers {
   }
 
   /** The servers that must stop so that another can run, or nothing while they are in use. `former` has that one's id. */
-  #yieldingTo(former: Member | undefined, user: User): Member[] | undefined {
+  #yieldingTo(former: Member | undefined, user: ServerUser): Member[] | undefined {
     const isIdle = ({ users }: Member): boolean =>
       [...users].every((other) => other.isAtRest || other === user || this.#waiting.has(other));
     // A server that runs with other settings gives way to its successor. Otherwise those that were used longest ago do.
@@ -178,12 +163,12 @@ export class Servers {
     return canonical({ ...setting, dialect: setting.dialect ?? this.own.setting.dialect });
   }
 
-  async #stop(member: Member, but?: User): Promise<void> {
+  async #stop(member: Member, but?: ServerUser): Promise<void> {
     member.hasPlace = false;
     const others = [...member.users].filter((user) => user !== but);
     member.users.clear();
     await Promise.all(others.map((user) => user.evict().catch(ignore)));
-    await member.supervisor.rest();
+    await member.supervisor.stopIdle();
     this.#rested.resolve();
     this.#rested = deferred();
   }

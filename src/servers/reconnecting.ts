@@ -1,7 +1,7 @@
 // A connection to a server that lives on is made again, under the same session, so that its turns notice nothing.
 
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Rejoined, Thread } from "../dialects/dialect.js";
+import type { Rejoined, Thread } from "../dialects/contract/thread.js";
 import { AdapterError, messageOf, unlessMissing } from "../errors.js";
 import type { Log } from "../log.js";
 import type { Requester } from "../rpc/connection.js";
@@ -83,7 +83,7 @@ async function findTurns(session: ServerSession, link: Link, through: Requester,
   const finding = threads.map(async (thread): Promise<Found> => {
     const turn = turns.get(thread.id);
     const found = await thread.rejoining
-      ?.rejoin(turn?.sought ?? { turnId: "", receipts: [] }, through)
+      ?.rejoin(turn?.query ?? { turnId: "", receipts: [] }, through)
       .catch(unlessMissing);
     return { thread, turn, found: turn ? (found ?? "lost") : "absent" };
   });
@@ -92,7 +92,7 @@ async function findTurns(session: ServerSession, link: Link, through: Requester,
 
 function goOn(session: ServerSession, replayFilter: ReplayFilter, all: Found[]): void {
   for (const { thread, turn, found } of all) {
-    if (typeof found === "object" && turn?.sought.turnId === undefined) turn?.confirm(found.turnId);
+    if (typeof found === "object" && turn?.query.turnId === undefined) turn?.confirm(found.turnId);
     catchUp(session, replayFilter, thread, found);
     // The server may have reloaded a thread that had no turn, so what it left running can no longer be followed.
     if (!turn) void session.endWork(thread, true);

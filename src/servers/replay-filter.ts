@@ -2,7 +2,7 @@
 // state machine, and lets each thing through once and in order.
 
 import type { Reply, Signal } from "../conversations/signals.js";
-import type { Rejoined } from "../dialects/dialect.js";
+import type { Rejoined } from "../dialects/contract/thread.js";
 import type { RequestId } from "../rpc/connection.js";
 import { type Deferred, deferred } from "../waiting.js";
 

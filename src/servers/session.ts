@@ -2,7 +2,10 @@ import type { Action, Admission } from "../conversations/actions.js";
 import type { Effect, Metered, TurnEffect } from "../conversations/effects.js";
 import { Machine } from "../conversations/machine.js";
 import type { Ask, Reply, Signal } from "../conversations/signals.js";
-import type { Client, Dialect, ServerOptions, Sought, Thread } from "../dialects/dialect.js";
+import type { Client } from "../dialects/contract/client.js";
+import type { ServerOptions } from "../dialects/contract/settings.js";
+import type { Thread, TurnQuery } from "../dialects/contract/thread.js";
+import type { Dialect } from "../dialects/dialect.js";
 import type { DialectName } from "../dialects/index.js";
 import { AdapterError, asAdapterError } from "../errors.js";
 import type { Log } from "../log.js";
@@ -13,14 +16,14 @@ import { watchLiveness } from "../process/liveness.js";
 import type { Transcript } from "../rpc/transcript.js";
 import type { Address, Transport } from "../rpc/transport.js";
 import { Overruns } from "./overruns.js";
-import type { ServerSetting } from "./pool.js";
 import { ReplayFilter } from "./replay-filter.js";
+import type { ServerSetting } from "./setting.js";
 
 /** A turn, as the session sees it. */
 export interface TurnHandle {
   readonly thread: Thread;
   /** How to find it again on the server. */
-  readonly sought: Sought;
+  readonly query: TurnQuery;
   confirm(id: string): void;
   apply(effect: TurnEffect<TurnHandle>): void;
 }

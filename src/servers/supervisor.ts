@@ -1,13 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import {
-  type Dialect,
-  type Login,
-  needsChild,
-  offered,
-  type Restart,
-  type ServerInfo,
-  unsupported,
-} from "../dialects/dialect.js";
+import type { Login } from "../dialects/contract/accounts.js";
+import type { Restart, ServerInfo } from "../dialects/contract/client.js";
+import { type Dialect, needsChild, offered, unsupported } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import { openSocket } from "../rpc/socket.js";
 import type { Transport } from "../rpc/transport.js";
@@ -88,7 +82,7 @@ export class Supervisor {
   }
 
   /** The running child's process id, and how often a child has died. */
-  get vitals(): { pid: number | undefined; crashes: number } {
+  get gauges(): { pid: number | undefined; crashes: number } {
     return { pid: this.#latest?.alive ? this.#latest.transport.pid : undefined, crashes: this.#crashes.total };
   }
 
@@ -126,7 +120,7 @@ export class Supervisor {
   }
 
   /** Stops a child that nothing uses. The next use starts another. */
-  async rest(): Promise<void> {
+  async stopIdle(): Promise<void> {
     await this.#starting?.catch(ignore);
     await this.#latest?.close(new AdapterError("Unavailable", "the app-server was idle", { code: "restarted" }));
   }

@@ -1,7 +1,8 @@
 // The host says what the agent works on, and that decides what it reaches.
 
 import { layered } from "../defined.js";
-import type { DialectFront, ThreadSettings } from "../dialects/dialect.js";
+import type { ThreadSettings } from "../dialects/contract/settings.js";
+import type { DialectFront } from "../dialects/dialect.js";
 import { AdapterError, detailsOf } from "../errors.js";
 import type { Isolation } from "./isolation.js";
 

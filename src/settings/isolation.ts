@@ -2,7 +2,7 @@
 
 import { realpathSync } from "node:fs";
 import { resolve } from "node:path";
-import type { AllowedPaths, ThreadSettings } from "../dialects/dialect.js";
+import type { AllowedPaths, ThreadSettings } from "../dialects/contract/settings.js";
 import { AdapterError } from "../errors.js";
 import { isWithin, realOr } from "../paths.js";
 

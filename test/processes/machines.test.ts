@@ -6,7 +6,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { SessionFile } from "../../src/dialects/claude/thread-files/session-file.js";
 import { memoryStore } from "../../src/index.js";
 import { watchKey } from "../../src/integrations/temporal/watching.js";
-import { OWN_SERVER } from "../../src/servers/pool.js";
+import { OWN_SERVER } from "../../src/servers/setting.js";
 import { postgresStore } from "../../src/store/postgres/index.js";
 import { put } from "../../src/store/record-store.js";
 import { offlineCodex, offlineHome } from "../../src/testkit/index.js";

@@ -60,7 +60,7 @@ test("nor does a specialist wait for a child of its own while its caller has the
   const servers = new Servers(undefined, undefined, { maxServers: 1, idleMs: 1000 });
   const busy = { isAtRest: false, evict: async () => {} };
   const noWaiting = AbortSignal.abort(new Error("it had to wait"));
-  await servers.seat(busy, noWaiting);
-  await expect(servers.seat({ ...busy }, noWaiting)).rejects.toThrow("it had to wait");
-  await expect(servers.seat({ ...busy, isAwaited: true }, noWaiting)).resolves.toBeUndefined();
+  await servers.reserveChild(busy, noWaiting);
+  await expect(servers.reserveChild({ ...busy }, noWaiting)).rejects.toThrow("it had to wait");
+  await expect(servers.reserveChild({ ...busy, isAwaited: true }, noWaiting)).resolves.toBeUndefined();
 });

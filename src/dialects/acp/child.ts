@@ -4,7 +4,7 @@ import { watchLiveness } from "../../process/liveness.js";
 import { Connection, type RequestId, RPC_CODES } from "../../rpc/connection.js";
 import type { Transport } from "../../rpc/transport.js";
 import { ignore, LONGEST_TIMER } from "../../waiting.js";
-import type { Surroundings } from "../dialect.js";
+import type { Surroundings } from "../contract/client.js";
 import type { RequestPermissionRequest, RequestPermissionResponse, SessionNotification } from "./generated/protocol.js";
 
 /** Whom a child tells what it hears. A message that makes one of these throw ends the child. */

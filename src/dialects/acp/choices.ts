@@ -1,6 +1,7 @@
 import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
-import { type Model, unsupported } from "../dialect.js";
+import type { Model } from "../contract/client.js";
+import { unsupported } from "../dialect.js";
 import { refused } from "../wire.js";
 import type { Child } from "./child.js";
 import type { NewSessionResponse, SessionConfigOption } from "./generated/protocol.js";

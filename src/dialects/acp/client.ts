@@ -1,15 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { ignore } from "../../waiting.js";
-import {
-  type Client,
-  type Deletion,
-  type Model,
-  type ServerInfo,
-  type ServerOptions,
-  type Surroundings,
-  type ThreadSettings,
-  unsupported,
-} from "../dialect.js";
+import type { Client, Deletion, Model, ServerInfo, Surroundings } from "../contract/client.js";
+import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
+import { unsupported } from "../dialect.js";
 import { Requests } from "../shared/requests.js";
 import { homeOf } from "./home.js";
 import { locateAgent } from "./locate.js";

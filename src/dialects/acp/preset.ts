@@ -1,4 +1,4 @@
-import type { ThreadSettings } from "../dialect.js";
+import type { ThreadSettings } from "../contract/settings.js";
 import type { McpEndpoint } from "../shared/mcp-endpoint.js";
 
 /** What a preset is given to start one thread's child. */

@@ -4,13 +4,9 @@
 import { join } from "node:path";
 import { AdapterError, detailsOf } from "../../errors.js";
 import { VERSION } from "../../version.js";
-import {
-  type ServerInfo,
-  type ServerOptions,
-  type Surroundings,
-  type ThreadSettings,
-  unsupported,
-} from "../dialect.js";
+import type { ServerInfo, Surroundings } from "../contract/client.js";
+import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
+import { unsupported } from "../dialect.js";
 import { NO_GIT } from "../shared/confinement/no-git.js";
 import { HOST_SERVER, offeredTools } from "../shared/host-tools.js";
 import { type CallHandler, type McpEndpoint, openMcpEndpoint } from "../shared/mcp-endpoint.js";

@@ -9,17 +9,12 @@ import type { Parts } from "../../conversations/input.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import { within } from "../../waiting.js";
-import {
-  type Model,
-  type Receipts,
-  type Thread,
-  type ThreadSettings,
-  type ToolResults,
-  type TurnSettings,
-  unsupported,
-} from "../dialect.js";
+import type { Model } from "../contract/client.js";
+import type { ThreadSettings } from "../contract/settings.js";
+import type { Receipts, Thread, ToolResults, TurnSettings } from "../contract/thread.js";
+import { unsupported } from "../dialect.js";
 import { offeredTools, offersReader, toCallResult } from "../shared/host-tools.js";
-import { inlined, type Said, toContent } from "../shared/outgoing.js";
+import { inlined, type OutgoingMessage, toContent } from "../shared/outgoing.js";
 import { endingOf, errorOf } from "./faults.js";
 import type { ContentBlock, PromptResponse } from "./generated/protocol.js";
 import { openSession, type Session, type Shared } from "./session.js";
@@ -30,7 +25,7 @@ import { spentOn } from "./usage.js";
 /** How often a cancel is sent again. An agent passes over one that comes before it has begun the prompt. */
 const CANCEL_MS = 250;
 
-type Running = { turn: AcpTurn; waiting: Said[]; done: Promise<void> };
+type Running = { turn: AcpTurn; waiting: OutgoingMessage[]; done: Promise<void> };
 
 /** A thread, and the child that has it loaded. */
 export class AcpThread implements Thread {
@@ -100,7 +95,7 @@ export class AcpThread implements Thread {
   }
 
   readonly receipts: Receipts = {
-    keepsUnsaid: false,
+    recordsSilently: false,
     resolve: async (deliveries) =>
       deliveries.map(({ receipt }) => receipt).filter((receipt) => this.#folder.note.receipts.includes(receipt)),
   };
@@ -153,7 +148,7 @@ export class AcpThread implements Thread {
     await this.#running?.done;
   }
 
-  #checked(input: Parts): Said["parts"] {
+  #checked(input: Parts): OutgoingMessage["parts"] {
     if (this.#session.takesImages || input.every((part) => typeof part === "string"))
       return inlined(input, this.#settings.cwd ?? ".");
     const { message } = unsupported("image input on this agent. Send text only", this.#shared.preset.name);
@@ -161,7 +156,7 @@ export class AcpThread implements Thread {
   }
 
   /** Has a message wait for the running turn's next prompt, and gives that turn's id. */
-  #join(said: Said): string | undefined {
+  #join(said: OutgoingMessage): string | undefined {
     const running = this.#running;
     if (!running || running.turn.signal.aborted) return undefined;
     running.waiting.push(said);
@@ -181,7 +176,7 @@ export class AcpThread implements Thread {
   }
 
   /** Runs a turn to its end. It never rejects. */
-  async #run(turn: AcpTurn, waiting: Said[]): Promise<void> {
+  async #run(turn: AcpTurn, waiting: OutgoingMessage[]): Promise<void> {
     const { surroundings, preset, options } = this.#shared;
     const { child } = this.#session;
     const receipts: string[] = [];
@@ -217,7 +212,7 @@ export class AcpThread implements Thread {
     if (child.isOver) this.#leave();
   }
 
-  async #prompt(turn: AcpTurn, messages: Said[]): Promise<Ending> {
+  async #prompt(turn: AcpTurn, messages: OutgoingMessage[]): Promise<Ending> {
     const { child, id: sessionId, takesImages, agent } = this.#session;
     let answer: PromptResponse | undefined;
     let ending: Ending;
@@ -244,7 +239,7 @@ export class AcpThread implements Thread {
   }
 }
 
-function toPrompt(messages: Said[], takesImages: boolean): ContentBlock[] {
+function toPrompt(messages: OutgoingMessage[], takesImages: boolean): ContentBlock[] {
   const blocks = messages.flatMap(toContent).map(({ text, source }): ContentBlock => {
     if (source && takesImages) return { type: "image", data: source.data, mimeType: source.media_type };
     return { type: "text", text: text ?? "[an image was left out, as the agent takes none]" };

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { AdapterError } from "../../errors.js";
-import type { Archive, Thread, ThreadSettings } from "../dialect.js";
+import type { Archive } from "../contract/client.js";
+import type { ThreadSettings } from "../contract/settings.js";
+import type { Thread } from "../contract/thread.js";
 import { splitTurns } from "./thread-files/history.js";
 import { withUnwritten } from "./thread-files/restoring.js";
 import { type Line, marksIn, parseLines, SessionFile, toText } from "./thread-files/session-file.js";

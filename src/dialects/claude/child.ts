@@ -6,7 +6,7 @@ import { Reader } from "../../rpc/reader.js";
 import type { Transport } from "../../rpc/transport.js";
 import { Writer } from "../../rpc/writer.js";
 import { type Deferred, deferred, ignore, within } from "../../waiting.js";
-import type { Surroundings } from "../dialect.js";
+import type { Surroundings } from "../contract/client.js";
 import type { ControlRequest, Message } from "./messages.js";
 
 /** Whom a child tells what it hears. */

@@ -2,16 +2,8 @@ import { randomUUID } from "node:crypto";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import { defined } from "../../defined.js";
 import { ignore } from "../../waiting.js";
-import type {
-  Archive,
-  Client,
-  Deletion,
-  Model,
-  ServerInfo,
-  ServerOptions,
-  Surroundings,
-  ThreadSettings,
-} from "../dialect.js";
+import type { Archive, Client, Deletion, Model, ServerInfo, Surroundings } from "../contract/client.js";
+import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
 import { Requests } from "../shared/requests.js";
 import { archiveIn } from "./archive.js";
 import { Child } from "./child.js";

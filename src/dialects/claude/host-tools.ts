@@ -1,7 +1,7 @@
 // The host's tools are an MCP server on the child's own pipe.
 
 import type { ToolCall } from "../../conversations/events.js";
-import type { ThreadSettings } from "../dialect.js";
+import type { ThreadSettings } from "../contract/settings.js";
 import { HOST_SERVER, OUTPUT_LIMIT, offeredTools } from "../shared/host-tools.js";
 import type { McpMessage } from "./messages.js";
 

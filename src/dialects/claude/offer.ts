@@ -1,7 +1,8 @@
 // What the agent has, and what it lacks.
 
 import type { AdapterError } from "../../errors.js";
-import { type ThreadSettings, unsupported } from "../dialect.js";
+import type { ThreadSettings } from "../contract/settings.js";
+import { unsupported } from "../dialect.js";
 
 /** The built-in tools that a key with a folder gets. */
 export const BUILT_INS = ["Bash", "Read", "Edit", "Write"];

@@ -1,5 +1,6 @@
 import { AdapterError } from "../../errors.js";
-import type { ServerInfo, ServerOptions, Surroundings, ThreadSettings } from "../dialect.js";
+import type { ServerInfo, Surroundings } from "../contract/client.js";
+import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
 import { HOST_SERVER } from "../shared/host-tools.js";
 import type { Requests } from "../shared/requests.js";
 import { Child, type Listener } from "./child.js";

@@ -4,10 +4,11 @@ import type { Ending } from "../../conversations/signals.js";
 import { canonical } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
-import type { Editing, Receipts, Thread, ThreadSettings, ToolResults, TurnSettings } from "../dialect.js";
+import type { ThreadSettings } from "../contract/settings.js";
+import type { Editing, Receipts, Thread, ToolResults, TurnSettings } from "../contract/thread.js";
 import { OUTPUT_LIMIT, offersReader } from "../shared/host-tools.js";
 import { inlineFiles } from "../shared/input-files.js";
-import { inlined, type Said, toContent } from "../shared/outgoing.js";
+import { inlined, type OutgoingMessage, toContent } from "../shared/outgoing.js";
 import { before } from "./archive.js";
 import { BuiltIns } from "./built-ins.js";
 import type { Child, Listener } from "./child.js";
@@ -17,8 +18,7 @@ import type { Tuning } from "./launch.js";
 import type { HookInput } from "./messages.js";
 import { lacks } from "./offer.js";
 import { policyOf, type Shared, startChild } from "./start.js";
-import { withUnwritten } from "./thread-files/restoring.js";
-import { marksIn, SessionFile } from "./thread-files/session-file.js";
+import { marksIn, type SessionFile } from "./thread-files/session-file.js";
 import { ClaudeTurn } from "./turn.js";
 
 type Loaded = { child: Child; confinement: Confinement | undefined; tuning: string };
@@ -72,7 +72,7 @@ export class ClaudeThread implements Thread {
 
   /** Input is recorded once it is in our lines of the file, whatever the agent has made of it. */
   readonly receipts: Receipts = {
-    keepsUnsaid: true,
+    recordsSilently: true,
     resolve: async (deliveries) => {
       const recorded = new Set(marksIn(await this.#file.read(), "input").flatMap(({ said }) => said.receipts));
       return deliveries.map(({ receipt }) => receipt).filter((receipt) => recorded.has(receipt));
@@ -83,11 +83,6 @@ export class ClaudeThread implements Thread {
     revert: async (turnId) => {
       await this.#vacate();
       await this.#file.write(before(await this.#file.read(), turnId));
-    },
-    inherit: async (threadId) => {
-      const lines = withUnwritten(await new SessionFile(this.#shared.home, threadId).read());
-      await this.#vacate();
-      await this.#file.write([...lines, { type: "codex-host", mark: "inherited" }]);
     },
   };
 
@@ -165,7 +160,7 @@ export class ClaudeThread implements Thread {
     if (running) this.#end(running.turn, { status: "interrupted" });
   }
 
-  async #inline(input: Parts): Promise<Said["parts"]> {
+  async #inline(input: Parts): Promise<OutgoingMessage["parts"]> {
     const { isolation, cwd = "." } = this.#settings;
     return inlined(isolation ? await inlineFiles(input, isolation, cwd) : input, cwd);
   }
@@ -178,7 +173,7 @@ export class ClaudeThread implements Thread {
     return this.#vacated;
   }
 
-  #begin({ child, confinement }: Loaded, said?: Said): Running {
+  #begin({ child, confinement }: Loaded, said?: OutgoingMessage): Running {
     const { surroundings, requests } = this.#shared;
     const threadId = this.id;
     if (this.#over) throw this.#over;
@@ -207,7 +202,7 @@ export class ClaudeThread implements Thread {
   }
 
   /** Adds a message to the running turn, and gives that turn's id. */
-  #join(said: Said): string | undefined {
+  #join(said: OutgoingMessage): string | undefined {
     const running = this.#running;
     if (!running || running.turn.isStopping) return undefined;
     this.#file.add({ mark: "input", said });
@@ -279,7 +274,7 @@ export class ClaudeThread implements Thread {
 }
 
 /** `client_composed` keeps the agent from reading the files, and running the commands, that the text names. */
-function toMessage(said: Said): object {
+function toMessage(said: OutgoingMessage): object {
   const message = { role: "user", content: toContent(said) };
   return { type: "user", uuid: said.uuid, message, parent_tool_use_id: null, client_composed: true };
 }

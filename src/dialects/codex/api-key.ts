@@ -4,7 +4,7 @@
 
 import { statSync } from "node:fs";
 import { join } from "node:path";
-import type { Config } from "../dialect.js";
+import type { Config } from "../contract/settings.js";
 import { readAccount } from "./queries.js";
 import type { Server } from "./server.js";
 import { type ServerConfig, unlessRefused } from "./setup.js";

@@ -1,6 +1,8 @@
 import PQueue from "p-queue";
 import { AdapterError, unlessMissing } from "../../errors.js";
-import type { Archive, Thread, ThreadSettings } from "../dialect.js";
+import type { Archive } from "../contract/client.js";
+import type { ThreadSettings } from "../contract/settings.js";
+import type { Thread } from "../contract/thread.js";
 import { declares, declareTools, wantsReader } from "./host-tools.js";
 import type { ThreadLoader } from "./loading.js";
 import { readMemo, writeMemo } from "./memo.js";

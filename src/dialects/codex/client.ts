@@ -4,21 +4,10 @@ import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import type { Requester, RequestId } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
-import type {
-  Archive,
-  Client,
-  Deletion,
-  Dialect,
-  DialectFront,
-  Line,
-  Model,
-  Restart,
-  ServerInfo,
-  ServerOptions,
-  Surroundings,
-  Thread,
-  ThreadSettings,
-} from "../dialect.js";
+import type { Archive, Client, Deletion, Line, Model, Restart, ServerInfo, Surroundings } from "../contract/client.js";
+import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
+import type { Thread } from "../contract/thread.js";
+import type { Dialect, DialectFront } from "../dialect.js";
 import { type MessageReader, openJsonRpc } from "../json-rpc.js";
 import { text } from "../wire.js";
 import { CodexArchive } from "./archive.js";

@@ -3,7 +3,7 @@
 import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import { VERSION } from "../../version.js";
-import type { ServerOptions } from "../dialect.js";
+import type { ServerOptions } from "../contract/settings.js";
 import { reading, refused, text } from "../wire.js";
 import type { Params, Server } from "./server.js";
 

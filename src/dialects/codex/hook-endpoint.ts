@@ -1,6 +1,6 @@
 // The server's hooks can call an MCP tool, which costs no process. The tool is one that the model is not shown.
 
-import type { Config } from "../dialect.js";
+import type { Config } from "../contract/settings.js";
 import { openMcpEndpoint } from "../shared/mcp-endpoint.js";
 
 /** The name of that tool. */

@@ -8,7 +8,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { AdapterError } from "../../errors.js";
 import { READ_RESULT } from "../../tools/read-result.js";
-import type { ThreadSettings } from "../dialect.js";
+import type { ThreadSettings } from "../contract/settings.js";
 import type { DynamicToolFunctionSpec, DynamicToolSpec } from "./generated/protocol.js";
 import { spellOut } from "./tool-schema.js";
 

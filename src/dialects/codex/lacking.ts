@@ -1,4 +1,5 @@
-import type { Config, Restart } from "../dialect.js";
+import type { Restart } from "../contract/client.js";
+import type { Config } from "../contract/settings.js";
 import { useApiKey } from "./api-key.js";
 import { providerVariables } from "./confinement/variables.js";
 import type { Server } from "./server.js";

@@ -1,7 +1,8 @@
 import { AdapterError } from "../../errors.js";
 import { READ_RESULT } from "../../tools/read-result.js";
 import { ignore } from "../../waiting.js";
-import type { Config, ServerOptions, Thread, ThreadSettings } from "../dialect.js";
+import type { Config, ServerOptions, ThreadSettings } from "../contract/settings.js";
+import type { Thread } from "../contract/thread.js";
 import { unsupported } from "../dialect.js";
 import { refused } from "../wire.js";
 import { disabledSkills } from "./confinement/operator.js";

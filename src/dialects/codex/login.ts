@@ -1,7 +1,8 @@
 import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import { type Deferred, deferred, ignore, unlessAborted } from "../../waiting.js";
-import type { Account, Accounts, Config, Login, Tokens } from "../dialect.js";
+import type { Account, Accounts, Login, Tokens } from "../contract/accounts.js";
+import type { Config } from "../contract/settings.js";
 import { reading, text } from "../wire.js";
 import { loginStamp } from "./api-key.js";
 import { account } from "./queries.js";

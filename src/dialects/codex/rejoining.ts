@@ -5,7 +5,7 @@ import * as z from "zod";
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
 import type { Requester } from "../../rpc/connection.js";
-import type { Rejoined, Sought } from "../dialect.js";
+import type { Rejoined, TurnQuery } from "../contract/thread.js";
 import { maybe, reading } from "../wire.js";
 import { readItem, toEnding } from "./notifications.js";
 import { explainThread, pathOf, turnsShape } from "./queries.js";
@@ -41,7 +41,7 @@ export async function rejoin(...search: Parameters<typeof lookFor>): Promise<Rej
 async function lookFor(
   server: Requester,
   params: Params<"thread/resume">,
-  { turnId: known, receipts }: Sought,
+  { turnId: known, receipts }: TurnQuery,
   { underway, reviews, missed }: { underway: Map<string, Item>; reviews: Reviews; missed: Missed },
 ): Promise<Rejoined> {
   const { threadId } = params;

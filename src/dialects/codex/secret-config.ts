@@ -2,7 +2,7 @@
 // are left out there, and each entry that had one is sent whole with every thread.
 
 import { SECRET_NAME, SECRET_TABLE } from "../../secrets.js";
-import type { Config, ConfigValue } from "../dialect.js";
+import type { Config, ConfigValue } from "../contract/settings.js";
 
 /** An address with a password or a query in it. */
 const TELLING_URL = /^(\w+:\/\/)(?:[^/@]*@([^?]*).*|([^?]*)\?.*)$/s;

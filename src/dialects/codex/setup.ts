@@ -2,7 +2,7 @@
 
 import * as z from "zod";
 import { AdapterError } from "../../errors.js";
-import type { Config } from "../dialect.js";
+import type { Config } from "../contract/settings.js";
 import { maybe, reading, text } from "../wire.js";
 import { models } from "./queries.js";
 import type { Server } from "./server.js";

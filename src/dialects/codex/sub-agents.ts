@@ -2,7 +2,7 @@
 // a call for a sub-agent with no history into one for a sub-agent with it. It costs nothing until that call is made.
 
 import * as z from "zod";
-import type { Config, ServerOptions, ThreadSettings } from "../dialect.js";
+import type { Config, ServerOptions, ThreadSettings } from "../contract/settings.js";
 import { reading, text } from "../wire.js";
 import type { Server } from "./server.js";
 import { unlessRefused } from "./setup.js";

@@ -1,6 +1,6 @@
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
-import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../dialect.js";
+import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../contract/settings.js";
 import { cellsNeedPlainTools, directNamespaces, type Layout } from "./host-tools.js";
 import { NO_ESCALATION } from "./isolation.js";
 import { secretEntries } from "./secret-config.js";

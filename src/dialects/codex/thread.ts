@@ -5,19 +5,19 @@ import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Requester } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
+import type { ThreadSettings } from "../contract/settings.js";
 import type {
   Editing,
   Leftovers,
   Receipts,
   Rejoined,
   Rejoining,
-  Sought,
   Thread,
-  ThreadSettings,
   ToolResults,
+  TurnQuery,
   TurnSettings,
   UnconfirmedDelivery,
-} from "../dialect.js";
+} from "../contract/thread.js";
 import { checkReadable, inlineFiles } from "../shared/input-files.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import { withoutServerGit } from "./isolation.js";
@@ -75,7 +75,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly id: string;
   readonly model: string | undefined;
   readonly memo: string | undefined;
-  readonly keepsUnsaid: boolean;
+  readonly recordsSilently: boolean;
   readonly wasAtWork: boolean;
   readonly offersReader: boolean;
   readonly isOutdated: boolean;
@@ -117,7 +117,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     this.offersReader = declaration.hasReader;
     this.isOutdated = declaration.isOutdated === true;
     // Only a rollout can show such input, and a server that names none is not asked.
-    this.keepsUnsaid = opened.thread.path !== undefined;
+    this.recordsSilently = opened.thread.path !== undefined;
     this.#effort = opened.reasoningEffort;
     if (opened.collaborationMode?.mode === "plan") this.#lingering = { mode: "plan" };
     this.#environments = settings.builtinTools === false ? [] : undefined;
@@ -212,11 +212,11 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     await this.#host.server.request("thread/unsubscribe", { threadId: this.id });
   }
 
-  rejoin(sought: Sought, through?: Requester): Promise<Rejoined> {
+  rejoin(query: TurnQuery, through?: Requester): Promise<Rejoined> {
     return rejoin(
       through ?? (this.#host.server as Requester),
       { ...this.#params, threadId: this.id, excludeTurns: true },
-      sought,
+      query,
       this.#host,
     );
   }

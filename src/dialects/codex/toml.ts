@@ -1,4 +1,4 @@
-import type { ConfigValue } from "../dialect.js";
+import type { ConfigValue } from "../contract/settings.js";
 
 /** Spells a value as inline TOML, as `-c name=value` wants it. A string can never break out of its quotes. */
 export function toToml(value: ConfigValue): string {

@@ -2,7 +2,7 @@
 // leaves an orphan: the model has the message, and no turn shows it. Only the rollout tells.
 
 import { AdapterError, messageOf } from "../../errors.js";
-import type { UnconfirmedDelivery } from "../dialect.js";
+import type { UnconfirmedDelivery } from "../contract/thread.js";
 import { listTurns, pathOf } from "./queries.js";
 import type { Server } from "./server.js";
 import { traceOf } from "./thread-files/index.js";

@@ -2,7 +2,7 @@
 
 import type { ToolAnswer } from "../../conversations/input.js";
 import { READ_RESULT } from "../../tools/read-result.js";
-import type { ThreadSettings } from "../dialect.js";
+import type { ThreadSettings } from "../contract/settings.js";
 import { imageSource } from "./outgoing.js";
 
 /** The name of that server. */

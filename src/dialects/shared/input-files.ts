@@ -6,7 +6,7 @@ import { extname, resolve } from "node:path";
 import type { Parts } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
 import { isWithin } from "../../paths.js";
-import type { AllowedPaths } from "../dialect.js";
+import type { AllowedPaths } from "../contract/settings.js";
 
 const MAX_FILE_BYTES = 20 * 1024 * 1024;
 

@@ -11,7 +11,7 @@ interface Block {
 }
 
 /** One message to the agent: late results, and then what the user said. Every image in it is a data: URL. */
-export interface Said {
+export interface OutgoingMessage {
   uuid: string;
   parts: (string | (ImagePart & { type: "image" }))[];
   late: LateResult[];
@@ -19,7 +19,7 @@ export interface Said {
 }
 
 /** Reads an input's local images, so that the message no longer depends on their files. */
-export function inlined(input: Parts, cwd: string): Said["parts"] {
+export function inlined(input: Parts, cwd: string): OutgoingMessage["parts"] {
   return input.map((part) => {
     if (typeof part === "string") return part;
     try {
@@ -40,7 +40,7 @@ export function imageSource(url: string): Block["source"] {
 }
 
 /** A message's content. */
-export function toContent({ parts, late }: Said): Block[] {
+export function toContent({ parts, late }: OutgoingMessage): Block[] {
   const pieces = [
     ...late.flatMap((result) => [lateText(result), ...(result.images ?? []).map((url) => ({ url }))]),
     ...parts,

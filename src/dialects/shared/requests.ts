@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { ToolCall } from "../../conversations/events.js";
 import type { Decision, Proposal } from "../../conversations/requests.js";
 import type { Ask, Reply } from "../../conversations/signals.js";
-import type { Line, Surroundings } from "../dialect.js";
+import type { Line, Surroundings } from "../contract/client.js";
 import { toCallResult } from "./host-tools.js";
 
 type Address = { threadId: string; turnId: string | undefined };

@@ -4,7 +4,7 @@
 import { resolve } from "node:path";
 import type { Progress } from "../../conversations/events.js";
 import { AdapterError } from "../../errors.js";
-import type { ServerOptions, ThreadSettings } from "../dialect.js";
+import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
 
 type Warning = Progress & { type: "warning" };
 

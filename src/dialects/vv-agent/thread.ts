@@ -3,7 +3,7 @@ import type { Parts } from "../../conversations/input.js";
 import type { Ending } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
-import type { Thread, TurnSettings } from "../dialect.js";
+import type { Thread, TurnSettings } from "../contract/thread.js";
 import { maybe, reading, refused } from "../wire.js";
 import { INTERRUPT_REASON, toEnding } from "./ending.js";
 import { explainMissing, readThread } from "./history.js";

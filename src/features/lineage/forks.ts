@@ -2,7 +2,7 @@
 // key has, and that keeps its source from being deleted. So a fork is noted first, among the source's closed threads.
 
 import { randomUUID } from "node:crypto";
-import type { Archive } from "../../dialects/dialect.js";
+import type { Archive } from "../../dialects/contract/client.js";
 import type { Key } from "../../keys/key.js";
 import { allThreads } from "../../keys/thread.js";
 import { put, remove } from "../../store/record-store.js";

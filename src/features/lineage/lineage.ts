@@ -2,7 +2,8 @@
 
 import { existsSync } from "node:fs";
 import { defined } from "../../defined.js";
-import { type Client, offered } from "../../dialects/dialect.js";
+import type { Client } from "../../dialects/contract/client.js";
+import { offered } from "../../dialects/dialect.js";
 import { DIALECTS, type DialectName } from "../../dialects/index.js";
 import { AdapterError } from "../../errors.js";
 import type { Key, Shared } from "../../keys/key.js";

@@ -5,7 +5,7 @@ import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { link, mkdir, readFile, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import type { Archive } from "../../dialects/dialect.js";
+import type { Archive } from "../../dialects/contract/client.js";
 import { asAdapterError } from "../../errors.js";
 import type { Key, Shared } from "../../keys/key.js";
 import { ownThreads } from "../../keys/thread.js";

@@ -1,6 +1,6 @@
 // A key's threads as text in the store. A thread mostly grows, so each write adds one row with what is new.
 
-import type { Archive } from "../../dialects/dialect.js";
+import type { Archive } from "../../dialects/contract/client.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Key } from "../../keys/key.js";
 import { allThreads } from "../../keys/thread.js";

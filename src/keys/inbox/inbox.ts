@@ -5,7 +5,7 @@ import PQueue from "p-queue";
 import { closeAsFound, closeByReceipt, type OpenDelivery } from "../../conversations/deliveries.js";
 import type { Progress } from "../../conversations/events.js";
 import { joinInputs, LINE_MARGIN, lengthOf, type Parts, wireBytes } from "../../conversations/input.js";
-import type { Thread, TurnSettings } from "../../dialects/dialect.js";
+import type { Thread, TurnSettings } from "../../dialects/contract/thread.js";
 import { AdapterError, messageOf, unlessMissing } from "../../errors.js";
 import type { InboxEntry } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
@@ -314,9 +314,9 @@ export class KeyInbox {
    * others, each that cannot wait gets a turn of its own.
    */
   async #sortOut(entries: InboxEntry[], request: TurnRequest): Promise<InboxEntry[]> {
-    if (entries.every(isNobodys)) return entries;
+    if (entries.every(onlyInforms)) return entries;
     const context = request.storeContext();
-    const mayGo = (entry: InboxEntry): boolean => isNobodys(entry) || isSameContext(entry.context, context);
+    const mayGo = (entry: InboxEntry): boolean => onlyInforms(entry) || isSameContext(entry.context, context);
     const urgent = entries.filter((entry) => entry.deliver === "now" && !mayGo(entry));
     if (urgent.length > 0) {
       await this.#key.records.editEntries(
@@ -418,7 +418,7 @@ export class KeyInbox {
 }
 
 /** Whether an entry only informs: a job's result that wakes nobody, or a note for whichever turn comes next. */
-function isNobodys({ result, deliver, context }: InboxEntry): boolean {
+function onlyInforms({ result, deliver, context }: InboxEntry): boolean {
   return !context && (result ? deliver !== "wake" : deliver === "next");
 }
 

@@ -11,16 +11,16 @@ import type { OpenLetter, Owner } from "./mailbox.js";
 import type { Replies, Request, TurnLetter } from "./requests.js";
 
 /** Calls one of the adapter's own methods. */
-export type Call = (method: string, args: unknown[]) => Promise<unknown>;
+export type MethodCall = (method: string, args: unknown[]) => Promise<unknown>;
 
 /** Answers the letters to this process's keys. One that is closing leaves new work to the key's next owner. */
 export class KeyOwner implements Owner {
   readonly #shared: () => Shared;
-  readonly #call: Call;
+  readonly #call: MethodCall;
   /** The turns that run here for other processes, by the ids that those gave them. */
   readonly #turns = new Map<string, { starting: AbortController; turn?: Turn<unknown> }>();
 
-  constructor(shared: () => Shared, call: Call) {
+  constructor(shared: () => Shared, call: MethodCall) {
     this.#shared = shared;
     this.#call = call;
   }
@@ -146,6 +146,6 @@ export class KeyOwner implements Owner {
 
 /** The error for work that cannot be sent to the key's owner, on a key that cannot leave it. */
 function notCarried({ ownership }: Key, uncarried: string, remedy: string): AdapterError {
-  const message = `the key cannot leave the process that owns it, as ${ownership.tie}, and this work cannot go there, as it has ${uncarried}. ${remedy}, or interrupt the key`;
+  const message = `the key cannot leave the process that owns it, as ${ownership.whyPinned}, and this work cannot go there, as it has ${uncarried}. ${remedy}, or interrupt the key`;
   return new AdapterError("Busy", message, { code: "notCarried" });
 }

@@ -4,7 +4,7 @@ import { type Progress, startsWork, type Warning } from "../../conversations/eve
 import type { Input, Parts } from "../../conversations/input.js";
 import type { Ask, Ending } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
-import type { Sought, Thread } from "../../dialects/dialect.js";
+import type { Thread, TurnQuery } from "../../dialects/contract/thread.js";
 import { AdapterError } from "../../errors.js";
 import type { ServerSession, TurnHandle } from "../../servers/session.js";
 import type { Settings } from "../../settings/settings.js";
@@ -76,7 +76,7 @@ export class RunningTurn implements TurnHandle {
     return this.#id;
   }
 
-  get sought(): Sought {
+  get query(): TurnQuery {
     return { turnId: this.#id || undefined, receipts: this.parts.turns.receiptsOf(this.request.record) };
   }
 

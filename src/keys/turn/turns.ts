@@ -169,8 +169,8 @@ export class KeyTurns {
     let conclusion = await conclude(outcome, format);
     const lost = !completed && (!childLives || conclusion.error?.kind === "Timeout");
     // A server that is stopped while it records input keeps it without saying so.
-    const unsaid = !completed && turn.id !== "" && thread.receipts?.keepsUnsaid === true;
-    const input = completed ? "recorded" : lost || unsaid ? "unknown" : "dropped";
+    const mayBeRecorded = !completed && turn.id !== "" && thread.receipts?.recordsSilently === true;
+    const input = completed ? "recorded" : lost || mayBeRecorded ? "unknown" : "dropped";
     // A turn that failed before any tool started is not remembered, so that its retry runs.
     const remembered = conclusion.error && !record.toolStarted ? undefined : toRemembered(outcome);
     const cutOff = lost && shared.state === "closed";
@@ -184,7 +184,7 @@ export class KeyTurns {
       );
       if (childLives && records.approvals.length > 0) await shared.approvals.endTurn(this.#key, turn.id);
       // If this fails, the next turn asks again.
-      const unsure = unsaid || records.deliveries.some(({ unsavedIn }) => unsavedIn);
+      const unsure = mayBeRecorded || records.deliveries.some(({ unsavedIn }) => unsavedIn);
       if (unsure && !lost && !turn.hasSuccessor && records.deliveries.length > 0)
         await inbox.resolve(thread).catch(ignore);
       if (this.#key.contexts.size > 0) await inbox.forgetContexts().catch(ignore);

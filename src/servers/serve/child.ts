@@ -8,7 +8,8 @@ import { codex } from "../../dialects/codex/index.js";
 import { whatChildLacks } from "../../dialects/codex/lacking.js";
 import { HookRouter } from "../../dialects/codex/serve/router.js";
 import { configOf } from "../../dialects/codex/setup.js";
-import type { Restart, ServerOptions } from "../../dialects/dialect.js";
+import type { Restart } from "../../dialects/contract/client.js";
+import type { ServerOptions } from "../../dialects/contract/settings.js";
 import { AdapterError, withDiagnostics } from "../../errors.js";
 import { realOr } from "../../paths.js";
 import { Diagnostics } from "../../process/diagnostics.js";
@@ -58,7 +59,7 @@ export async function startChild(setup: ChildSetup, extra: Restart = {}): Promis
   const stop = (): Promise<void> => transport.stop(STOP_MS);
   try {
     await untilListening(path, transport, signal);
-    const lacks = await settleIn(url, env, options);
+    const lacks = await checkStart(url, env, options);
     if (lacks) {
       await stop();
       return await startChild(setup, {
@@ -98,7 +99,11 @@ async function untilListening(path: string, { gone }: Transport, signal: AbortSi
 }
 
 /** Gives the server the environment's API key if it needs one, and finds what it must be started again with. */
-async function settleIn(url: string, env: NodeJS.ProcessEnv, { config }: ServerOptions): Promise<Restart | undefined> {
+async function checkStart(
+  url: string,
+  env: NodeJS.ProcessEnv,
+  { config }: ServerOptions,
+): Promise<Restart | undefined> {
   const socket = await openSocket({ url }, START_MS, MAX_LINE_BYTES);
   const rpc = new Connection(
     socket,

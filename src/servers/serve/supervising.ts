@@ -8,8 +8,17 @@ import { createLog, type Log } from "../../log.js";
 import { backoff, deferred, ignore } from "../../waiting.js";
 import { type Child, type ChildSetup, startChild } from "./child.js";
 import { openFront } from "./front.js";
-import type { Serving } from "./index.js";
 import { checkServeOptions, type ServeOptions } from "./options.js";
+
+/** A server that is running for hosts to `connect` to. */
+export interface Serving {
+  /** What a host gives as `connect.url`. */
+  readonly url: string;
+  /** Of the server's process, unless it is being started again. */
+  readonly pid: number | undefined;
+  /** Stops the server, and with it every turn that is running. */
+  close(): Promise<void>;
+}
 
 const FIRST_ATTEMPTS = 6;
 const LONGEST_PAUSE_MS = 5000;

@@ -12,7 +12,7 @@ import { MARK } from "../../../process/descendants.js";
 import { isFile, locateCodex, type Machine, onPath, thisMachine } from "../../../process/locate.js";
 import { SECRET_NAME } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
-import type { ThreadSettings } from "../../dialect.js";
+import type { ThreadSettings } from "../../contract/settings.js";
 import { FileRules, PROTECTED } from "../../shared/confinement/file-rules.js";
 import { quoted } from "../../shared/quoted.js";
 import type { ThreadFolder } from "../thread-files/folder.js";

@@ -1,15 +1,15 @@
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../../conversations/history.js";
 import { defined } from "../../../defined.js";
-import type { Said } from "../../shared/outgoing.js";
+import type { OutgoingMessage } from "../../shared/outgoing.js";
 import { toItem } from "../items.js";
 import { type Block, blocksOf, textOf } from "../messages.js";
 import { ANSWER_TOOL } from "../offer.js";
-import { type Entry, idsOf, isMark, type Line, marksIn } from "./session-file.js";
+import { type Entry, idsOf, type Line, marksIn } from "./session-file.js";
 
-/** A thread's own turns, each as its lines. What it has inherited is listed by the thread that it came from. */
+/** A thread's turns, each as its lines. */
 export function splitTurns(lines: Line[]): { id: string; at: number; lines: Line[] }[] {
   const turns: ReturnType<typeof splitTurns> = [];
-  for (const line of lines.slice(lines.findLastIndex((each) => isMark(each, "inherited")) + 1)) {
+  for (const line of lines) {
     if (line.type === "codex-host" && line.mark === "turn") turns.push({ id: line.id, at: line.at, lines: [] });
     turns.at(-1)?.lines.push(line);
   }
@@ -63,7 +63,7 @@ function itemsOf(lines: Line[], isRunning: boolean): HistoryItem[] {
   return [...items, ...[...inputs.values()].flatMap(fromHost)];
 }
 
-function fromHost({ parts, late }: Said): HistoryItem[] {
+function fromHost({ parts, late }: OutgoingMessage): HistoryItem[] {
   const items = late.map(
     ({ note, callId, name, success, output }): HistoryItem =>
       note

@@ -7,7 +7,7 @@ import { readFile, rename, rm, writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import type { HistoryTurn } from "../../../conversations/history.js";
 import { AdapterError, asAdapterError } from "../../../errors.js";
-import type { Said } from "../../shared/outgoing.js";
+import type { OutgoingMessage } from "../../shared/outgoing.js";
 import type { ApiMessage } from "../messages.js";
 
 /** The folder, among the agent's projects, that holds every thread whatever its `cwd`. */
@@ -21,10 +21,8 @@ export type Mark = { type: "codex-host" } & MarkBody;
 
 type MarkBody =
   | { mark: "thread"; format: number; id: string }
-  /** All before this line is a copy of another thread. */
-  | { mark: "inherited" }
   | { mark: "turn"; id: string; at: number; pid: number | undefined }
-  | { mark: "input"; said: Said }
+  | { mark: "input"; said: OutgoingMessage }
   | { mark: "call"; entry: Entry }
   | { mark: "end"; status: HistoryTurn["status"]; at: number };
 

@@ -5,7 +5,7 @@
 import { existsSync } from "node:fs";
 import { dirname, join, parse, resolve } from "node:path";
 import { realOr } from "../../../paths.js";
-import type { Config } from "../../dialect.js";
+import type { Config } from "../../contract/settings.js";
 import type { ServerConfig } from "../setup.js";
 
 /** The config that distrusts a folder and those above it, but for the root folder. */

@@ -3,7 +3,7 @@
 
 import { isDeepStrictEqual } from "node:util";
 import { AdapterError } from "../../../errors.js";
-import type { Config, ThreadSettings } from "../../dialect.js";
+import type { Config, ThreadSettings } from "../../contract/settings.js";
 import type { ThreadParams } from "../thread-params.js";
 import type { Survey } from "./survey.js";
 

@@ -2,7 +2,7 @@
 
 import { dirname, join } from "node:path";
 import { AdapterError } from "../../../errors.js";
-import type { Config, ConfigValue, ThreadSettings } from "../../dialect.js";
+import type { Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import type { Survey } from "./survey.js";
 
 /** These act with the operator's account, or bring in what other conversations said. */

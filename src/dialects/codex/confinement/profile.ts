@@ -6,7 +6,7 @@ import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { allBut, isWithin, realOr } from "../../../paths.js";
 import { accessToCommit, accessToRead } from "../../../workspace/git-access.js";
-import type { AllowedPaths, Config, ConfigValue, ThreadSettings } from "../../dialect.js";
+import type { AllowedPaths, Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import type { Survey } from "./survey.js";
 
 /** These read or act outside the sandbox, or with the operator's account. */
@@ -18,7 +18,7 @@ const LATER_FOLDERS = ["sessions", "archived_sessions", "shell_snapshots", "code
 const WRITE_SETTINGS = ["writable_roots", "network_access", "exclude_tmpdir_env_var", "exclude_slash_tmp"] as const;
 
 /** What a profile is made from, beside the key's settings. */
-export interface Site {
+export interface ProfileInputs {
   survey: Survey;
   /** The host's own config, by path. */
   given: Config;
@@ -35,7 +35,10 @@ export interface Site {
 }
 
 /** A profile's name, the config that defines it and closes the ways around it, and the folders that it lets be written. */
-export function profileOf(settings: ThreadSettings, site: Site): { name: string; config: Config; writable: string[] } {
+export function profileOf(
+  settings: ThreadSettings,
+  site: ProfileInputs,
+): { name: string; config: Config; writable: string[] } {
   const { isolation, network } = settings;
   const { writable, open, ...rest } = isolation ? isolated(isolation, settings, site) : shared(settings, site);
   if (network && open) throw clash("`network` lists hosts", "would open all others");
@@ -59,7 +62,11 @@ export function profileOf(settings: ThreadSettings, site: Site): { name: string;
 
 type Draft = { extends?: string; filesystem: Record<string, ConfigValue>; writable: string[]; open: boolean };
 
-function isolated({ home: own, readable, writable }: AllowedPaths, settings: ThreadSettings, site: Site): Draft {
+function isolated(
+  { home: own, readable, writable }: AllowedPaths,
+  settings: ThreadSettings,
+  site: ProfileInputs,
+): Draft {
   const { given, home, programs } = site;
   if (given["sandbox_workspace_write.network_access"])
     throw clash("the key is isolated", "would open the network. List its hosts in `network`");
@@ -93,7 +100,7 @@ function isolatedConfig({ home }: AllowedPaths): Config {
   };
 }
 
-function shared(settings: ThreadSettings, site: Site): Draft {
+function shared(settings: ThreadSettings, site: ProfileInputs): Draft {
   const { cwd = ".", sandbox } = settings;
   const { given, survey, inherits, asksFirst } = site;
   const filesystem = access(denied(settings, site), "deny");
@@ -127,7 +134,7 @@ function shared(settings: ThreadSettings, site: Site): Draft {
 }
 
 /** The sandbox cannot open a path inside a denied folder, so around such a path its neighbours are denied one by one. */
-function denied({ cwd = ".", hidden = [], readable = [] }: ThreadSettings, site: Site): string[] {
+function denied({ cwd = ".", hidden = [], readable = [] }: ThreadSettings, site: ProfileInputs): string[] {
   const { survey, programs, needed } = site;
   const home = realOr(site.home);
   // A login or a history that a link puts elsewhere is still part of the home.

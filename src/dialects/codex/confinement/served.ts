@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { AdapterError } from "../../../errors.js";
-import type { ServerOptions } from "../../dialect.js";
+import type { ServerOptions } from "../../contract/settings.js";
 import type { Site } from "../serve/messages.js";
 
 /** Refuses the adapter's options that the server would not keep. */

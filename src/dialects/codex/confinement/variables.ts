@@ -1,7 +1,7 @@
 // Which variables the server needs for its providers, and which of its variables a command must not see.
 
 import { SECRET_NAME } from "../../../secrets.js";
-import type { Config, ConfigValue, ThreadSettings } from "../../dialect.js";
+import type { Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import { NO_GIT } from "../../shared/confinement/no-git.js";
 import type { ServerConfig } from "../setup.js";
 

@@ -1,7 +1,7 @@
 // What `codex-host serve` and its hosts say to each other, on the connection that carries the server's own protocol.
 
 import * as z from "zod";
-import type { Config } from "../../dialect.js";
+import type { Config } from "../../contract/settings.js";
 
 /** Every method of ours starts with this, and is not passed on to the server. */
 export const PREFIX = "codexHost/";

@@ -5,7 +5,7 @@ import * as z from "zod";
 import { AdapterError } from "../../../errors.js";
 import type { Requester } from "../../../rpc/connection.js";
 import { ignore } from "../../../waiting.js";
-import type { Config } from "../../dialect.js";
+import type { Config } from "../../contract/settings.js";
 import { reading } from "../../wire.js";
 import type { HookEndpoint, HookHandler } from "../hook-endpoint.js";
 import { unlessRefused } from "../setup.js";

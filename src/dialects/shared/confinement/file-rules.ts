@@ -3,7 +3,7 @@
 import { lstatSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
 import { isWithin, realOr } from "../../../paths.js";
-import type { ThreadSettings } from "../../dialect.js";
+import type { ThreadSettings } from "../../contract/settings.js";
 
 /** Folders whose files other programs run, outside any sandbox. */
 export const PROTECTED = [".git", ".claude", ".codex", ".agents", ".gemini", ".opencode"];
