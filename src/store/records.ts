@@ -139,8 +139,8 @@ export interface Description {
 export type Remembered = { inputHash?: string } & (
   | { outcome: { status: "completed" | "interrupted"; summary: Summary & { output?: Review } } }
   | { failure: { kind: ErrorKind; message: string; code?: string } }
-  /** The host died under the turn, and only the server can say how far it got. */
-  | { cutOff: TurnRecord }
+  /** The host died under the turn, and only the server can say how far it got. The next owner came at `foundAt`. */
+  | { cutOff: TurnRecord; foundAt?: number }
 );
 
 /** A request to a key's owner from another process. The sender deletes it. */

@@ -33,8 +33,8 @@ interface Turn {
   total: number | undefined;
   /** How many attempts at the open request we have reported. */
   retries: number;
-  /** Whether a command is known to have run, or else whether a response has ended that may have run one. */
-  commands: "none" | "unknown" | "seen";
+  /** Whether a command is known to have run. */
+  hasCommand: boolean;
 }
 
 /** The model requests of one server's threads. */
@@ -67,9 +67,9 @@ export class ModelRequests {
   abandon(emit: Emit): void {
     for (const turn of this.#turns.values()) {
       const { path } = this.#threads.get(turn.where.threadId) ?? {};
-      const lines = (path && lastTurnOf(path)) || [];
+      const lines = (path && lastTurnOf(path, turn.where.turnId)) || [];
       const unreported = spendingIn(lines, turn.where.turnId).slice(turn.reported);
-      if (turn.commands === "unknown" || unreported.length > 0) this.#findCommands(turn, emit);
+      this.#findCommands(turn, true, emit);
       for (const last of unreported) emit({ type: "usage", ...turn.where, last });
       if (unreported.length === 0) this.#cutShort(turn, emit);
     }
@@ -87,7 +87,7 @@ export class ModelRequests {
         resumesWith: "none",
         hasStart: notice.type === "started",
         ...{ isSteered: false, isStopped: false, isCompacting: false },
-        ...{ reported: 0, retries: 0, total: undefined, commands: "none" },
+        ...{ reported: 0, retries: 0, total: undefined, hasCommand: false },
       });
     }
     const turn = this.#turns.get(threadId);
@@ -115,7 +115,8 @@ export class ModelRequests {
       case "ended":
         this.#turns.delete(threadId);
         if (notice.ending.status === "completed") return;
-        if (turn.commands === "unknown") this.#findCommands(turn, emit);
+        // A call starts as soon as the model has written it, even if its response then fails.
+        this.#findCommands(turn, true, emit);
         return void this.#cutShort(turn, emit);
     }
   }
@@ -139,7 +140,7 @@ export class ModelRequests {
       else this.#cutShort(turn, emit);
       turn.request = turn.isCompacting ? "due" : turn.resumesWith;
     } else if (event.type === "item" && event.item.status === "running") {
-      if (event.item.type === "command") turn.commands = "seen";
+      if (event.item.type === "command") turn.hasCommand = true;
       // Word of a sub-agent's end comes at any time.
       if (event.item.type !== "subAgent" || event.item.action !== "completed") turn.request = "work";
     }
@@ -152,9 +153,8 @@ export class ModelRequests {
     turn.reported++;
     turn.retries = 0;
     const isAnswer = turn.request === "message" || turn.isCompacting;
-    if (turn.commands === "none") turn.commands = "unknown";
     // A turn that only answers is spared the reading.
-    if (!isAnswer) this.#findCommands(turn, emit);
+    if (!isAnswer) this.#findCommands(turn, false, emit);
     turn.request = isAnswer || turn.isStopped ? "none" : "due";
     turn.isSteered = false;
   }
@@ -163,19 +163,19 @@ export class ModelRequests {
     if (request !== "none") emit({ type: "usage", ...where, uncounted: true });
   }
 
-  #findCommands(turn: Turn, emit: Emit): void {
+  #findCommands(turn: Turn, isOver: boolean, emit: Emit): void {
     const { path, hasShell } = this.#threads.get(turn.where.threadId) ?? {};
-    if (!hasShell || !path || turn.commands === "seen") return;
-    const lines = lastTurnOf(path);
+    if (!hasShell || !path || turn.hasCommand) return;
+    const lines = lastTurnOf(path, turn.where.turnId);
     const unlisted = new Unlisted();
     for (const line of lines ?? []) unlisted.take(line);
     // On another machine the file cannot tell, so a call that left no item counts as one that acted.
     const unknown: Item[] = [{ type: "other", id: "", status: "completed", raw: { type: "unlistedCall" } }];
-    const found = lines ? unlisted.commands : turn.request === "due" ? unknown : [];
+    const found = lines ? unlisted.commands(isOver) : turn.reported > 0 && turn.request === "due" ? unknown : [];
     for (const item of found) {
       emit(progress(turn.where, { type: "item", item: { ...item, status: "running" } }));
       emit(progress(turn.where, { type: "item", item }));
-      turn.commands = "seen";
+      turn.hasCommand = true;
     }
   }
 }

@@ -123,7 +123,7 @@ export async function history(
             ...data.filter((turn) => isReviewer(turn) && turn.rootTurnId === id).flatMap((turn) => turn.items),
             ...items,
           ],
-          unlisted?.of(id) ?? [],
+          unlisted?.of(id, status !== "inProgress") ?? [],
           status === "inProgress",
         ),
       }),

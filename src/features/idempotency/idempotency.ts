@@ -1,6 +1,7 @@
 // A repeat of an idempotency key gets what came of the first turn, and runs nothing.
 
 import { createHash } from "node:crypto";
+import type { HistoryTurn } from "../../conversations/history.js";
 import { canonical } from "../../defined.js";
 import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
@@ -14,6 +15,8 @@ import { put, trim } from "../../store/record-store.js";
 import type { Remembered, TurnRecord } from "../../store/records.js";
 import { type AnswerFormat, answerFormat } from "../../tools/answer-format.js";
 import { unlessAborted } from "../../waiting.js";
+
+type CutOff = Extract<Remembered, { cutOff: TurnRecord }>;
 
 /** Idempotency keys. A repeat from another process comes here too, as its turn goes to the key's owner. */
 export const idempotency: Feature = {
@@ -43,7 +46,11 @@ export const idempotency: Feature = {
   stores({ name, shared }, { idempotencyKey, inputHash }, ending) {
     if (idempotencyKey === undefined) return [];
     return [
-      put("receipt", name, idempotencyKey, { ...ending, inputHash }),
+      put("receipt", name, idempotencyKey, {
+        ...ending,
+        inputHash,
+        ...("cutOff" in ending && { foundAt: Date.now() }),
+      }),
       trim("receipt", name, shared.limits.maxIdempotencyKeys),
     ];
   },
@@ -85,10 +92,10 @@ async function recall(
   const remembered = await shared.store.get("receipt", name, idempotencyKey);
   refuseOtherInput(remembered?.inputHash, request);
   if (!remembered || !("cutOff" in remembered)) return remembered;
-  const { cutOff } = remembered;
-  const named = cutOff.turnId !== undefined && records.conversation;
-  const found = named && (await lookUp(await thread.reopen(await shared.settings(name)), ownThreads(named), cutOff));
-  return found || (cutOff.toolStarted ? remembered : undefined);
+  const record = records.conversation;
+  const found =
+    record && (await lookUp(await thread.reopen(await shared.settings(name)), ownThreads(record), remembered));
+  return found || (remembered.cutOff.toolStarted ? remembered : undefined);
 }
 
 /** What a remembered turn means to the caller of a repeat. */
@@ -114,25 +121,38 @@ function hashOf({ input, review }: Asked): string {
 }
 
 /** The server may have finished a turn that was cut off, or begun a command, without our hearing of it. */
-async function lookUp(
-  { session, thread, settings }: Loaded,
-  threads: string[],
-  cutOff: TurnRecord,
-): Promise<Remembered | undefined> {
-  const { turnId = "" } = cutOff;
+async function lookUp(loaded: Loaded, threads: string[], first: CutOff): Promise<Remembered | undefined> {
+  const { settings } = loaded;
   // Another turn may have migrated the key since.
   for (const threadId of threads) {
-    const page = await session.client
-      .history?.(threadId, { limit: 20, order: "newest" }, thread.memo)
-      .catch(unlessMissing);
-    const { status, items = [] } = page?.turns.find(({ id }) => id === turnId) ?? {};
+    const { id: turnId = "", status, items = [] } = (await findTurn(loaded, threadId, first)) ?? {};
     if (status === "completed") {
       const texts = items.flatMap((item) => (item.type === "message" && item.role === "assistant" ? item.text : []));
       return { outcome: { status, summary: { text: texts.at(-1) ?? "", threadId, turnId } } };
     }
     // The host's own calls are journalled before they start, so `toolStarted` has the last word on those.
     const unjournalled = items.filter((item) => item.type !== "tool" || !settings.toolbox.has(item.name));
-    if (unjournalled.some(({ type }) => type !== "message" && type !== "note" && type !== "webSearch"))
-      return { cutOff };
+    if (unjournalled.some(({ type }) => type !== "message" && type !== "note" && type !== "webSearch")) return first;
   }
+}
+
+/** The turn in a thread's history, however many have come since. One whose id was never stored is known by its time. */
+async function findTurn(
+  { session, thread }: Loaded,
+  threadId: string,
+  { cutOff: { turnId, startedAt }, foundAt = 0 }: CutOff,
+): Promise<HistoryTurn | undefined> {
+  const isIt = ({ id, items }: HistoryTurn): boolean => {
+    if (turnId !== undefined) return id === turnId;
+    const saidAt = items.find((item) => item.type === "message")?.startedAt;
+    return saidAt !== undefined && saidAt > startedAt && saidAt < foundAt;
+  };
+  let cursor: string | undefined;
+  do {
+    const query = { cursor, limit: 20, order: "newest" } as const;
+    const page = await session.client.history?.(threadId, query, thread.memo).catch(unlessMissing);
+    const found = page?.turns.find(isIt);
+    if (found) return found;
+    cursor = page?.turns[0] && page.nextCursor;
+  } while (cursor);
 }

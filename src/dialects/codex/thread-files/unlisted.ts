@@ -10,9 +10,10 @@ import { type RolloutLine, textsOf } from "./rollout.js";
 /** The words by which the server takes a failed command for denied. */
 const DENIED =
   /operation not permitted|permission denied|read-only file system|seccomp|sandbox|landlock|failed to write file/i;
-/** An output that tells of a command which never began, or which has an item still to come. */
-const ACCOUNTED_FOR =
-  /^(Script (failed|running|terminated)|aborted|Wall time.*\naborted|unsupported|failed to parse)|by PreToolUse hook|rejected|approval policy|"session_id":|running with session ID/;
+/** An output that tells of a command which the server has listed, or which a hook of ours has seen. */
+const ACCOUNTED_FOR = /by PreToolUse hook|"session_id":|running with session ID/;
+/** An output that tells of a command which never began. */
+const REFUSED = /^(unsupported|failed to parse)|rejected|approval policy/;
 /** A command that is spelled out in a cell, in JavaScript or in JSON within a string. */
 const COMMAND = /\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*)\1/gs;
 
@@ -61,20 +62,18 @@ export class Unlisted {
     }
   }
 
-  /** A turn's items, but for the commands whose output is not known. */
-  of(turnId: string): UnlistedItem[] {
+  /** A turn's items. Until it `isOver`, a call that has not ended may yet be listed. */
+  of(turnId: string, isOver: boolean): UnlistedItem[] {
     const { notes = [], calls = [] } = this.#turns.get(turnId) ?? {};
     return [
       ...Array.from(notes, ([text, after]) => ({ after, item: { type: "note" as const, text: noteIn(text) ?? "" } })),
-      ...calls.flatMap((call) =>
-        call.output === undefined ? [] : deniedIn(call).map((item) => ({ after: call.after, item })),
-      ),
+      ...calls.flatMap((call) => deniedIn(call, isOver).map((item) => ({ after: call.after, item }))),
     ];
   }
 
   /** The commands that may have run in the last turn. */
-  get commands(): Item[] {
-    return this.#calls.flatMap(deniedIn);
+  commands(isOver: boolean): Item[] {
+    return this.#calls.flatMap((call) => deniedIn(call, isOver));
   }
 
   #takeSaid({ type, name, call_id: id, input, arguments: args, output }: Record<string, unknown>): void {
@@ -103,10 +102,13 @@ export class Unlisted {
   }
 }
 
-function deniedIn({ id, source, listed, output }: ShellCall): Item[] {
+/** A cell that threw or was cut off does not say how far it got, so each of its commands may have run. */
+function deniedIn({ id, source, listed, output }: ShellCall, isOver: boolean): Item[] {
   const isDenied = DENIED.test(output ?? "") && /exit_code":\s*[1-9]|exited with code [1-9]/.test(output ?? "");
-  if (!isDenied && (listed.length > 0 || ACCOUNTED_FOR.test(output ?? ""))) return [];
   const spelled = commandsIn(source);
+  const isOpen = !isOver && (output === undefined || output.startsWith("Script running"));
+  const neverBegan = spelled.length <= 1 && REFUSED.test(output ?? "");
+  if (!isDenied && (listed.length > 0 || isOpen || neverBegan || ACCOUNTED_FOR.test(output ?? ""))) return [];
   // A cell may compute its command, and then stands for it.
   const commands = spelled.length > 0 ? spelled.filter((each) => !listed.includes(each)) : listed[0] ? [] : [source];
   return commands.map((command, index) =>
