@@ -47,7 +47,7 @@ export async function homeOf(supervisor: Supervisor): Promise<Home | undefined> 
 
 /** Whether a server's home can be worked on without starting a process. */
 export function isAtHand(supervisor: Supervisor): boolean {
-  return supervisor.vitals.pid !== undefined || startsChildrenLate(supervisor);
+  return supervisor.gauges.pid !== undefined || startsChildrenLate(supervisor);
 }
 
 /** The changes that note these threads, and the key's checkpoints, as being in a home. */
@@ -96,8 +96,8 @@ export async function sweep({ store, keys, log }: Shared, home: Home): Promise<v
 }
 
 /** Such a dialect has no process until a thread is loaded, and works on the files of its home itself. */
-function startsChildrenLate({ dialect, home, vitals }: Supervisor): boolean {
-  return dialect.hasLargeChildren === true && home !== undefined && vitals.pid === undefined;
+function startsChildrenLate({ dialect, home, gauges }: Supervisor): boolean {
+  return dialect.hasLargeChildren === true && home !== undefined && gauges.pid === undefined;
 }
 
 function listOf(home: string): string {
