@@ -4,15 +4,11 @@ import { dirname, join } from "node:path";
 import { execa } from "execa";
 import { transformWithOxc } from "vite";
 import { expect, onTestFinished, test } from "vitest";
+import { offlineCodex } from "../../src/testkit/index.js";
 import { pages, proseOf, root, samplesOf } from "./pages.js";
 
 test("every TypeScript sample type-checks against the package's exports", async () => {
-  // The package's own manifest lets a sample import it by name, through `exports` and no other way.
-  const project = mkdtempSync(join(tmpdir(), "codex-host-docs-"));
-  onTestFinished(() => rmSync(project, { recursive: true }));
-  writeFileSync(join(project, "package.json"), readFileSync(join(root, "package.json")));
-  for (const folder of ["dist", "node_modules"]) symlinkSync(join(root, folder), join(project, folder), "junction");
-
+  const project = newProject();
   const files = pages().flatMap((page) =>
     samplesOf(page)
       .filter(({ isTyped }) => isTyped)
@@ -40,7 +36,13 @@ const runnable = pages().flatMap((page) =>
 
 test.each(runnable)("the sample at $page:$line runs to its end", async ({ code }) => {
   const { code: input } = await transformWithOxc(code, "sample.ts");
-  const { stderr, exitCode } = await execa("node", ["--input-type=module"], { cwd: root, input, reject: false });
+  // A sample that is written for the reader's own login gets a scripted model in its place.
+  const codex = await offlineCodex(() => "Done.");
+  onTestFinished(() => codex.close());
+  const cwd = newProject();
+  const env = { PATH: process.env.PATH, HOME: mkdtempSync(join(cwd, "home-")), ...codex.options.env };
+  const options = { cwd, env, extendEnv: false, input, reject: false };
+  const { stderr, exitCode } = await execa("node", ["--input-type=module"], options);
   expect({ stderr, exitCode }).toEqual({ stderr: "", exitCode: 0 });
 });
 
@@ -65,6 +67,15 @@ test("the README lists every page at the top of docs/", () => {
   const listed = pages().filter((page) => dirname(page) === "docs");
   expect(linksOf("README.md").map((link) => join(link))).toEqual(expect.arrayContaining(listed));
 });
+
+/** A throwaway folder. The package's own manifest lets a sample import it by name, through `exports` and no other way. */
+function newProject() {
+  const project = mkdtempSync(join(tmpdir(), "codex-host-docs-"));
+  onTestFinished(() => rmSync(project, { recursive: true }));
+  writeFileSync(join(project, "package.json"), readFileSync(join(root, "package.json")));
+  for (const folder of ["dist", "node_modules"]) symlinkSync(join(root, folder), join(project, folder), "junction");
+  return project;
+}
 
 function linksOf(page) {
   const prose = proseOf(page).replace(/`[^`\n]*`/g, "");
