@@ -2,7 +2,7 @@
 // the core's dependencies inside. The entry points share chunks, so each class exists once.
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { builtinModules } from "node:module";
-import { join } from "node:path";
+import { join, relative } from "node:path";
 import { build } from "esbuild";
 
 /** `ws` is here because a host's bundler could not put it in an ES module. */
@@ -37,6 +37,26 @@ const builtInImports = {
   },
 };
 
+/**
+ * esbuild makes a chunk for each set of entry points that share a module, and Node spends half a millisecond on each.
+ * A part that the library loads on demand always finds the library loaded. So each such part is given an import of all
+ * of it, which leaves the library in a few chunks.
+ */
+const fewChunks = (root) => ({
+  name: "few chunks",
+  setup(build) {
+    build.onResolve({ filter: /^\..*\.js$/ }, ({ path, kind, importer, resolveDir }) =>
+      kind === "dynamic-import" && !/^(cli|store|testkit)\b/.test(relative(join(root, "src"), importer))
+        ? { path: relative(root, join(resolveDir, path)), namespace: "part" }
+        : undefined,
+    );
+    build.onLoad({ filter: /./, namespace: "part" }, ({ path }) => ({
+      contents: `import "./src/index.js"; export * from ${JSON.stringify(`./${path}`)}`,
+      resolveDir: root,
+    }));
+  },
+});
+
 export async function bundle(root) {
   const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
   const targets = [...Object.values(manifest.exports), ...Object.values(manifest.bin)];
@@ -54,6 +74,8 @@ export async function bundle(root) {
       entryPoints: entries.map((name) => `src/${name}.ts`),
       // Names stay, so that a stack trace can be read without the source maps.
       ...{ splitting: true, minifyWhitespace: true, minifySyntax: true, lineLimit: 200 },
+      plugins: [builtInImports, fewChunks(root)],
+      logOverride: { "ignored-bare-import": "silent" },
       chunkNames: "chunks/[name]-[hash]",
     }),
     // Temporal bundles this one again, for a sandbox with no Node in it.

@@ -29,8 +29,18 @@ export async function headStart(options: Options, diagnostics: Diagnostics): Pro
   const server = serverOptions(options, dialect, log);
   const settingsWith = await openSettings(options, dialect, checkSettings);
   const child =
-    options.connect || options.lazy ? undefined : launch(dialect, server, environmentOf(options), diagnostics);
+    options.connect || options.lazy
+      ? undefined
+      : greeted(launch(dialect, server, environmentOf(options), diagnostics), dialect.opening?.(server));
   return { options, diagnostics, dialect, log, server, settingsWith, child };
+}
+
+/** Writes the first message to a child, which can then answer it while the rest of the library loads. */
+function greeted(child: Launched, opening: object | undefined): Launched {
+  if (!opening) return child;
+  const sentAhead = JSON.stringify(opening);
+  child.transport.stdin.write(`${sentAhead}\n`);
+  return { ...child, transport: { ...child.transport, sentAhead } };
 }
 
 /** What a server is told of the adapter's options. It refuses those that its dialect cannot keep. */

@@ -16,6 +16,8 @@ export interface DialectFront {
     options: ServerOptions,
     env: NodeJS.ProcessEnv,
   ): { executable: string; args: string[]; env?: NodeJS.ProcessEnv };
+  /** The first message that its client will send. It is written as the child is spawned, so that the child does not wait for us. */
+  opening?(options: ServerOptions): object;
   /** Whether a child that died while starting, with this on its stderr, is worth starting again. */
   isTransient(stderr: string): boolean;
   /** Refuses options, settings or input that this server would reject or silently ignore. */

@@ -9,11 +9,8 @@ import type { RequestId } from "../rpc/connection.js";
 export function maybe<Schema extends z.ZodType>(
   schema: Schema,
 ): z.ZodOptional<z.ZodType<z.output<Schema> | undefined>> {
-  return schema
-    .nullish()
-    .catch(undefined)
-    .transform((value) => value ?? undefined)
-    .optional();
+  // Chaining `nullish`, `catch` and `transform` would make three times as many schemas while the library loads.
+  return z.transform((value) => (value == null ? undefined : schema.safeParse(value, SELDOM).data)).optional();
 }
 
 /** An optional string. */

@@ -71,17 +71,19 @@ export class Connection {
   readonly #writer: Writer;
   readonly #options: ConnectionOptions;
   readonly #listener: Listener;
+  #sentAhead: string | undefined;
   #nextId = 0;
   #suspended: Deferred<void> | undefined;
   #closed: AdapterError | undefined;
 
   constructor(
-    pipes: Pick<Transport, "stdin" | "stdout" | "maxMessageBytes">,
+    pipes: Pick<Transport, "stdin" | "stdout" | "maxMessageBytes" | "sentAhead">,
     options: ConnectionOptions,
     listener: Listener,
   ) {
     this.#options = options;
     this.#listener = listener;
+    this.#sentAhead = pipes.sentAhead;
     this.#writer = new Writer(
       pipes.stdin,
       options.requestMs,
@@ -205,7 +207,9 @@ export class Connection {
   #send(message: object): Promise<void> {
     if (this.#closed) return Promise.resolve();
     const msg = { ...this.#options.envelope, ...message };
-    const written = this.#writer.write(msg);
+    const isSent = this.#sentAhead !== undefined && this.#sentAhead === JSON.stringify(msg);
+    this.#sentAhead = undefined;
+    const written = isSent ? Promise.resolve() : this.#writer.write(msg);
     this.#options.transcript?.add({ dir: "send", msg });
     return written;
   }

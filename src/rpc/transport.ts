@@ -9,6 +9,8 @@ export interface Transport {
   readonly stdout: Readable;
   /** The largest message that the server takes, if a larger one would end the connection. */
   readonly maxMessageBytes?: number;
+  /** The first message, as JSON, if that has been written already. The connection then only waits for its answer. */
+  readonly sentAhead?: string;
   /** Resolves once it is over and its last output has been read, with how it ended. */
   readonly gone: Promise<AdapterError>;
   /** Ends it in good order. Each step of that gets `patienceMs`. */

@@ -7,7 +7,7 @@ import { childEnvironment } from "../process/environment.js";
 import type { Transport } from "../rpc/transport.js";
 import { ignore } from "../waiting.js";
 
-/** A child that has been started, and not spoken to yet. */
+/** A child that has been started, and is not listened to yet. */
 export interface Launched {
   executable: string;
   transport: Transport;

@@ -2,24 +2,10 @@
 
 import * as z from "zod";
 import { AdapterError } from "../../errors.js";
-import { VERSION } from "../../version.js";
 import type { ServerOptions } from "../contract/settings.js";
 import { reading, refused, text } from "../wire.js";
-import type { Params, Server } from "./server.js";
-
-/** Frequent notifications that we have no use for, and ask the server to spare us. */
-export const UNUSED_NOTIFICATIONS = [
-  "account/rateLimits/updated",
-  "item/commandExecution/terminalInteraction",
-  "item/fileChange/patchUpdated",
-  "item/plan/delta",
-  "item/reasoning/summaryPartAdded",
-  "remoteControl/status/changed",
-  "skills/changed",
-  "thread/goal/cleared",
-  "thread/readState/changed",
-  "thread/settings/updated",
-];
+import { initializeParams } from "./opening.js";
+import type { Server } from "./server.js";
 
 /** The oldest release that is supported. In 0.160 a steer waits for the model, and calls do not run in parallel. */
 export const OLDEST = "0.172.0";
@@ -48,18 +34,9 @@ export async function greet(server: Server, options: ServerOptions): Promise<Gre
 }
 
 /** Sends `initialize`, which every connection must begin with. */
-export function initialize(
-  server: Server,
-  { notifications = [], handshakeMs }: ServerOptions,
-): Promise<ReturnType<typeof readGreeting>> {
-  const params: Params<"initialize"> = {
-    clientInfo: { name: "codex-host", version: VERSION },
-    capabilities: {
-      experimentalApi: true,
-      optOutNotificationMethods: UNUSED_NOTIFICATIONS.filter((name) => !notifications.includes(name)),
-    },
-  };
-  return server.request("initialize", params, readGreeting, { ms: handshakeMs, option: "handshakeMs" });
+export function initialize(server: Server, options: ServerOptions): Promise<ReturnType<typeof readGreeting>> {
+  const timeout = { ms: options.handshakeMs, option: "handshakeMs" };
+  return server.request("initialize", initializeParams(options), readGreeting, timeout);
 }
 
 /** Whether one version is older than another. A build from source calls itself 0.0.0, and counts as the newest. */

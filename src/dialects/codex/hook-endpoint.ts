@@ -2,12 +2,7 @@
 
 import type { Config } from "../contract/settings.js";
 import { openMcpEndpoint } from "../shared/mcp-endpoint.js";
-
-/** The name of that tool. */
-export const HOOK_TOOL = "hook";
-
-/** Longer than any person takes, and within what a timer can count. */
-export const HOOK_SECONDS = 2_000_000;
+import { HOOK_SECONDS, HOOK_TOOL } from "./hook-definitions.js";
 
 /**
  * Answers one hook. `signal` aborts when the server no longer waits. If it rejects, the action is blocked.

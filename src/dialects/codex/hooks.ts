@@ -1,5 +1,4 @@
-// The server's own tools, held before they run, and a turn, held before it ends. The hooks are defined on the child's
-// command line, where they stay untrusted and so are skipped. A thread that needs them trusts them in its own config.
+// The server's own tools, held before they run, and a turn, held before it ends.
 
 import { resolve } from "node:path";
 import * as z from "zod";
@@ -12,20 +11,16 @@ import { type Deferred, deferred, within } from "../../waiting.js";
 import type { Surroundings } from "../contract/client.js";
 import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../contract/settings.js";
 import { reading, text } from "../wire.js";
-import { HOOK_SECONDS, HOOK_TOOL, type HookEndpoint, type HookHandler, openHookEndpoint } from "./hook-endpoint.js";
+import { FIELDS, HOOK_SERVER, type HookEvent, hookEvents } from "./hook-definitions.js";
+import { type HookEndpoint, type HookHandler, openHookEndpoint } from "./hook-endpoint.js";
 import { HOST, toolsOf } from "./host-tools.js";
 import { Relay } from "./serve/relay.js";
 import type { Server } from "./server.js";
 import { needsSpawnHook, withHistory } from "./sub-agents.js";
 
-const SERVER = "codex_host_hooks";
-const TURN_FIELDS = ["hook_event_name", "session_id", "turn_id"];
-const TOOL_FIELDS = [...TURN_FIELDS, "tool_name", "tool_input", "tool_use_id", "cwd"];
-const FIELDS = { PreToolUse: TOOL_FIELDS, PostToolUse: [...TOOL_FIELDS, "tool_response"], Stop: TURN_FIELDS };
 /** How long a stop waits for the server's output to catch up with it. */
 const CATCH_UP_MS = 10_000;
 
-type HookEvent = keyof typeof FIELDS;
 type Prepared = { state: [key: string, trust: ConfigValue][]; endpoint: HookEndpoint };
 
 /** A hook gets a tool's name with its namespace run into it. */
@@ -52,28 +47,6 @@ const readListed = reading(
     data: z.array(z.object({ hooks: z.array(z.object({ key: z.string(), server: text, currentHash: z.string() })) })),
   }),
 );
-
-/** The events for which a child with these options has hooks of ours. */
-export function hookEvents(options: Pick<ServerOptions, "holdsActions" | "isolates" | "checksStops">): HookEvent[] {
-  return [
-    ...(options.holdsActions || options.isolates ? (["PreToolUse", "PostToolUse"] as const) : []),
-    ...(options.checksStops ? (["Stop"] as const) : []),
-  ];
-}
-
-/** Our hooks, after any that the host's own config has for the same events, whose places and trust stay. */
-export function hookDefinitions(events: HookEvent[], config: Config = {}): Config {
-  const definitions = events.map((event) => {
-    const input = Object.fromEntries(FIELDS[event].map((field) => [field, `\${${field}}`]));
-    // An action that has run must not be reported as blocked. A stop that went unchecked fails its turn afterwards.
-    const strict = event === "PreToolUse" && { onFailure: "block" };
-    const ours = {
-      hooks: [{ type: "mcp_tool", server: SERVER, tool: HOOK_TOOL, timeout: HOOK_SECONDS, input, ...strict }],
-    };
-    return [`hooks.${event}`, [...(config[`hooks.${event}`] ?? Object(config.hooks)[event] ?? []), ours]];
-  });
-  return Object.fromEntries(definitions);
-}
 
 /** One child's hooks: it has each action admitted, and follows it to its end. */
 export class HookChannel {
@@ -128,7 +101,7 @@ export class HookChannel {
     return {
       "features.hooks": true,
       "hooks.state": { ...Object(others), ...Object.fromEntries(trusted) },
-      [`mcp_servers.${SERVER}`]: endpoint.entry,
+      [`mcp_servers.${HOOK_SERVER}`]: endpoint.entry,
       // There is no hook for what is typed into a command that is running, which only a terminal allows.
       ...(holdsActions && { [tty]: own[tty] ?? shared[tty] ?? false }),
     };
@@ -137,7 +110,7 @@ export class HookChannel {
   /** The server connects while it loads a thread with such a config. It rejects if the server has left us out. */
   async checkReached(): Promise<void> {
     if ((await this.#ready)?.endpoint.wasReached()) return;
-    const message = `the server did not connect to the MCP server "${SERVER}" that checks its actions, so nothing was run. Have a managed requirements.toml allow it`;
+    const message = `the server did not connect to the MCP server "${HOOK_SERVER}" that checks its actions, so nothing was run. Have a managed requirements.toml allow it`;
     throw new AdapterError("Unsupported", message, { code: "hooksRefused" });
   }
 
@@ -204,7 +177,8 @@ export class HookChannel {
       .request("hooks/list", {}, readListed)
       .catch((error) => (error.kind === "Server" ? undefined : Promise.reject(error)));
     const ours =
-      listed?.data[0]?.hooks.filter(({ server, key }) => server === SERVER && key.includes("<session-flags>")) ?? [];
+      listed?.data[0]?.hooks.filter(({ server, key }) => server === HOOK_SERVER && key.includes("<session-flags>")) ??
+      [];
     // `codex-host serve` defines all of them, for whichever host may come.
     if (ours.length !== (this.relay ? Object.keys(FIELDS) : this.#events).length) {
       const message =

@@ -5,8 +5,9 @@ import { locateCodex, thisMachine } from "../../process/locate.js";
 import type { DialectFront } from "../dialect.js";
 import { NO_GIT } from "../shared/confinement/no-git.js";
 import { masked } from "./confinement/masking.js";
-import { hookDefinitions, hookEvents } from "./hooks.js";
+import { hookDefinitions, hookEvents } from "./hook-definitions.js";
 import { checkToolNames } from "./host-tools.js";
+import { initializeParams } from "./opening.js";
 import { withoutSecrets } from "./secret-config.js";
 import { hasSpawnHook, withSpawnHook } from "./sub-agents.js";
 import { toToml } from "./toml.js";
@@ -41,6 +42,8 @@ export const codex: DialectFront = {
       env: isolates ? { [NO_GIT.name]: NO_GIT.value } : {},
     };
   },
+
+  opening: (options) => ({ id: 0, method: "initialize", params: initializeParams(options) }),
 
   isTransient: (stderr) => stderr.includes("failed to initialize sqlite state runtime"),
 

@@ -17,7 +17,8 @@ import { explainLoad, explainThread, NO_SUCH_PROVIDER, pathOf } from "./queries.
 import type { Params, Server } from "./server.js";
 import type { ServerFacts } from "./server-facts.js";
 import { configOf } from "./setup.js";
-import { hasSpawnHook, needsSpawnHook, spawnHookTrust } from "./sub-agents.js";
+import { spawnHookTrust } from "./sub-agent-trust.js";
+import { hasSpawnHook, needsSpawnHook } from "./sub-agents.js";
 import { CodexThread, readThread, type ThreadHost } from "./thread.js";
 import { isHere, metaOf } from "./thread-files/index.js";
 import { byPath, HOST_PROVIDER, safeguards, type ThreadParams, threadParams } from "./thread-params.js";

@@ -1,13 +1,10 @@
 // A sub-agent gets the host's tools only with its parent's history. So on a thread that has such tools, a hook turns
 // a call for a sub-agent with no history into one for a sub-agent with it. It costs nothing until that call is made.
 
-import * as z from "zod";
 import type { Config, ServerOptions, ThreadSettings } from "../contract/settings.js";
-import { reading, text } from "../wire.js";
-import type { Server } from "./server.js";
-import { unlessRefused } from "./setup.js";
 
-const MATCHER = "^(collaboration)?spawn_agent$";
+/** The calls that the hook is run for. */
+export const SPAWN_CALLS = "^(collaboration)?spawn_agent$";
 
 /** It has no character that a shell would read within double quotes. */
 const SCRIPT = [
@@ -16,12 +13,6 @@ const SCRIPT = [
   "if (given.fork_turns === 'none') console.log(JSON.stringify({ hookSpecificOutput: ruling }));",
 ].join(" ");
 
-const readHooks = reading(
-  z.object({
-    data: z.array(z.object({ hooks: z.array(z.object({ key: z.string(), matcher: text, currentHash: z.string() })) })),
-  }),
-);
-
 /** Whether a child with these options has the hook. It stays untrusted, and so is skipped, on a thread with no use for it. */
 export function hasSpawnHook({ tools, conversation, connected }: ServerOptions): boolean {
   return !connected && (conversation !== undefined || tools !== undefined);
@@ -29,7 +20,7 @@ export function hasSpawnHook({ tools, conversation, connected }: ServerOptions):
 
 /** A child's config with the hook, after the host's own. */
 export function withSpawnHook(config: Config = {}): Config {
-  const ours = { matcher: MATCHER, hooks: [{ type: "command", command: `"${process.execPath}" -e "${SCRIPT}"` }] };
+  const ours = { matcher: SPAWN_CALLS, hooks: [{ type: "command", command: `"${process.execPath}" -e "${SCRIPT}"` }] };
   return {
     ...config,
     "hooks.PreToolUse": [...(config["hooks.PreToolUse"] ?? Object(config.hooks).PreToolUse ?? []), ours],
@@ -41,20 +32,9 @@ export function needsSpawnHook({ tools, builtinTools }: ThreadSettings): boolean
   return tools.length > 0 && builtinTools !== false;
 }
 
-/** The members of `hooks.state` with which a thread trusts the hook. There are none where hooks are off. */
-export async function spawnHookTrust(server: Server): Promise<Config> {
-  const listed = await server.request("hooks/list", {}, readHooks).catch(unlessRefused);
-  const ours = listed?.data[0]?.hooks.filter(
-    ({ key, matcher }) => matcher === MATCHER && key.includes("<session-flags>"),
-  );
-  return Object.fromEntries(
-    (ours ?? []).map(({ key, currentHash }) => [key, { enabled: true, trusted_hash: currentHash }]),
-  );
-}
-
 /** What the hook would make of a call's arguments, for a thread whose actions we hold anyway. Undefined if they stay. */
 export function withHistory(tool: string, given: unknown): object | undefined {
-  return new RegExp(MATCHER).test(tool) && Object(given).fork_turns === "none"
+  return new RegExp(SPAWN_CALLS).test(tool) && Object(given).fork_turns === "none"
     ? { ...Object(given), fork_turns: "all" }
     : undefined;
 }
