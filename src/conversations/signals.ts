@@ -8,7 +8,14 @@ import type { Usage } from "./usage.js";
 export type Ask = {
   id: number | string;
 } /** A call `inCell` comes from one of the server's own cells, which is given the tool's JSON `value`. */ & (
-  | { kind: "call"; call: ToolCall; inCell?: boolean; encode(answer: ToolAnswer, value?: unknown): unknown }
+  | {
+      kind: "call";
+      call: ToolCall;
+      inCell?: boolean;
+      /** Gives an error if the model has repeated that cell's id, or `"unknown"` if that cannot be told. */
+      checkCell?(): Promise<AdapterError | "unknown" | undefined>;
+      encode(answer: ToolAnswer, value?: unknown): unknown;
+    }
   | { kind: "approval"; proposal: Proposal; encode(decision: Decision): unknown }
   | { kind: "inquiry"; inquiry: Inquiry; encode(answer: UserInputAnswer): unknown }
 );

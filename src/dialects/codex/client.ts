@@ -24,6 +24,7 @@ import { ModelRequests } from "./model-requests.js";
 import { readNotification } from "./notifications.js";
 import { UNUSED_NOTIFICATIONS } from "./opening.js";
 import { history, models } from "./queries.js";
+import { RepeatedCells } from "./repeated-cells.js";
 import { ANSWERED, readRequest } from "./requests.js";
 import { Reviews } from "./reviews.js";
 import type { Server } from "./server.js";
@@ -74,6 +75,7 @@ class CodexClient implements Client, MessageReader {
   readonly #host: ThreadHost;
   readonly #facts: ServerFacts;
   readonly #loader: ThreadLoader;
+  readonly #cells: RepeatedCells;
   /** The folder of the server's databases, if that is not its home. */
   #databases: string | undefined;
 
@@ -100,6 +102,7 @@ class CodexClient implements Client, MessageReader {
       takesContext: () => this.#facts.version !== undefined && !isBefore(this.#facts.version, CONTEXT_AS_OUTPUT),
       setup: () => this.#facts.setup(),
     };
+    this.#cells = new RepeatedCells(server);
     this.#child = child;
     // A turn that is picked up may have hooks although this host has none.
     const hasHooks = options.connected || hookEvents(options).length > 0;
@@ -152,6 +155,7 @@ class CodexClient implements Client, MessageReader {
 
   notice(method: string, params: unknown, receive: (notice: Notice) => void): void {
     if (method === "account/login/completed") return void this.accounts.complete(params);
+    if (method === "turn/completed") this.#cells.forget(Object(params).threadId);
     const hooks = this.#hooks;
     if (hooks?.relay?.takes(method, params)) return;
     if (hooks && method.startsWith("hook/")) hooks.noteRun(params, method === "hook/completed");
@@ -180,6 +184,8 @@ class CodexClient implements Client, MessageReader {
     const { ask, threadId } = request;
     const { requests } = this.#host;
     if (ask?.kind === "call") requests.called(threadId);
+    if (ask?.kind === "call" && ask.inCell && threadId && this.#facts.version)
+      ask.checkCell = () => this.#cells.check(threadId, request.turnId);
     if (ask?.kind !== "approval") return request;
     const encode: typeof ask.encode = (decision) => {
       if (decision === "cancel") requests.stopped(threadId);

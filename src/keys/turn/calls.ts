@@ -138,7 +138,7 @@ export class Calls {
     if (own) return ask.encode(await own);
     if (this.#turn.begun?.has(call.callId)) return ask.encode(MAY_HAVE_RUN);
     if (this.#turn.request.hasLostContext) return ask.encode(NO_CONTEXT);
-    const result = (inCell && this.#refuseInCell(call)) || (await this.#run({ call, stop, inCell }));
+    const result = (inCell && (await this.#refuseInCell(ask))) || (await this.#run({ call, stop, inCell }));
     const answer = await toAnswer(result, shared.limits);
     // The model sees only what the cell makes of it.
     if (inCell)
@@ -158,10 +158,14 @@ export class Calls {
   }
 
   /** The server's cells hide the model's call ids, so only code mode lets them call, and then not every tool. */
-  #refuseInCell({ name }: ToolCall): CallResult | undefined {
+  async #refuseInCell({ call: { name }, checkCell }: Ask & { kind: "call" }): Promise<CallResult | undefined> {
     const { toolbox } = this.#turn;
     const allowed = Array.from(toolbox.get("exec")?.nested?.values() ?? []);
-    if (toolbox.size === 0 || allowed.some(({ declared }) => declared.name === name)) return undefined;
+    const isAllowed = toolbox.size === 0 || allowed.some(({ declared }) => declared.name === name);
+    const repeat = isAllowed ? await checkCell?.() : undefined;
+    if (isAllowed && !repeat) return undefined;
+    // The turn fails, as it does on a repeated id of a direct call.
+    if (repeat instanceof AdapterError) this.#turn.stop(repeat);
     return failure("unknown_tool", `${name} cannot be called from a cell, and was not run. Call it directly`);
   }
 

@@ -1,5 +1,6 @@
 // The one module that reads or writes the server's thread files. It does so only for what the protocol does not show.
 
+export { Cells } from "./cells.js";
 export { Forks } from "./forks.js";
 export { lastTurnOf } from "./last-turn.js";
 export { reviseThread } from "./revision.js";
