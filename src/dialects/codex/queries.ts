@@ -43,6 +43,7 @@ const model = z.object({
   displayName: text,
   description: text,
   isDefault: maybe(z.boolean()),
+  inputModalities: maybe(z.array(z.string())),
   supportedReasoningEfforts: maybe(z.array(z.object({ reasoningEffort: z.string() }))),
 });
 const readModels = reading(z.object({ data: z.array(model), nextCursor: text }));
@@ -202,10 +203,20 @@ export async function checkSkills(server: Server, cwd: string, paths: string[], 
   throw new AdapterError("InvalidArgument", message, { code: "inputRefused" });
 }
 
-/** The models on offer, from all pages. */
-export async function models(server: Server, query: { includeHidden?: true; cursor?: string } = {}): Promise<Model[]> {
+/** The server's models, from all pages. */
+export async function catalogueOf(
+  server: Server,
+  query: { includeHidden?: true; cursor?: string } = {},
+): Promise<z.output<typeof model>[]> {
   const { data, nextCursor } = await server.request("model/list", query, readModels);
-  const page = data.map((each) =>
+  return nextCursor && nextCursor !== query.cursor
+    ? [...data, ...(await catalogueOf(server, { ...query, cursor: nextCursor }))]
+    : data;
+}
+
+/** The models on offer. */
+export async function models(server: Server): Promise<Model[]> {
+  return (await catalogueOf(server)).map((each) =>
     defined({
       id: each.model ?? each.id,
       name: each.displayName,
@@ -214,9 +225,6 @@ export async function models(server: Server, query: { includeHidden?: true; curs
       reasoningEfforts: each.supportedReasoningEfforts?.map(({ reasoningEffort }) => reasoningEffort),
     }),
   );
-  return nextCursor && nextCursor !== query.cursor
-    ? [...page, ...(await models(server, { ...query, cursor: nextCursor }))]
-    : page;
 }
 
 /** The login and its rate limits. */

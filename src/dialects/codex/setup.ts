@@ -4,7 +4,7 @@ import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import type { Config } from "../contract/settings.js";
 import { maybe, reading, text } from "../wire.js";
-import { models } from "./queries.js";
+import { catalogueOf } from "./queries.js";
 import type { Server } from "./server.js";
 
 const strings = z.array(z.string()).catch([]);
@@ -43,6 +43,9 @@ export interface Setup {
   config: ServerConfig;
   /** Whether the server knows a model, or else its configured one. A dated name counts as the model that it extends. */
   knows(model: string | undefined): boolean;
+  /** The kinds of input that the server passes on to a model, if it says. */
+  modalitiesOf(model: string | undefined): string[] | undefined;
+  modelsTaking(modality: string): string[];
 }
 
 /** The server's configuration, from its files and its command line. */
@@ -54,12 +57,20 @@ export async function configOf(server: Server): Promise<ServerConfig> {
 export async function setupOf(server: Server, asked = configOf(server)): Promise<Setup> {
   const [config, catalogue = []] = await Promise.all([
     asked,
-    models(server, { includeHidden: true }).catch(unlessRefused),
+    catalogueOf(server, { includeHidden: true }).catch(unlessRefused),
   ]);
+  const known = catalogue.map((each) => ({ id: each.model ?? each.id, modalities: each.inputModalities }));
+  const entryOf = (model = config.model ?? undefined) =>
+    known
+      .filter(({ id }) => model === undefined || model.replace(/^[\w-]+\//, "").startsWith(id))
+      .sort((a, b) => b.id.length - a.id.length)[0];
   return {
     config,
-    knows: (model = config.model ?? undefined) =>
-      catalogue.some(({ id }) => model === undefined || model.replace(/^[\w-]+\//, "").startsWith(id)),
+    knows: (model) => entryOf(model) !== undefined,
+    // A model that the server does not know gets images, and no audio.
+    modalitiesOf: (model) =>
+      model && known[0] ? (entryOf(model) ?? { modalities: ["text", "image"] }).modalities : undefined,
+    modelsTaking: (modality) => known.flatMap(({ id, modalities }) => (modalities?.includes(modality) ? id : [])),
   };
 }
 

@@ -18,9 +18,10 @@ import type {
   TurnSettings,
   UnconfirmedDelivery,
 } from "../contract/thread.js";
-import { checkReadable, inlineFiles } from "../shared/input-files.js";
+import { inlineFiles } from "../shared/input-files.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import { withoutServerGit } from "./isolation.js";
+import { checkModalities, locateFiles } from "./media.js";
 import { type Declaration, writeMemo } from "./memo.js";
 import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";
@@ -37,6 +38,7 @@ import { findDeliveries } from "./unconfirmed.js";
 export const readThread = reading(
   z.object({
     thread: z.object({ id: z.string(), path: text, status: maybe(z.object({ type: text })) }),
+    cwd: text,
     model: text,
     modelProvider: text,
     reasoningEffort: text,
@@ -87,6 +89,8 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly #host: ThreadHost;
   readonly #settings: ThreadSettings;
   readonly #effort: string | undefined;
+  /** The folder that the server has given it. */
+  readonly #cwd: string | undefined;
   /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
   readonly #environments: [] | undefined;
   /** What it was loaded with, where it may have to be resumed under a turn. */
@@ -118,6 +122,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     this.isOutdated = declaration.isOutdated === true;
     // Only a rollout can show such input, and a server that names none is not asked.
     this.recordsSilently = opened.thread.path !== undefined;
+    this.#cwd = opened.cwd;
     this.#effort = opened.reasoningEffort;
     if (opened.collaborationMode?.mode === "plan") this.#lingering = { mode: "plan" };
     this.#environments = settings.builtinTools === false ? [] : undefined;
@@ -131,7 +136,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   ): Promise<void> {
     const params: Params<"turn/start"> = {
       threadId: this.id,
-      input: toInput(this.#mustLook(input) ? await this.#lookAt(input) : input),
+      input: toInput(this.#mustLook(input) ? await this.#lookAt(input, settings) : input),
       clientUserMessageId: receipt,
       environments: this.#environments,
       cwd: this.#movedTo,
@@ -172,7 +177,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     const params: Params<"turn/steer"> = {
       threadId: this.id,
       expectedTurnId: turnId,
-      input: toInput(this.#mustLook(input) ? await this.#lookAt(input) : input),
+      input: toInput(this.#mustLook(input) ? await this.#lookAt(input, this.#lingering) : input),
       clientUserMessageId: receipt,
     };
     this.#host.requests.steered(this.id);
@@ -281,17 +286,18 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   }
 
   #mustLook(input: Parts): boolean {
-    return this.#settings.isolation !== undefined || input.some((part) => typeof part === "object" && "path" in part);
+    return this.#settings.isolation !== undefined || input.some((part) => typeof part === "object");
   }
 
-  /** Input that names files which the server should not read, or would pass over. */
-  async #lookAt(input: Parts): Promise<Parts> {
-    const { isolation, cwd = "/" } = this.#settings;
+  /** Input with parts that the server should not read, or would pass over in a turn with these settings. */
+  async #lookAt(input: Parts, { model = this.model }: TurnSettings = {}): Promise<Parts> {
+    const { isolation, cwd = this.#cwd ?? "/" } = this.#settings;
+    const setup = input.some((part) => typeof part === "object") && (await this.#host.setup());
+    if (setup) checkModalities(input, model, setup);
     if (isolation) return inlineFiles(input, isolation, cwd);
-    if (this.#host.isLocal) await checkReadable(input, cwd);
     const skills = input.flatMap((part) => (typeof part === "object" && part.type === "skill" ? part.path : []));
     if (skills.length > 0) await checkSkills(this.#host.server, cwd, skills, this.#disabledSkills);
-    return input;
+    return locateFiles(input, cwd, this.#host.isLocal ? undefined : this.#host.server);
   }
 
   async #dropLingering(): Promise<void> {

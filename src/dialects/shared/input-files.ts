@@ -1,7 +1,7 @@
 // The files that a turn's input names.
 
 import { constants } from "node:fs";
-import { access, open, readlink } from "node:fs/promises";
+import { open, readlink } from "node:fs/promises";
 import { extname, resolve } from "node:path";
 import type { Parts } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
@@ -43,15 +43,4 @@ export function inlineFiles(input: Parts, { home, readable, writable }: AllowedP
   return Promise.all(
     input.map((part) => (typeof part === "object" && "path" in part && part.type !== "mention" ? inline(part) : part)),
   );
-}
-
-/** Refuses an image or audio file that cannot be read. The server would go on without it. */
-export async function checkReadable(input: Parts, cwd: string): Promise<void> {
-  for (const part of input) {
-    if (typeof part === "string" || (part.type !== "localImage" && part.type !== "localAudio")) continue;
-    await access(resolve(cwd, part.path), constants.R_OK).catch((cause) => {
-      const message = `the ${part.type} ${JSON.stringify(part.path)} cannot be read (${cause.code}). Correct its path, or pass a data: URL`;
-      throw new AdapterError("InvalidArgument", message, { code: "inputRefused", cause });
-    });
-  }
 }

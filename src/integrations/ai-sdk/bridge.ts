@@ -15,8 +15,6 @@ export interface Shared {
   adapter: Adapter;
   bridges: Bridges;
   branches: Branches;
-  /** The model that the host has set for a key, if any. */
-  modelOf(key: string): Promise<unknown>;
   gatherMs: number;
   toolResultMs: number;
 }

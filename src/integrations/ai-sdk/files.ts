@@ -1,7 +1,6 @@
 // The files in the AI SDK's messages. The server takes text, some images and, on some models, some audio.
 
-import { type Adapter, AdapterError, type ImagePart } from "../../index.js";
-import { raw } from "../../protocol.js";
+import { AdapterError, type ImagePart } from "../../index.js";
 import type { Message } from "./call.js";
 
 /** Text, an image or audio. */
@@ -42,26 +41,14 @@ export function pieceOf({ mediaType = "", data, url }: Attachment): Piece | unde
   return format && (kind === "image" ? { type: "image", url: inline } : { type: "audio", url: inline });
 }
 
-/** Refuses new messages with a file that would not reach the model. `modelOf` gives the model that the host has set. */
-export async function checkFiles(adapter: Adapter, latest: Message[], modelOf: () => Promise<unknown>): Promise<void> {
-  let hasAudio = false;
+/** Refuses new messages with a file that no model takes. */
+export function checkFiles(latest: Message[]): void {
   for (const part of latest.flatMap((message) => (message.role === "user" ? message.content : []))) {
     if (part.type !== "file") continue;
-    const piece = pieceOf(part);
     const name = part.filename ? `the file ${JSON.stringify(part.filename)}` : "a file";
-    if (piece === undefined)
+    if (pieceOf(part) === undefined)
       throw new AdapterError("InvalidArgument", `${name} (${part.mediaType}) cannot reach the model. ${SENDABLE}`);
-    hasAudio ||= typeof piece === "object" && piece.type === "audio";
   }
-  if (!hasAudio || adapter.server.dialect !== "codex") return;
-  // The server puts a note in the place of audio that its model does not take, and does not say so.
-  const server = raw(adapter);
-  const name = (await modelOf()) ?? (await server.request("config/read", {})).config.model;
-  const { data: models } = await server.request("model/list", { includeHidden: true });
-  const hearing = models.filter(({ inputModalities }) => inputModalities?.includes("audio"));
-  if (hearing.some(({ model, isDefault }) => (name ? model === name : isDefault))) return;
-  const others = hearing.map(({ model }) => `, or use ${model}`).join("");
-  throw new AdapterError("InvalidArgument", `${name ?? "the model"} takes no audio. Send a transcript${others}`);
 }
 
 /** UTF-8, or UTF-16 with a byte order mark. Any other encoding would be a guess. */

@@ -20,7 +20,7 @@ export function languageModel(shared: Shared, key: string, settings: ModelSettin
   async function enter(options: LanguageModelV3CallOptions): Promise<{ call: Call; bridge: Bridge }> {
     const call = readCall(options, settings, shared.adapter.server);
     const latest = call.messages.slice(answeredCount(call.messages));
-    await checkFiles(shared.adapter, latest, async () => call.turnOptions.model ?? shared.modelOf(key));
+    checkFiles(latest);
     return { call, bridge: await Bridge.enter(shared, key, call) };
   }
   return {

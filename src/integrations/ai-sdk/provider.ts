@@ -40,11 +40,7 @@ export async function createCodexHost(given: CodexHostOptions = {}): Promise<Cod
   const wraps = options.conversation === undefined || typeof options.conversation === "function";
   const adapter = await Adapter.open(wraps ? { ...options, conversation } : options);
 
-  const modelOf = async (key: string): Promise<unknown> => {
-    const own = await options.conversation?.(key);
-    return own?.model ?? options.model ?? own?.config?.model;
-  };
-  const shared = { adapter, bridges, modelOf, branches: new Branches(adapter), ...waits };
+  const shared = { adapter, bridges, branches: new Branches(adapter), ...waits };
   const provider = (key: string, settings: ModelSettings = {}): LanguageModelV3 =>
     languageModel(shared, checkKey(key), check(modelSettings, settings, "model setting"));
   const close: Adapter["close"] = async (closeOptions) => {
