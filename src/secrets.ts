@@ -5,6 +5,14 @@ export const SECRET_NAME =
 /** Tables in the server's configuration whose values may be secret whatever their names. */
 export const SECRET_TABLE = /(^|\.)(http_headers|query_params|env|set)(\.|$)/;
 
+/** The variables that hold a key of codex's provider. */
+export const CODEX_KEYS = ["CODEX_API_KEY", "OPENAI_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOST_API_KEY"];
+
+/** Whether a variable holds a key of one of Claude's providers. */
+export function isClaudeKey(name: string): boolean {
+  return /^(ANTHROPIC|CLAUDE|AWS)_\w+$/.test(name) && (SECRET_NAME.test(name) || /HEADERS$/.test(name));
+}
+
 /** Where programs keep a user's credentials, under the home folder. */
 export const CREDENTIAL_FILES = [
   ".ssh .gnupg .netrc _netrc .git-credentials .config/git/credentials .config/gh .config/glab-cli .config/hub",

@@ -3,6 +3,7 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import type { StopRuling } from "../index.js";
+import { CODEX_KEYS, isClaudeKey } from "../secrets.js";
 import type { Task, Tasks } from "./tasks.js";
 
 /** How much of the end of the command's output the agent is given. */
@@ -16,7 +17,9 @@ export async function check(
   signal: AbortSignal,
 ): Promise<StopRuling | undefined> {
   // The command may run code that the agent wrote, and the model reads what it prints.
-  const env = { ...process.env, CODEX_HOST_API_KEY: undefined, CODEX_API_KEY: undefined, OPENAI_API_KEY: undefined };
+  const isKey = (name: string): boolean =>
+    CODEX_KEYS.includes(name) || (task.flags.dialect === "claude" && isClaudeKey(name));
+  const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !isKey(name)));
   const detached = process.platform !== "win32";
   const child = spawn(command, {
     shell: true,

@@ -8,7 +8,7 @@ import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
 import { isWithin, realOr } from "../../../paths.js";
 import { isFile, onPath, thisMachine } from "../../../process/locate.js";
-import { SECRET_NAME } from "../../../secrets.js";
+import { isClaudeKey } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
 import { type Access, accessToCommit, accessToRead } from "../../../workspace/git-access.js";
 import type { ThreadSettings } from "../../contract/settings.js";
@@ -17,10 +17,6 @@ import { FileRules, PROTECTED } from "../../shared/confinement/file-rules.js";
 import { NO_GIT } from "../../shared/confinement/no-git.js";
 import { quoted } from "../../shared/quoted.js";
 import { useFolder } from "./mount-points.js";
-
-/** The variables that hold the provider's keys. */
-const isKey = (name: string): boolean =>
-  /^(ANTHROPIC|CLAUDE|AWS)_\w+$/.test(name) && (SECRET_NAME.test(name) || /HEADERS$/.test(name));
 
 /** The only variables that an isolated key's commands get. */
 const PLAIN = /^(PATH|HOME|SHELL|TERM|TZ|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TMPDIR)$/;
@@ -67,13 +63,13 @@ export class Confinement {
       : [];
     if (this.isSandboxed) checkSandbox([this.cwd, ...hidden, ...readable, ...shown], env);
 
-    const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isKey);
+    const withheld = Object.keys(env).filter(isolation ? (name) => !PLAIN.test(name) : isClaudeKey);
     // The agent runs this before each command.
     const script = join(folder, "variables.sh");
     const own = isolation?.home
       ? `export HOME=${quoted(isolation.home)} TMPDIR=${quoted(isolation.home)}\ncd ${quoted(this.cwd)} || exit\n`
       : "";
-    const unset = withheld.filter(isKey).map((name) => `unset ${name}\n`);
+    const unset = withheld.filter(isClaudeKey).map((name) => `unset ${name}\n`);
     const git = `export ${NO_GIT.name}=${quoted((!isolation && env[NO_GIT.name]) || "0")}\n`;
     writeFileSync(script, unset.join("") + git + own);
     this.#temp = realpathSync(mkdtempSync(join(tmpdir(), "codex-host-")));

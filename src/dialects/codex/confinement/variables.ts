@@ -1,11 +1,10 @@
 // Which variables the server needs for its providers, and which of its variables a command must not see.
 
-import { SECRET_NAME } from "../../../secrets.js";
+import { CODEX_KEYS, SECRET_NAME } from "../../../secrets.js";
 import type { Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import { NO_GIT } from "../../shared/confinement/no-git.js";
 import type { ServerConfig } from "../setup.js";
 
-const API_KEYS = ["CODEX_API_KEY", "OPENAI_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOST_API_KEY"];
 const VENDOR_FAMILY = /^(CODEX|OPENAI)_/;
 /** What even an isolated key's commands get from the child. */
 const CORE = /^(PATH|SHELL|HOME|USER|LOGNAME|LANG|LC_\w+|TMPDIR|TMP|TEMP)$/;
@@ -54,7 +53,7 @@ export function commandVariables(
 ): Config {
   const key = provider?.apiKey ?? "";
   const held = [
-    ...API_KEYS,
+    ...CODEX_KEYS,
     ...providerVariables(config),
     ...ownProviderVariables(own),
     ...Object.keys(env).filter((name) => VENDOR_FAMILY.test(name) && (SECRET_NAME.test(name) || name.endsWith("_KEY"))),
