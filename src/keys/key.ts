@@ -185,10 +185,12 @@ export class Key implements RunnerHooks {
 
   /** A tool's result as the model is to get it. */
   async forModel<Result extends LateResult>(result: Result): Promise<Result> {
-    let { output } = result;
-    for (const feature of this.shared.features)
-      output = (feature.result && (await feature.result(this, { ...result, output }))) ?? output;
-    return output === result.output ? result : { ...result, output };
+    let current = result;
+    for (const feature of this.shared.features) {
+      const changing = feature.result?.(this, current);
+      if (changing) current = { ...current, output: await changing };
+    }
+    return current;
   }
 
   /** Tells the features of work that the host has declined. `id` is its call's. */

@@ -308,7 +308,7 @@ export class KeyRecords {
 
   /** Writes any of the key's records, in line with all others. Features write theirs with this. */
   write(kind: "intent" | "fact", changes: Change[], how: How = {}): Promise<void> {
-    const done = this.#writeAfter(this.#writing, kind, changes, { ...how, also: how.also ?? this.#ifErasing(changes) });
+    const done = this.#writeAfter(this.#writing, kind, changes, how);
     if (this.#writes > 0) this.#writing = done;
     return done;
   }
@@ -380,15 +380,15 @@ export class KeyRecords {
     ];
   }
 
-  #intend(changes: Change[], undo: () => Change[], how?: How): Promise<void> {
-    return this.write("intent", changes, { ...how, undo });
+  #intend(changes: Change[], undo: () => Change[], { also, sync }: How = {}): Promise<void> {
+    return this.write("intent", changes, { undo, also, sync });
   }
 
   async #writeAfter(
     before: Promise<void> | undefined,
     kind: "intent" | "fact",
     given: Change[],
-    { withAllFacts, undo, sync, also }: How,
+    { withAllFacts, undo, sync, also = this.#ifErasing(given) }: How,
   ): Promise<void> {
     const { runner, ownership, shared } = this.#key;
     let changes = given;

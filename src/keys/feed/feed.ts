@@ -1,8 +1,20 @@
 import { randomBytes } from "node:crypto";
-import type { EventLog, Place } from "./event-log.js";
+import type { TurnEvent } from "../../conversations/events.js";
+import type { AdapterError } from "../../errors.js";
+import type { EventLog, Place, Span } from "./event-log.js";
 
 /** How long, at least, a key's events are kept for a watcher that has gone, or has stopped reading. */
 export const KEEP_MS = 300_000;
+
+/** What a watcher is given. Other watchers may be given the same object, so don't change it or its `event`. */
+export interface WatchEntry {
+  /** Opaque. Pass it as `after` to go on from here. */
+  id: string;
+  /** Empty for a gap that no turn follows yet. */
+  turnId: string;
+  /** `gap` says that events are missing here: `history` has what became of them. */
+  event: TurnEvent<unknown> | { type: "failed"; error: AdapterError } | { type: "gap" };
+}
 
 /** A turn that can be watched. */
 export interface Watchable {
@@ -15,6 +27,8 @@ export interface Watchable {
   addedAt: number;
   /** How far the store has its log, if it has any of it. */
   stored?: Place | "whole";
+  /** The entry that a watcher was given last, and its place. `stem` is how the ids in that span begin. */
+  lastRead?: { span: Span; stem: string; offset: number; entry: WatchEntry | undefined };
 }
 
 /** One key's turns in order, since it was first watched, less the oldest. */
@@ -71,7 +85,10 @@ export class Feed {
 
   /** Has the waiting watchers look again. */
   wake(): void {
-    if (this.waiting.length > 0) for (const resume of this.waiting.splice(0)) resume();
+    const { waiting } = this;
+    if (waiting.length === 0) return;
+    this.waiting = [];
+    for (const resume of waiting) resume();
   }
 
   readonly #changed = (): void => {

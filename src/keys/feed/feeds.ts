@@ -4,9 +4,10 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ignore } from "../../waiting.js";
 import type { Key, Shared } from "../key.js";
 import type { EventLog } from "./event-log.js";
+import type { WatchEntry } from "./feed.js";
 import { Feed, KEEP_MS } from "./feed.js";
 import { dropPages, HEAD, StoredFeed } from "./stored-feed.js";
-import { startOf, type WatchEntry, type WatchOptions, watch } from "./watcher.js";
+import { startOf, type WatchOptions, watch } from "./watcher.js";
 
 /** `stored` is there if other processes may share the store. */
 type Kept = { feed: Feed; stored: StoredFeed | undefined; expiry: NodeJS.Timeout };

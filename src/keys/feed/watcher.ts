@@ -1,21 +1,6 @@
-// A watcher reads the logs of a key's turns from a place of its own. It holds nothing but that place, so one that is
-// slow or forgotten costs nothing, and finds a gap.
-
-import type { TurnEvent } from "../../conversations/events.js";
-import type { AdapterError } from "../../errors.js";
 import { type Deferred, deferred } from "../../waiting.js";
 import { eventAt, type Place, type Span } from "./event-log.js";
-import type { Feed, Watchable } from "./feed.js";
-
-/** What a watcher is given. All watchers and the turn's own reader share `event`, so don't change it. */
-export interface WatchEntry {
-  /** Opaque. Pass it as `after` to go on from here. */
-  id: string;
-  /** Empty for a gap that no turn follows yet. */
-  turnId: string;
-  /** `gap` says that events are missing here: `history` has what became of them. */
-  event: TurnEvent<unknown> | { type: "failed"; error: AdapterError } | { type: "gap" };
-}
+import type { Feed, Watchable, WatchEntry } from "./feed.js";
 
 /** Where to start watching, and when to stop. */
 export interface WatchOptions {
@@ -24,8 +9,8 @@ export interface WatchOptions {
   signal?: AbortSignal;
 }
 
-/** A place in the log with this name. `stem` is the id of a place in the span `stemOf`, but for its offset. */
-type Cursor = Place & { log: string; stem?: string; stemOf?: Span };
+/** A place in the log with this name. */
+type Cursor = Place & { log: string };
 type Step = IteratorResult<WatchEntry, undefined>;
 
 const FINISHED: Step = { done: true, value: undefined };
@@ -95,12 +80,15 @@ export function startOf(log: string): string {
 
 /** A feed's entry at a cursor, which moves past it. That is a gap if the feed no longer has it. */
 function read(feed: Feed, cursor: Cursor): WatchEntry | undefined {
-  const index = feed.turns.findLastIndex(({ name }) => name === cursor.log);
+  const last = feed.turns.length - 1;
+  // Nearly always the latest turn, for which no search is needed.
+  const index =
+    feed.turns[last]?.name === cursor.log ? last : feed.turns.findLastIndex(({ name }) => name === cursor.log);
   let turn = feed.turns[index];
   if (cursor.span === END && (turn || cursor.log === feed.before)) {
     turn = feed.turns[index + 1];
     if (!turn) return undefined;
-    Object.assign(cursor, { log: turn.name, span: 0, offset: 0, stemOf: undefined });
+    Object.assign(cursor, { log: turn.name, span: 0, offset: 0 });
   }
   if (turn && cursor.span >= turn.log.first) return next(turn, cursor);
   // A watcher that has fallen behind within a turn still gets its end.
@@ -110,16 +98,10 @@ function read(feed: Feed, cursor: Cursor): WatchEntry | undefined {
 }
 
 /** The same within one turn. */
-function next({ id: turnId, log }: Watchable, cursor: Cursor): WatchEntry | undefined {
+function next(turn: Watchable, cursor: Cursor): WatchEntry | undefined {
+  const { id: turnId, log } = turn;
   const span = log.seek(cursor);
-  if (span) {
-    const offset = cursor.offset++;
-    if (cursor.stemOf !== span) {
-      cursor.stemOf = span;
-      cursor.stem = idOf({ ...cursor, offset: 0 }).slice(0, -1);
-    }
-    return { id: `${cursor.stem}${cursor.offset}`, turnId, event: eventAt(span, offset) };
-  }
+  if (span) return entryAt(turn, span, cursor);
   const { conclusion } = log;
   if (!conclusion) return undefined;
   Object.assign(cursor, endOf(cursor.log));
@@ -127,6 +109,18 @@ function next({ id: turnId, log }: Watchable, cursor: Cursor): WatchEntry | unde
     ? { type: "failed", error: conclusion.error }
     : { type: "done", result: conclusion.result };
   return { id: idOf(cursor), turnId, event };
+}
+
+/** The entry at a cursor in a span. Watchers mostly read in step, so the one that was made last serves them all. */
+function entryAt(turn: Watchable, span: Span, cursor: Cursor): WatchEntry {
+  const offset = cursor.offset++;
+  if (turn.lastRead?.span !== span)
+    turn.lastRead = { span, stem: `${cursor.log}.${cursor.span}.`, offset, entry: undefined };
+  const { lastRead } = turn;
+  if (lastRead.entry && lastRead.offset === offset) return lastRead.entry;
+  lastRead.offset = offset;
+  lastRead.entry = { id: lastRead.stem + cursor.offset, turnId: turn.id, event: eventAt(span, offset) };
+  return lastRead.entry;
 }
 
 function endOf(log: string): Cursor {

@@ -62,13 +62,12 @@ export class Actions implements Gate {
   begin(call: Call, more: Parameters<Gate["begin"]>[1]): Begun {
     const { name: key, shared, records, jobs } = this.#key;
     const turn = this.#turn;
-    const { id: callId, type, ...details } = call;
     const entry: JournalEntry = {
       id: randomUUID(),
       turnId: turn?.id ?? more.turnId ?? "",
-      callId,
-      name: call.type === "tool" ? call.name : type === "command" ? "exec_command" : "apply_patch",
-      arguments: call.type === "tool" ? call.arguments : details,
+      callId: call.id,
+      name: call.type === "tool" ? call.name : call.type === "command" ? "exec_command" : "apply_patch",
+      arguments: call.type === "tool" ? call.arguments : detailsOf(call),
       parentId: more.parentId,
       background: more.background || undefined,
       status: "started",
@@ -108,7 +107,9 @@ export class Actions implements Gate {
   }
 
   /** From here on the turn has acted, and must not be run again. */
-  readonly #markStarted = (): void => this.#turn?.request.note({ toolStarted: true });
+  readonly #markStarted = (): void => {
+    if (!this.#turn?.request.record.toolStarted) this.#turn?.request.note({ toolStarted: true });
+  };
 
   readonly #fail = (error: AdapterError): never => {
     this.#turn?.stop(error);
@@ -116,10 +117,16 @@ export class Actions implements Gate {
   };
 }
 
+function detailsOf({ id: _id, type: _type, ...details }: Call): object {
+  return details;
+}
+
 /** A call's entry once it has ended. */
 export function ended(entry: JournalEntry, result: CallResult, artifacts: Artifact[]): JournalEntry {
   const status = result.ok ? "completed" : MAY_HAVE_RUN.includes(result.code) ? "unknown" : "failed";
-  return { ...entry, status, artifacts: artifacts.length > 0 ? JSON.parse(toJson(artifacts) ?? "[]") : undefined };
+  return artifacts.length > 0
+    ? { ...entry, status, artifacts: JSON.parse(toJson(artifacts) ?? "[]") }
+    : { ...entry, status };
 }
 
 /** Whether a call was stopped. */

@@ -143,9 +143,9 @@ export class Calls {
     // The model sees only what the cell makes of it.
     if (inCell)
       return ask.encode(answer, result.ok && answer.success ? JSON.parse(toJson(result.value) ?? "null") : undefined);
-    const { output } = await parts.forModel({ ...answer, name: call.name, callId: call.callId });
+    const { output } = await parts.forModel({ name: call.name, callId: call.callId, ...answer });
     this.#turn.count([output]);
-    return ask.encode({ ...answer, output });
+    return ask.encode(output === answer.output ? answer : { ...answer, output });
   }
 
   async #approve(proposal: Proposal, signal: AbortSignal): Promise<Decision> {
