@@ -37,7 +37,12 @@ import { findDeliveries } from "./unconfirmed.js";
 /** Reads the answer to starting, resuming or forking a thread. */
 export const readThread = reading(
   z.object({
-    thread: z.object({ id: z.string(), path: text, status: maybe(z.object({ type: text })) }),
+    thread: z.object({
+      id: z.string(),
+      path: text,
+      status: maybe(z.object({ type: text })),
+      environments: maybe(z.array(z.unknown())),
+    }),
     cwd: text,
     model: text,
     modelProvider: text,
@@ -91,8 +96,11 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   readonly #effort: string | undefined;
   /** The folder that the server has given it. */
   readonly #cwd: string | undefined;
-  /** `[]` keeps the built-in tools away. The server forgets it on resume, so every turn repeats it. */
-  readonly #environments: [] | undefined;
+  /**
+   * Whether the server has said that the thread has no environment, which keeps the built-in tools away. It forgets
+   * that when it loads the thread again, as it does to take back a turn. Every turn must then repeat it, which costs the server a tenth of the turn.
+   */
+  #lacksEnvironment: boolean;
   /** What it was loaded with, where it may have to be resumed under a turn. */
   readonly #params: ThreadParams | undefined;
   /** The key's folder, if a resume would take the thread out of it. */
@@ -125,7 +133,12 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
     this.#cwd = opened.cwd;
     this.#effort = opened.reasoningEffort;
     if (opened.collaborationMode?.mode === "plan") this.#lingering = { mode: "plan" };
-    this.#environments = settings.builtinTools === false ? [] : undefined;
+    // Another client may load the thread of a server that we did not start.
+    this.#lacksEnvironment = host.isLocal && opened.thread.environments?.length === 0;
+  }
+
+  get #environments(): [] | undefined {
+    return this.#settings.builtinTools === false && !this.#lacksEnvironment ? [] : undefined;
   }
 
   async startTurn(
@@ -169,6 +182,7 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
 
   async revert(turnId: string): Promise<void> {
     const { start } = await turnsFrom(this.#host.server, this.id, turnId);
+    this.#lacksEnvironment = false;
     await this.#host.server.request("thread/revert", { threadId: this.id, beforeTurnId: start });
   }
 
@@ -265,6 +279,8 @@ export class CodexThread implements Thread, ToolResults, Receipts, Leftovers, Re
   }
 
   resolve(deliveries: UnconfirmedDelivery[]): Promise<string[]> {
+    // The search may take back a turn.
+    this.#lacksEnvironment = false;
     // With a server that cannot say, sending twice is better than losing.
     return findDeliveries(this.#host.server, this.id, deliveries, this.#host.warn).catch((error) =>
       refused(error, -32601) ? [] : Promise.reject(error),

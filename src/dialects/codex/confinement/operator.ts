@@ -37,6 +37,8 @@ export function withoutOperator(
       name.includes(".") ? [] : [[`mcp_servers.${name}.enabled`, false]],
     ),
   ];
+  // The server's own skills are among those turned off below, and this spares it a look at them in every turn.
+  if (!isNamed("skills.config")) off.push(["skills.bundled.enabled", false]);
   if (config.developer_instructions) off.push(["developer_instructions", ""]);
   return { ...Object.fromEntries(off.filter(([path]) => !isNamed(path))), ...withoutSkills(skills, given) };
 }
