@@ -4,6 +4,7 @@
 import { createHash } from "node:crypto";
 import { type Adapter, AdapterError, type HistoryTurn } from "../../index.js";
 import type { Call, Message } from "./call.js";
+import { checkFiles } from "./files.js";
 import {
   answeredCount,
   hasItems,
@@ -27,6 +28,8 @@ type Beginning = "follows" | "alone" | "other";
 /** A key's latest call. Its thread has all of these questions, so they need not be looked up in the history again. */
 type LatestCall = { scope: Call["scope"]; follows: boolean; questions: string[] };
 
+const CHOICE = `Give the model { messages: "all" } if the messages replace the key's history, or { messages: "new" } if they add to it`;
+
 const AFRESH: Match = { turns: [], held: 0 };
 
 /** Keeps each key on the branch that its caller's messages are on. */
@@ -34,6 +37,8 @@ export class Branches {
   readonly #adapter: Adapter;
   readonly #turns = new Map<string, Beginning>();
   readonly #latest = new Map<string, LatestCall>();
+  /** The keys whose lone prompts have been warned of. */
+  readonly #warned = new Map<string, true>();
   /** The caller of such a turn keeps the history, so it leaves the turn out only on purpose. */
   readonly #isFollowed = ({ id }: HistoryTurn): boolean => this.#turns.get(id) === "follows";
 
@@ -44,16 +49,18 @@ export class Branches {
   /** Drops the turns that the call's messages have left behind, and gives what remains. */
   async align(key: string, call: Call, signal: AbortSignal): Promise<Match> {
     const { messages, scope } = call;
-    if (isAlone(call) && this.#latest.get(key)?.follows && (await this.#firstTurns(key, 1)).length > 0)
-      throw ambiguous("the last call had the conversation's history, and this one has none of it");
+    if (isAlone(call)) await this.#checkAlone(key, call);
     if (messages.length === 1 && scope !== "all") return AFRESH;
     const found = await match(this.#adapter, key, call, this.#isFollowed);
     if (messages.at(-1)?.role !== "user" || !found.turns.some(hasItems)) return found;
     if (scope === "new") return { ...found, unseen: await this.#firstUnknown(key, messages, found.held) };
-    if (scope === "all" && (await this.#differsEarlier(key, messages, found))) return this.#startAfresh(key, signal);
+    if (scope === "all" && (await this.#differsEarlier(key, messages, found)))
+      return this.#startAfresh(key, call, signal);
     const unseen = scope === "all" ? undefined : await this.#firstUnseen(key, messages, found);
     const first = this.#firstAbandoned(call, found);
     if (!first) return { ...found, unseen };
+    // A call that is refused must not have cost the key its turns.
+    checkFiles(messages.slice(found.held));
     signal.throwIfAborted();
     try {
       await this.#adapter.rewind(key, first.id, { inbox: true });
@@ -62,7 +69,7 @@ export class Branches {
       // The server cannot rewind, or not as far as that turn.
       if (!(error instanceof AdapterError && (error.code === "unknownTurn" || error.kind === "Unsupported")))
         throw error;
-      if (await this.#hasStart(key, call)) return this.#startAfresh(key, signal);
+      if (await this.#hasStart(key, call)) return this.#startAfresh(key, call, signal);
       throw ambiguous(`the messages leave out turns that cannot be rewound (${error.message})`);
     }
   }
@@ -76,7 +83,23 @@ export class Branches {
     remember(this.#latest, key, latest, REMEMBERED.keys);
   }
 
-  async #startAfresh(key: string, signal: AbortSignal): Promise<Match> {
+  /** A question with no history may be an edit of the key's first. A chat's is refused, and a prompt is added. */
+  async #checkAlone(key: string, { messages, isFromChat, warnings }: Call): Promise<void> {
+    const hadHistory = this.#latest.get(key)?.follows;
+    if (!hadHistory && !isFromChat && this.#warned.has(key)) return;
+    const [first, second] = (await this.#firstTurns(key, 20)).filter(hasQuestion);
+    if (!first) return;
+    if (hadHistory) throw ambiguous("the last call had the conversation's history, and this one has none of it");
+    // A question that got no answer is sent again, alone or with the next.
+    if (isAmong(first, messages) && (messages.length > 1 || (!second && first.status !== "completed"))) return;
+    if (isFromChat) throw ambiguous("the key has been asked before, and this message may be an edit of its first");
+    remember(this.#warned, key, true, REMEMBERED.keys);
+    const message = `the message came with no history, and was added to the key's earlier turns. ${CHOICE}`;
+    warnings.push({ type: "other", message });
+  }
+
+  async #startAfresh(key: string, { messages }: Call, signal: AbortSignal): Promise<Match> {
+    checkFiles(messages);
     signal.throwIfAborted();
     await this.#adapter.closeConversation(key);
     return AFRESH;
@@ -187,8 +210,7 @@ function laterTurns({ turns, anchor }: Match): HistoryTurn[] {
 }
 
 function ambiguous(why: string): AdapterError {
-  const choice = `{ messages: "all" } if the messages replace the key's history, or { messages: "new" } if they add to it`;
-  return new AdapterError("InvalidArgument", `${why}. Give the model ${choice}`);
+  return new AdapterError("InvalidArgument", `${why}. ${CHOICE}`);
 }
 
 function digestsOf(messages: Message[]): string[] {

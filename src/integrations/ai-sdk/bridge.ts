@@ -130,7 +130,7 @@ export class Bridge {
     return false;
   }
 
-  async #respond({ messages, warnings }: Call): Promise<void> {
+  async #respond({ messages }: Call): Promise<void> {
     const { calls = [], timer } = this.#waiting ?? {};
     clearTimeout(timer);
     this.#waiting = undefined;
@@ -138,7 +138,7 @@ export class Bridge {
     const results = new Map(closingResults(messages).map(({ toolCallId, output }) => [toolCallId, output]));
     const answers = calls.map(({ callId }) => ({
       callId,
-      ...answerOf(results.get(callId) ?? { type: "error-text", value: "the caller gave no result" }, warnings),
+      ...answerOf(results.get(callId) ?? { type: "error-text", value: "the caller gave no result" }),
     }));
     // `respond` takes only text. Sent first, the images wait and reach the model together with the results.
     const shown = answers.flatMap(({ callId, images }) => (images[0] ? [`[From call ${callId}]`, ...images] : []));

@@ -31,6 +31,8 @@ export type Message = Exclude<LanguageModelV3Message, { role: "system" }>;
 export interface Call {
   messages: Message[];
   scope: ModelSettings["messages"];
+  /** Whether its last message has the form that a chat's back end gives it, and not that of a `prompt`. */
+  isFromChat: boolean;
   system: string;
   tools: Tool[];
   /** Whether no tool may run, not even the key's own or the server's. */
@@ -59,7 +61,7 @@ const UNSUPPORTED = [
 ] as const;
 
 /** Reads a request, with a warning for each setting that the server has no place for. */
-export function readCall(options: Options, settings: ModelSettings, server: ServerInfo): Call {
+export function readCall(options: Options, settings: ModelSettings, server: ServerInfo, streams: boolean): Call {
   const { prompt, responseFormat, reasoning, toolChoice, providerOptions } = options;
   const messages = prompt.filter((message) => message.role !== "system");
   if (messages.length === 0 || messages.at(-1)?.role === "assistant") {
@@ -82,6 +84,7 @@ export function readCall(options: Options, settings: ModelSettings, server: Serv
   return {
     messages,
     scope,
+    isFromChat: isFromChat(messages.at(-1), streams),
     system: prompt.flatMap(({ role, content }) => (role === "system" ? content : [])).join("\n\n"),
     tools: (options.tools ?? [])
       .filter((tool) => tool.type === "function")
@@ -95,6 +98,16 @@ export function readCall(options: Options, settings: ModelSettings, server: Serv
     signal: options.abortSignal,
     warnings: unsupported(options, toolless).map((feature) => ({ type: "unsupported", feature })),
   };
+}
+
+/**
+ * `convertToModelMessages` writes a message as a list of parts, and a `prompt` is a string. The AI SDK makes a list of
+ * both, but only a part that the caller wrote has the member `providerOptions`, if only as `undefined`. A program that
+ * sends a file must write parts too, so such a message counts only if it is streamed, as `useChat` requires.
+ */
+function isFromChat(message: Message | undefined, streams: boolean): boolean {
+  const parts = message?.content ?? [];
+  return parts.every((part) => "providerOptions" in part && (streams || part.type === "text"));
 }
 
 function unsupported(options: Options, toolless: boolean): string[] {

@@ -1,18 +1,18 @@
 // The parts of the AI SDK's messages, as the text, images and audio that the server takes.
 
-import type { LanguageModelV3ToolResultOutput, LanguageModelV3ToolResultPart, SharedV3Warning } from "@ai-sdk/provider";
+import type { LanguageModelV3ToolResultOutput, LanguageModelV3ToolResultPart } from "@ai-sdk/provider";
 import type { Message } from "./call.js";
-import { type Attachment, type Piece, pieceOf, SENDABLE } from "./files.js";
+import { type Attachment, type Piece, pieceOf } from "./files.js";
 import { stampOf } from "./stamps.js";
 
 /** What a message says. Tool calls and results become labelled text, and reasoning and withdrawn text are left out. */
-export function piecesOf({ content }: Message, warnings: SharedV3Warning[]): Piece[] {
+export function piecesOf({ content }: Message): Piece[] {
   return content.flatMap((part): Piece[] => {
     if (part.type === "text") return stampOf(part).withdrawn ? [] : [part.text];
-    if (part.type === "file") return [orNote(part, warnings)];
+    if (part.type === "file") return [orNote(part)];
     if (part.type === "tool-call") return [`[Call ${part.toolCallId}: ${part.toolName} ${JSON.stringify(part.input)}]`];
     if (part.type !== "tool-result") return [];
-    const { success, output, images } = answerOf(part.output, warnings);
+    const { success, output, images } = answerOf(part.output);
     return [`[${success ? "Result" : "Failure"} of call ${part.toolCallId} to ${part.toolName}]\n${output}`, ...images];
   });
 }
@@ -25,10 +25,11 @@ export function closingResults(messages: Message[]): LanguageModelV3ToolResultPa
 }
 
 /** A tool's result, as `respond` takes it, and the images and audio that it cannot take. */
-export function answerOf(
-  result: LanguageModelV3ToolResultOutput,
-  warnings: SharedV3Warning[],
-): { success: boolean; output: string; images: Exclude<Piece, string>[] } {
+export function answerOf(result: LanguageModelV3ToolResultOutput): {
+  success: boolean;
+  output: string;
+  images: Exclude<Piece, string>[];
+} {
   switch (result.type) {
     case "text":
     case "error-text":
@@ -39,18 +40,14 @@ export function answerOf(
     case "execution-denied":
       return { success: false, output: `the call was denied${result.reason ? `: ${result.reason}` : ""}`, images: [] };
     case "content": {
-      const pieces = result.value.map((part) => (part.type === "text" ? part.text : orNote(part, warnings)));
+      const pieces = result.value.map((part) => (part.type === "text" ? part.text : orNote(part)));
       const output = pieces.filter((piece) => typeof piece === "string").join("\n");
       return { success: true, output, images: pieces.filter((piece) => typeof piece !== "string") };
     }
   }
 }
 
-/** A tool's file, or one that was answered elsewhere, is too late to refuse. The model gets a note of the gap. */
-function orNote(file: Attachment, warnings: SharedV3Warning[]): Piece {
-  const piece = pieceOf(file);
-  if (piece !== undefined) return piece;
-  const feature = `${file.mediaType ?? file.type} content`;
-  warnings.push({ type: "unsupported", feature, details: `${SENDABLE}.` });
-  return `[${feature} was left out]`;
+/** `checkFiles` keeps the note from being sent. It is what earlier releases sent, so their turns are known by it. */
+function orNote(file: Attachment): Piece {
+  return pieceOf(file) ?? `[${file.mediaType ?? file.type} content was left out]`;
 }

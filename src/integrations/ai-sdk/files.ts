@@ -10,8 +10,7 @@ export type Piece = string | ImagePart | { type: "audio"; url: string };
 export type Attachment = { type: string; mediaType?: string; data?: unknown; url?: string };
 
 /** Which files can be sent. */
-export const SENDABLE =
-  "Only Unicode text, PNG, JPEG, GIF and WebP images, and WAV, MP3, MP4, Ogg and WebM audio can be sent";
+const SENDABLE = "Only Unicode text, PNG, JPEG, GIF and WebP images, and WAV, MP3, MP4, Ogg and WebM audio can be sent";
 
 /** How each format begins, read as Latin-1. That counts for more than a declared type, which may be `image/*`. */
 const SIGNATURES = Object.entries({
@@ -41,14 +40,20 @@ export function pieceOf({ mediaType = "", data, url }: Attachment): Piece | unde
   return format && (kind === "image" ? { type: "image", url: inline } : { type: "audio", url: inline });
 }
 
-/** Refuses new messages with a file that no model takes. */
-export function checkFiles(latest: Message[]): void {
-  for (const part of latest.flatMap((message) => (message.role === "user" ? message.content : []))) {
-    if (part.type !== "file") continue;
-    const name = part.filename ? `the file ${JSON.stringify(part.filename)}` : "a file";
-    if (pieceOf(part) === undefined)
-      throw new AdapterError("InvalidArgument", `${name} (${part.mediaType}) cannot reach the model. ${SENDABLE}`);
+/** Refuses messages with a file that no model takes, in a tool's result too. */
+export function checkFiles(messages: Message[]): void {
+  for (const part of messages.flatMap(({ content }): Message["content"][number][] => content)) {
+    if (part.type === "file") checkFile(part, part.filename ? `the file ${JSON.stringify(part.filename)}` : "a file");
+    if (part.type !== "tool-result" || part.output.type !== "content") continue;
+    for (const each of part.output.value)
+      if (each.type !== "text") checkFile(each, `a file in the result of ${part.toolName}`);
   }
+}
+
+function checkFile(file: Attachment, name: string): void {
+  if (pieceOf(file) !== undefined) return;
+  const message = `${name} (${file.mediaType ?? file.type}) cannot reach the model. ${SENDABLE}`;
+  throw new AdapterError("InvalidArgument", message);
 }
 
 /** UTF-8, or UTF-16 with a byte order mark. Any other encoding would be a guess. */

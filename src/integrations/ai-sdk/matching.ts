@@ -84,7 +84,7 @@ export function said({ items }: HistoryTurn, role: "user" | "assistant"): string
 
 /** Whether a turn's input ended with this message. */
 export function wasAsked(turn: HistoryTurn, message: Message): boolean {
-  const pieces = piecesOf(message, []);
+  const pieces = piecesOf(message);
   const text = pieces.filter((piece) => typeof piece === "string").join("\n");
   const images = pieces.filter((piece) => typeof piece !== "string" && piece.type === "image");
   return turn.items.some((item) => {

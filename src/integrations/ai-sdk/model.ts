@@ -17,8 +17,8 @@ type Part = LanguageModelV3StreamPart;
 
 /** A key's conversation as a model of specification 3, which `ai` 6 and 7 both take. */
 export function languageModel(shared: Shared, key: string, settings: ModelSettings): LanguageModelV3 {
-  async function enter(options: LanguageModelV3CallOptions): Promise<{ call: Call; bridge: Bridge }> {
-    const call = readCall(options, settings, shared.adapter.server);
+  async function enter(options: LanguageModelV3CallOptions, streams: boolean): Promise<{ call: Call; bridge: Bridge }> {
+    const call = readCall(options, settings, shared.adapter.server, streams);
     const latest = call.messages.slice(answeredCount(call.messages));
     checkFiles(latest);
     return { call, bridge: await Bridge.enter(shared, key, call) };
@@ -30,14 +30,14 @@ export function languageModel(shared: Shared, key: string, settings: ModelSettin
     // The server takes inline files, so the AI SDK is left to download the rest.
     supportedUrls: {},
     async doGenerate(options) {
-      const { call, bridge } = await enter(options);
+      const { call, bridge } = await enter(options, false);
       return {
         ...(await collect(toParts(bridge, call, { answerOnly: true, raw: false }))),
         warnings: call.warnings,
       };
     },
     async doStream(options) {
-      const { call, bridge } = await enter(options);
+      const { call, bridge } = await enter(options, true);
       const parts = toParts(bridge, call, { answerOnly: call.json, raw: options.includeRawChunks === true });
       return { stream: toStream(parts, call, bridge) };
     },

@@ -2,7 +2,7 @@ import { joinInputs } from "../../conversations/input.js";
 import type { HistoryTurn } from "../../index.js";
 import type { Call, Message } from "./call.js";
 import { answerOf, piecesOf } from "./content.js";
-import type { Piece } from "./files.js";
+import { checkFiles, type Piece } from "./files.js";
 import { answeredCount, hasItems, type Match, said, textOf, wasAsked } from "./matching.js";
 import { stampOf } from "./stamps.js";
 
@@ -13,22 +13,23 @@ const LATE = "These tool calls did end, whatever you were told before. Use their
 
 /** The input for a call's turn: what its messages hold that the key's thread does not. */
 export function unsentInput(call: Call, found: Match): Piece[] {
-  const { messages, warnings, scope, jsonRequest } = call;
+  const { messages, scope, jsonRequest } = call;
   const split = answeredCount(messages);
   const recorded = found.turns.findLast(hasItems);
   const earlier = messages.slice(recorded ? (scope === "all" ? found.held : (found.unseen ?? split)) : 0, split);
+  checkFiles(earlier);
   const isCurrent = recorded && earlier.length === 0;
   const latest = isCurrent
     ? withoutRecorded(messages.slice(split), messages[split - 1], recorded)
     : messages.slice(split);
 
-  const quoted = earlier.flatMap((each) => [`<${each.role}>`, ...piecesOf(each, warnings), `</${each.role}>`]);
+  const quoted = earlier.flatMap((each) => [`<${each.role}>`, ...piecesOf(each), `</${each.role}>`]);
   const half = isCurrent ? unrecordedText(messages.slice(0, split), found) : [];
   const pieces = [
     ...(quoted.length > 0 ? [recorded ? MEANWHILE : EARLIER, ...quoted, ""] : []),
     ...(half.length > 0 ? [HALF, "<assistant>", ...half, "</assistant>", ""] : []),
     ...(isCurrent && latest[0]?.role === "tool" ? [LATE] : []),
-    ...latest.flatMap((message) => piecesOf(message, warnings)),
+    ...latest.flatMap((message) => piecesOf(message)),
     ...(jsonRequest ? [jsonRequest] : []),
   ];
   return joinInputs(pieces.map((piece) => [piece]));
@@ -57,8 +58,7 @@ function withoutRecorded(latest: Message[], answer: Message | undefined, recorde
       (part) =>
         part.type !== "tool-result" ||
         recorded.items.some(
-          (item) =>
-            item.type === "tool" && item.id === part.toolCallId && item.output === answerOf(part.output, []).output,
+          (item) => item.type === "tool" && item.id === part.toolCallId && item.output === answerOf(part.output).output,
         ),
     );
   };
