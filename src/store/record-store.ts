@@ -51,6 +51,7 @@ const SHAPES: Record<Kind, z.ZodType> = {
   copy: z.object({ threads: z.array(z.string()) }),
   doomed: z.object({ threads: z.array(z.string()) }),
   unrecorded: z.object({ turnId: z.string(), item: z.object({ type: z.string() }) }),
+  wait: z.object({ for: z.string(), from: z.string() }),
   mail: z.object({ from: z.string() }),
   feed: anyObject,
   page: z.object({ log: z.string(), runs: z.array(anyObject) }),

@@ -53,8 +53,8 @@ export type Deliver = "next" | "now" | "wake";
 /** A turn's `context` in the store: its JSON, or else the `name` under which one process has it in memory. */
 export type StoredContext = { json: unknown; name?: undefined } | { name: string };
 
-/** Something that waits to enter a thread's history. */
-export type InboxEntry = { id: string; deliver: Deliver; context?: StoredContext; at?: number } & (
+/** Something that waits to enter a thread's history. One that is `refused` is set aside by the next turn. */
+export type InboxEntry = { id: string; deliver: Deliver; context?: StoredContext; at?: number; refused?: string } & (
   | { input: Parts; result?: undefined }
   | { result: LateResult }
 );
@@ -253,6 +253,8 @@ export interface Records {
   /** The copies of deleted keys. These rows belong to a home and not to a key, and that home deletes them. */
   doomed: Copy;
   unrecorded: Unrecorded;
+  /** Under the key whose tool has called it, a key that is waited for, and the address of the process that waits. */
+  wait: { for: string; from: string };
   mail: Letter;
   /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
   feed: { first?: number; next?: number };
@@ -295,4 +297,5 @@ export const KINDS: (keyof Records | "snapshot" | "piece" | "events" | "outcome"
   "result",
   "took",
   "unrecorded",
+  "wait",
 ];

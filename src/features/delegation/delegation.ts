@@ -5,9 +5,10 @@ import type { Parts } from "../../conversations/input.js";
 import { addUsage, type Usage } from "../../conversations/usage.js";
 import { AdapterError } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
-import type { Shared } from "../../keys/key.js";
+import type { Key, Shared } from "../../keys/key.js";
 import type { TurnRequest } from "../../keys/turn/request.js";
 import type { TurnOptions } from "../../keys/turn/turn.js";
+import { whileWaiting } from "./waits.js";
 
 /** What the turns that a turn has called have spent. */
 const delegated = new WeakMap<TurnRequest, Usage>();
@@ -38,32 +39,21 @@ export const delegation: Feature = {
 };
 
 /** Runs a turn for a tool of `caller`, behind whatever else that key has to do. */
-export function delegate(
-  { keys, state }: Shared,
+export async function delegate(
+  shared: Shared,
   caller: TurnRequest,
   name: string,
   input: Parts,
   options: TurnOptions,
 ): Promise<TurnResult<unknown>> {
+  const { keys, state } = shared;
   if (state === "closed") throw new AdapterError("Unavailable", "the adapter is closed", { retryable: false });
-  const cycle = pathTo(
-    caller.key,
-    name,
-    keys.all().flatMap(({ runner }) => runner.requests),
-  );
-  if (cycle) {
-    const message = `the keys ${[caller.key, ...cycle].map((key) => JSON.stringify(key)).join(" → ")} would each wait for the next. Call a key that is not waiting for this one`;
-    throw new AdapterError("InvalidArgument", message, { code: "cycle" });
-  }
   const asked = { input, caller, options: { ...options, context: caller.context, whenBusy: "queue" as const } };
-  return keys.use(name, async ({ starter }) => (await starter.start(asked)).result());
+  const run = async ({ starter }: Key): Promise<TurnResult<unknown>> => (await starter.start(asked)).result();
+  return keys.use(caller.key, (waiting) => whileWaiting(waiting, name, () => keys.use(name, run)));
 }
 
-/** The keys by which `from` waits for `goal`, if it does. Calls that would close a circle are refused, so there is none. */
-function pathTo(goal: string, from: string, requests: TurnRequest[]): string[] | undefined {
-  if (from === goal) return [from];
-  for (const { key } of requests.filter(({ caller }) => caller?.key === from)) {
-    const rest = pathTo(goal, key, requests);
-    if (rest) return [from, ...rest];
-  }
+/** The turns that a turn works for, the nearest first. They may have ended, if a background job made the call. */
+export function callersOf({ caller }: TurnRequest): TurnRequest[] {
+  return caller ? [caller, ...callersOf(caller)] : [];
 }

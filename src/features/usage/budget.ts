@@ -2,18 +2,31 @@ import type { Budget, Usage } from "../../conversations/usage.js";
 import { layered } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
+import type { TurnRequest } from "../../keys/turn/request.js";
+import { callersOf } from "../delegation/delegation.js";
 
-/** Stops a turn that has used more than its budget, or than its key's. */
+const spendings = new WeakMap<TurnRequest, Spending>();
+
+/** Stops a turn that has used more than its budget, or than its key's, and the turns that work for it. */
 export const budgets: Feature = {
-  turn(_, request) {
+  turn({ shared }, request) {
     let spending: Spending | undefined;
     const enforce = (overrun: AdapterError | undefined): void => {
-      if (overrun && request.running?.steerable) request.running.stop(overrun);
+      if (!overrun) return;
+      if (request.running?.steerable) request.running.stop(overrun);
+      // Those that a background job has asked for do not end with the turn.
+      for (const { runner } of shared.keys.all())
+        for (const each of runner.requests) if (callersOf(each).includes(request)) each.abort(overrun);
     };
     return {
+      before() {
+        const [overrun] = callersOf(request).flatMap((caller) => spendings.get(caller)?.another() ?? []);
+        return overrun && Promise.reject(overrun);
+      },
       sent({ settings }) {
         const own = request.options.budget;
         if (settings.budget || own) spending = new Spending(layered(settings.budget ?? {}, own));
+        if (spending) spendings.set(request, spending);
       },
       event: (event) => void (event.type === "text" && spending?.note("text")),
       work(bySubAgent) {
@@ -46,6 +59,11 @@ class Spending {
   /** The model's answer was not the turn's last, so another model call follows. */
   goOn(): AdapterError | undefined {
     return this.#over("modelCalls", 1);
+  }
+
+  /** Another turn is about to begin on this one's behalf. */
+  another(): AdapterError | undefined {
+    return this.#over("tokens", 0) ?? this.#over("toolCalls", 0) ?? this.goOn();
   }
 
   toolCall(): AdapterError | undefined {

@@ -1,7 +1,9 @@
+import { randomUUID } from "node:crypto";
 import type { Context } from "@temporalio/activity";
 import type { Client } from "@temporalio/client";
+import { internals } from "../../adapter/adapter.js";
 import { adapterOptionsIn } from "../../adapter/arguments.js";
-import type { Decision, Store, Turn, TurnResult } from "../../index.js";
+import type { Decision, Input, Store, Turn, TurnResult } from "../../index.js";
 import { Adapter, AdapterError, type AdapterOptions, type ApprovalRequest } from "../../index.js";
 import { ignore } from "../../waiting.js";
 import { toFailure } from "./failures.js";
@@ -86,7 +88,6 @@ export class WorkerActivities {
 
   /** Hands over a steer, a decision or an interrupt. The adapter takes it to whichever process has the key. */
   async control(key: string, control: Control, { log }: Context): Promise<"told" | undefined> {
-    const running = this.#running.get(key);
     try {
       if ("requestId" in control) return await this.#decide(control);
       if ("stop" in control) {
@@ -94,14 +95,12 @@ export class WorkerActivities {
         for (const [id, { turn }] of this.#woken) if (turn.key === key) this.#woken.delete(id);
         return void (await this.adapter.interrupt(key));
       }
-      // An entry joins only a turn with its own context, and one with none waits for whichever comes next.
-      const how = running && { deliver: "now" as const, context: running.message.context };
-      await this.adapter.inbox(key).add(control.steer, { id: control.id, ...how });
+      await this.#steer(key, control, this.#running.get(key)?.message);
     } catch (error) {
       const { kind, message } = toFailure(error);
       // Sending any other again would hold up every later turn of the key.
-      if (kind === "Store" || kind === "Unavailable") throw error;
-      log.warn(`a steer or a decision was refused: ${message}`);
+      if (kind === "Store" || kind === "Unavailable" || kind === "Timeout") throw error;
+      log.warn(`a decision or an interrupt was refused: ${message}`);
     }
     return undefined;
   }
@@ -174,6 +173,19 @@ export class WorkerActivities {
     const told = this.#tell(key, "asked", { ...from, request, deferred: true });
     this.#asked.set(request.id, { key, told });
     return told;
+  }
+
+  /** The client's `steer()` has accepted the input, so neither a full inbox nor this worker's limits may drop it. */
+  #steer(key: string, { steer, id }: { steer: Input; id?: string }, running: Message | undefined): Promise<void> {
+    // An entry joins only a turn with its own context, and one with none waits for whichever comes next.
+    const deliver = running ? "now" : "next";
+    const context = running?.context === undefined ? undefined : { json: running.context };
+    return internals.guard(this.adapter, ({ keys, timed }) =>
+      keys.use(key, (it) => {
+        const entry = it.inbox.checked({ id: id ?? randomUUID(), deliver, context, input: [steer].flat() });
+        return timed.add(it, [entry], { id }, true);
+      }),
+    );
   }
 
   /** The workflow starts the turn that tells the model, if the one that asked is gone. */

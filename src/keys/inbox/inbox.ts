@@ -65,7 +65,7 @@ export class KeyInbox {
   }
 
   /** The entries that wait, and then those that were set aside. */
-  list(): Promise<(InboxEntry & { refused?: string })[]> {
+  list(): Promise<InboxEntry[]> {
     return this.inOrder(async () => [...(await this.#key.records.inbox()), ...(await this.#key.records.aside())]);
   }
 
@@ -131,6 +131,21 @@ export class KeyInbox {
     });
     // The entries are stored, so an owner that is slow to answer does not hold up the caller.
     if (!isOurs) await within(tellOwner(shared, name), shared.timeouts.graceMs);
+  }
+
+  /**
+   * For input whose giver can no longer be told of a refusal. If it cannot be sent, it is marked, and the next turn
+   * sets it aside with a warning.
+   */
+  checked(entry: Message): Message {
+    const { shared, server } = this.#key;
+    try {
+      const input = shared.checkInput(entry.input);
+      server.current.dialect.checkEntry?.(input);
+      return entry;
+    } catch (refusal) {
+      return { ...entry, deliver: "next", refused: messageOf(refusal) };
+    }
   }
 
   /** Stores an entry of our own by `write`, and sends it on. If the store fails, it is sent once that has recovered. */
@@ -208,6 +223,7 @@ export class KeyInbox {
       const sent = await records.sentEntries();
       const unsent = (await this.#waiting()).filter((entry) => {
         try {
+          if (entry.refused) throw new Error(entry.refused);
           if (!entry.result) this.#key.server.current.dialect.checkEntry?.(entry.input);
           return !sent.has(entry.id);
         } catch (refusal) {

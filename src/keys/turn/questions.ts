@@ -26,16 +26,18 @@ export class Questions {
       answer[id] == null ? [] : `You asked: ${question}\nMy answer: ${[answer[id]].flat().join(", ")}`,
     );
     if (said.length === 0) return;
-    const add = ({ inbox, contexts }: Key): Promise<void> => {
+    const add = ({ inbox, records, contexts }: Key): Promise<void> => {
       // Without `onTurn`, nobody would see the turn that an answer woke.
       const deliver = shared.onTurn ? "wake" : "now";
-      const input = shared.checkInput(said.join("\n\n"));
-      // Nobody could be told of a refusal, so a full inbox takes it too.
-      return inbox.add([{ id: randomUUID(), deliver, input, context: contexts.store(turn.context) }], [], true);
+      const input = [said.join("\n\n")];
+      const entry = inbox.checked({ id: randomUUID(), deliver, input, context: contexts.store(turn.context) });
+      // Nobody could be told of a refusal. So a full inbox takes it too, and the key keeps it while the store fails.
+      const keep = (): Promise<void> => records.editEntries([entry], []);
+      return inbox.add([entry], [], true).catch(() => inbox.report(() => entry, keep));
     };
     await shared.keys
       .use(key, async (parts) => add(parts))
-      .catch((err) => shared.log("error", { key, err }, "the answer to a question could not be stored"));
+      .catch((err) => shared.log("error", { key, err }, "an answer could not be stored, and is tried again"));
   }
 
   /** The questions of one key, or else of all, no longer want an answer. */
