@@ -27,7 +27,7 @@ describe.each(VERSIONS)("%s", (_, ai) => {
     const command = { toolCall: "exec_command", arguments: { cmd: "echo ran$((1+1))", login: false } };
     const script = ["Hi", [ask("a"), { toolCall: "own", arguments: {} }, command], "Without", ask("b"), "With"];
     const { host, model } = await provide(script, { tools: [own], builtinTools: true, onSettingsChange });
-    const options = { model: host("alpha"), prompt: "Go", tools: lookup(execute), stopWhen };
+    const options = { model: host("alpha", { messages: "new" }), prompt: "Go", tools: lookup(execute), stopWhen };
     await ai.generateText(options);
     const result = await ai[method]({ ...options, toolChoice: "none" });
     expect([await result.text, await result.finishReason, await result.warnings]).toEqual(["Without", "stop", []]);
