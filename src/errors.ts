@@ -105,3 +105,9 @@ export function messageOf(error: unknown): string {
 export function unlessMissing(error: unknown): undefined {
   if (!(error instanceof AdapterError && error.code === "threadMissing")) throw error;
 }
+
+/** The error for a key whose folder is not there. */
+export function missingCwd(cwd: string): AdapterError {
+  const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
+  return new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
+}

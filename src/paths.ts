@@ -22,3 +22,11 @@ export function allBut(path: string, kept: readonly string[]): string[] {
   const entries = readdirSync(path, { withFileTypes: true }).filter((entry) => !entry.isSymbolicLink());
   return entries.flatMap(({ name }) => allBut(join(path, name), kept));
 }
+
+/** The paths that lie in none of the others. A sandbox fails to start if one denied path lies in another. */
+export function outermost(paths: string[]): string[] {
+  return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
+}
+
+/** The folders of the system's programs, which the sandbox shows to every isolated key. */
+export const SYSTEM_FOLDERS = ["/bin", "/etc", "/lib", "/lib64", "/nix/store", "/sbin", "/usr"];

@@ -39,6 +39,16 @@ test("the command line imports only the package's entry points and the shared he
   expect(inner).toEqual([]);
 });
 
+test("no dialect imports from another", () => {
+  const dialectOf = (path) => /^dialects\/(?!shared\/|contract\/)([^/]+)\//.exec(path)?.[1];
+  const crossing = files
+    .filter(({ path }) => /^dialects\/[^/]+\//.test(path))
+    .flatMap(({ path, imports }) =>
+      imports.filter((to) => dialectOf(to) && dialectOf(to) !== dialectOf(path)).map((to) => `${path} → ${to}`),
+    );
+  expect(crossing).toEqual([]);
+});
+
 test("the core names no dialect, integration or way to connect", () => {
   const core = files.filter(({ path }) => /^(keys|conversations)\//.test(path));
   const naming = core.filter(({ text }) => /temporal|vv-agent|\bconnect(ed)?\b|codex(?!-host)/i.test(text));
@@ -67,7 +77,7 @@ test("one file writes a key's records beside its mailbox, feed and usage reports
     ({ path, text }) =>
       path.startsWith("dialects/") &&
       /from "node:fs/.test(text) &&
-      !/(api-key|images|input-files|confinement\/.*)\.ts$/.test(path),
+      !/(api-key|images|input-files|media|confinement\/.*)\.ts$/.test(path),
   );
   expect(new Set(readers.map(({ path }) => posix.dirname(path)))).toEqual(
     new Set(["dialects/acp/thread-files", "dialects/claude/thread-files", "dialects/codex/thread-files"]),

@@ -46,7 +46,7 @@ export interface ServerOption {
   server?: string | ServerSetting;
 }
 
-/** Loaded by the first `open`, so it is there for every adapter. */
+/** The module that the methods call. The first `open` loads it, before any adapter exists. */
 let operations: typeof import("./operations.js");
 
 /** What the package's own entry points may do with an adapter beyond its public methods. @internal */
@@ -409,7 +409,7 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     return this.#guard((parts) => parts.keys.use(checkKey(key), (it) => work(it, parts)));
   }
 
-  /** The same for a method that needs the key itself. `args` are the ones after the key. */
+  /** Runs a method in the process that owns its key. `args` are the method's arguments after the key. */
   #atOwner<Result>(
     key: string,
     call: OwnerCall,

@@ -23,7 +23,7 @@ export interface Options extends Omit<AdapterOptions, "limits" | "timeouts" | "c
 
 const MAX_CONFIG_DEPTH = 64;
 const NOT_A_HOST = 'expected a name or address with no scheme, port or path, such as "example.com" or "*.example.com"';
-/** These go on the child's command line, or in its environment. */
+/** The options that go on a child's command line or in its environment, and so cannot go with `connect`. */
 const CHILD_ONLY = ["executable", "args", "env", "inheritEnv"] as const;
 
 const name = z.string().min(1);
@@ -252,7 +252,7 @@ function asPlain<Given extends object>(given: Given, { shape }: z.ZodObject): Gi
   return Object.fromEntries(members);
 }
 
-/** Before anything walks a config, which may be too deep for that or hold itself. */
+/** Refuses a config that is too deep, or holds itself. It must run before any code that walks the config. */
 function checkConfigDepth({ config }: ConversationSettings): void {
   for (const [path, value] of Object.entries(config ?? {})) {
     if (isDeeperThan(value, MAX_CONFIG_DEPTH - path.split(".").length)) {

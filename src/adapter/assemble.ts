@@ -17,7 +17,7 @@ import { moving } from "../features/moving/moving.js";
 import { transcribing } from "../features/moving/transcript.js";
 import { followTurns, pickingUp } from "../features/pick-up/picking-up.js";
 import { remembering } from "../features/rewind/giving-back.js";
-import { mendStored, rewinding } from "../features/rewind/rewind.js";
+import { finishRewinds, rewinding } from "../features/rewind/rewind.js";
 import { HistoryInStore } from "../features/stored-history/feature.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
 import { unrecorded } from "../features/unrecorded/unrecorded.js";
@@ -54,15 +54,15 @@ import { openTracing } from "./tracing.js";
 /** One adapter's parts. Only the front holds them all. */
 export interface Assembly extends Shared {
   options: Options;
-  /** Of the adapter's own server. */
+  /** The dialect of the adapter's own server. */
   dialect: Dialect;
   checkpoints: Checkpoints;
   timed: TimedEntries;
   /** The host's own listeners for notifications, by method. */
   taps: Map<string, Set<(params: unknown) => unknown>>;
-  /** Its answers to the requests that we don't know, by method. */
+  /** The host's answers to the requests that we don't know, by method. */
   handlers: Map<string, (params: unknown) => Promise<unknown>>;
-  /** Its own members for the start of a thread or of a turn. */
+  /** The host's own members for the request that starts a thread or a turn. */
   extras: Map<"thread" | "turn", (origin: { key: string; context: unknown }) => object | undefined>;
   /** Lets running turns finish for `drainMs`, fails the rest, and stops the child. */
   close(drainMs: number): Promise<void>;
@@ -120,11 +120,25 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
   const reports = options.onUsage && new UsageReports(options.onUsage.bind(options), shared);
   let sandbox: Promise<Sandbox> | undefined;
   const parts: Assembly = {
-    ...{ options, dialect, log, limits, timeouts, settings, store, servers, keys, checkpoints },
+    options,
+    dialect,
+    log,
+    limits,
+    timeouts,
+    settings,
+    store,
+    servers,
+    keys,
+    checkpoints,
     hasKeySettings: options.conversation !== undefined,
     writeHooks: stored,
-    ...{ outlivesHosts, sharesStore: options.store !== undefined, state: "open", closed: closed.signal },
-    ...{ taps: new Map(), handlers: new Map(), extras: new Map() },
+    outlivesHosts,
+    sharesStore: options.store !== undefined,
+    state: "open",
+    closed: closed.signal,
+    taps: new Map(),
+    handlers: new Map(),
+    extras: new Map(),
     // The host's handlers may be methods of its options.
     onApproval: options.onApproval?.bind(options),
     onUserInput: options.onUserInput?.bind(options),
@@ -182,7 +196,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
     await Promise.all([options.lazy || supervisor.session(), parts.recovery.survey(log), looking]);
     if (options.lazy) return parts;
     await Promise.all([parts.timed.resume(), stored?.resume(), reports?.resume()]);
-    if (parts.sharesStore) await Promise.all([mendStored(parts), finishDeletions(parts)]);
+    if (parts.sharesStore) await Promise.all([finishRewinds(parts), finishDeletions(parts)]);
     if (parts.onTurn) await resumeWaking(parts);
     if (supervisor.outlivesHosts || (outlivesHosts && parts.sharesStore)) await followTurns(parts);
   } catch (error) {
@@ -218,7 +232,7 @@ async function close(
   });
   parts.state = "draining";
   parts.timed.close();
-  // While draining, the first in line has as good as started, though what runs may be its compaction.
+  // A drain spares each key's first waiting turn, which counts as started: its compaction may be running already.
   for (const { runner } of keys.all()) runner.dropWaiting(dropped, drainMs > 0 ? 1 : 0);
   if (drainMs > 0) await within(keys.quiet(), drainMs);
   parts.state = "closed";

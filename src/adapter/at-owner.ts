@@ -5,9 +5,16 @@ import { orInterrupted } from "../keys/turn/request.js";
 
 /** The methods that another process may call here. Their arguments and results are JSON. */
 export const AT_OWNER = [
-  ...(["closeConversation", "deleteConversation", "fork", "rewind", "changes", "attach", "compact"] as const),
-  ...(["exportConversation", "importConversation"] as const),
-];
+  "closeConversation",
+  "deleteConversation",
+  "fork",
+  "rewind",
+  "changes",
+  "attach",
+  "compact",
+  "exportConversation",
+  "importConversation",
+] as const;
 
 /** A call of one of those methods. `uncarried` names what it has that cannot be sent to another process. */
 export type OwnerCall = {
@@ -28,7 +35,7 @@ export async function atOwner<Result>(
   } catch (error) {
     if (Object(error).code !== "keyOwned") throw error;
   }
-  // These two are about the files of this process's own server.
+  // These two methods use the files of this process's server, so the key should move here.
   const moves = call.method === "attach" || call.method === "importConversation";
   const reply = await orInterrupted(key.ownership.ask({ type: "call", ...call, moves }, signal), signal);
   return reply ? (reply.value as Result) : work();

@@ -16,7 +16,10 @@ export interface Inbox<Context = unknown> {
   addAll(inputs: readonly Input[], options?: EntryOptions<Context>): Promise<void>;
   /** How many entries the server has not recorded yet. */
   size(): Promise<number>;
-  /** Those entries in order, then any that the server refused, and then those that wait for their time. */
+  /**
+   * The entries that `size` counts, in order, then any that the server refused, and then those that wait for their
+   * time.
+   */
   list(): Promise<WaitingEntry[]>;
   /** Deletes an entry. False if it has left, or is on its way to the server. */
   remove(id: string): Promise<boolean>;
@@ -79,7 +82,8 @@ export function inboxOf(
       return timed.add(key, entries, { id, at: at?.getTime() });
     });
   const list = async ({ name, inbox, shared }: Key): Promise<WaitingEntry[]> => {
-    // In this order, so that an entry whose time comes in between is found twice rather than not at all.
+    // Timed entries are read first, so that one which comes due between the reads is found twice rather than not at
+    // all.
     const [later, waiting] = await Promise.all([shared.store.list("timed", name), inbox.list()]);
     const entries = new Map([...waiting, ...later.sort((a, b) => a.at - b.at)].map((entry) => [entry.id, entry]));
     return Array.from(entries.values(), ({ context, at, ...entry }) =>

@@ -4,7 +4,8 @@ import type { AdapterOptions, ApprovalRequest, Decision } from "../index.js";
 import { printable } from "./output.js";
 import type { Progress } from "./progress.js";
 import { explainRequest } from "./requests.js";
-import type { Task, Tasks } from "./tasks.js";
+import type { Task } from "./task.js";
+import type { Tasks } from "./tasks.js";
 
 /** Answers as the task's `--approval` says. By default it asks on a terminal, one at a time, and declines elsewhere. */
 export function approverFor(
@@ -25,7 +26,7 @@ export function approverFor(
 async function ask(request: ApprovalRequest, signal: AbortSignal): Promise<Decision> {
   signal.throwIfAborted();
   process.stderr.write(`${printable(explainRequest(request))}\n`);
-  // Not as a terminal, so that Ctrl-C stays a signal.
+  // In terminal mode, readline would swallow Ctrl-C, which must reach us as a signal.
   const terminal = createInterface({ input: process.stdin, output: process.stderr, terminal: false });
   const always = request.decisions.includes("acceptForSession");
   try {

@@ -1,10 +1,11 @@
 // The commands that show and take back what a task did.
 
 import { type Adapter, AdapterError } from "../index.js";
+import { settingsOf, withAdapter } from "./adapters.js";
 import { hintAfter } from "./follow.js";
 import { Failure, type Output, refusal } from "./output.js";
-import { settingsOf, withAdapter } from "./task-store.js";
-import { type Task, Tasks } from "./tasks.js";
+import type { Task } from "./task.js";
+import { Tasks } from "./tasks.js";
 
 /** A turn that is still in the conversation, and the handle of the task that it was run for. */
 interface OwnedTurn {

@@ -2,11 +2,12 @@
 
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
+import { withoutServer } from "./adapters.js";
 import { hintAfter } from "./follow.js";
 import { type Failure, type Output, refusal } from "./output.js";
 import { readText } from "./reading.js";
-import { withoutServer } from "./task-store.js";
-import { POLL_MS, type Task, Tasks } from "./tasks.js";
+import type { Task } from "./task.js";
+import { POLL_MS, Tasks } from "./tasks.js";
 
 /** Longer than a driver takes to stop a turn whose server and tools all ignore it. */
 const CANCEL_MS = 30_000;

@@ -1,12 +1,13 @@
 // The commands that answer for a task that waits for approval.
 
 import type { ApprovalRequest, Decision } from "../index.js";
+import { withoutServer } from "./adapters.js";
 import { finished } from "./control.js";
 import { Failure, type Output, refusal } from "./output.js";
 import { readText } from "./reading.js";
 import { describeRequest, describeWait, hintTo } from "./requests.js";
-import { withoutServer } from "./task-store.js";
-import { type Task, Tasks } from "./tasks.js";
+import type { Task } from "./task.js";
+import { Tasks } from "./tasks.js";
 
 /** `approve` and `decline`. */
 export async function decide(

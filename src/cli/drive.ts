@@ -4,9 +4,10 @@ import { messageOf } from "../errors.js";
 import { AdapterError } from "../index.js";
 import { Failure, type Output } from "./output.js";
 import { Progress } from "./progress.js";
-import { patience } from "./rate-limit.js";
+import { limitWaiter } from "./rate-limit.js";
 import { type Driver, run } from "./run.js";
-import type { Flags, Outcome, Tasks } from "./tasks.js";
+import type { Flags, Outcome } from "./task.js";
+import type { Tasks } from "./tasks.js";
 import { judged } from "./verdicts.js";
 
 const SIGNALS = { SIGHUP: 129, SIGINT: 130, SIGTERM: 143 };
@@ -55,7 +56,7 @@ export async function drive(tasks: Tasks, handle: string, output: Output, sitOut
 
   const progress = await Progress.open(output, handle);
   const driver: Driver = { tasks, progress, stopper, pause, heard: 0 };
-  const sitOut = patience(driver, handle, sitOutMs ?? flags.sitOutMs ?? 0);
+  const sitOut = limitWaiter(driver, handle, sitOutMs ?? flags.sitOutMs ?? 0);
   let outcome: Outcome | undefined;
   try {
     // The adapter is closed before the task ends, so that the conversation is free as soon as the task is seen to be.

@@ -4,7 +4,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Adapter, WatchEntry } from "../index.js";
 import type { Progress } from "./progress.js";
-import { POLL_MS, type Recorded, type Task, type Tasks } from "./tasks.js";
+import type { Recorded, Task } from "./task.js";
+import { POLL_MS, type Tasks } from "./tasks.js";
 
 /** How long streamed text is gathered into one stored event. */
 const DELTAS_MS = 500;

@@ -6,7 +6,7 @@ import { defined } from "../defined.js";
 import { messageOf } from "../errors.js";
 import { type Output, usageError } from "./output.js";
 import { readApproval, readConfig, readCount, readDuration, readSchema } from "./reading.js";
-import type { Flags } from "./tasks.js";
+import type { Flags } from "./task.js";
 import { loadTools } from "./tool-module.js";
 import { type Workspace, workspaceKeyOf } from "./workspace.js";
 
@@ -24,7 +24,7 @@ export interface Given extends Pick<Flags, AsStored> {
   maxToolCalls?: string;
   maxTokens?: string;
   maxRounds?: string;
-  /** These two are `false` after their `--no-` flags. */
+  /** `outputSchema` and `until` are `false` after their `--no-` flags. */
   outputSchema?: string | false;
   until?: string | false;
   failOn?: string;
@@ -85,8 +85,23 @@ export async function checkFlags(given: Given, { key, folder }: Workspace): Prom
     throw usageError(messageOf(error));
   }
   return {
-    ...{ folder, dialect, model, baseUrl, config, sandbox, isolate, plan, tools, outputSchema },
-    ...{ ...approval, failOnDecline, failOn, until, deadlineMs, sitOutMs, checkpoints },
+    folder,
+    dialect,
+    model,
+    baseUrl,
+    config,
+    sandbox,
+    isolate,
+    plan,
+    tools,
+    outputSchema,
+    ...approval,
+    failOnDecline,
+    failOn,
+    until,
+    deadlineMs,
+    sitOutMs,
+    checkpoints,
     budget: budgetOf(given),
     maxRounds: readCount(given.maxRounds, "--max-rounds"),
   };

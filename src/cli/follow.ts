@@ -7,7 +7,8 @@ import { Failure, type Output } from "./output.js";
 import { Progress } from "./progress.js";
 import { readDuration } from "./reading.js";
 import { announcer, describeRequest, hintTo } from "./requests.js";
-import { POLL_MS, type Task, Tasks } from "./tasks.js";
+import type { Task } from "./task.js";
+import { POLL_MS, Tasks } from "./tasks.js";
 import { flagFor } from "./workspace.js";
 
 /** `wait`. It sees the tasks through one after another, past any that fail. */
@@ -27,7 +28,7 @@ export async function wait(given: string[], sitOut: string | undefined, output: 
       if (wasSignalled) throw error;
       output.fail(error);
       exitCodes.push(Number(process.exitCode));
-      // A failure for good counts before one that may pass.
+      // The exit code of a permanent failure (1) wins over that of a temporary one (75).
       process.exitCode = Math.min(...exitCodes);
     });
   }
@@ -37,7 +38,7 @@ function waitFor(handle: string, sitOutMs: number | undefined, output: Output): 
   return Tasks.use(handle, async (tasks) => {
     const task = tasks.get(handle);
     let isClaimed = !task.outcome && (await tasks.claim(task));
-    // `spawn --detached` waits for this word.
+    // `spawn --detached` waits for this message.
     process.send?.("started", undefined, undefined, () => {});
     if (!task.outcome && !isClaimed) {
       output.note(`task ${handle}: waiting for the process that is running its conversation`);
@@ -80,9 +81,9 @@ export function watch(handle: string, output: Output): Promise<void> {
   });
 }
 
-/** A finished task is read without loading the library. */
+/** Loads the library only when it is called, as reading a finished task does not need it. */
 async function withoutServer(work: (adapter: Adapter) => Promise<void>): Promise<void> {
-  await (await import("./task-store.js")).withoutServer(work);
+  await (await import("./adapters.js")).withoutServer(work);
 }
 
 /** Drives a task that this process has claimed. */

@@ -1,8 +1,8 @@
 import { parse } from "node:path";
 import { messageOf } from "../errors.js";
+import { settingsOf, withAdapter } from "./adapters.js";
 import { type Output, refusal } from "./output.js";
-import { settingsOf, withAdapter } from "./task-store.js";
-import type { Flags, Task } from "./tasks.js";
+import type { Flags, Task } from "./task.js";
 
 /** `--fork`: gives a new conversation the history of a task's and, with `files`, gives its folder that task's files. */
 export async function fork(

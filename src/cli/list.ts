@@ -83,7 +83,7 @@ async function waitingIn({ db }: Database, workspace: string): Promise<[string, 
   const asking = db.prepare(sql).all(workspace);
   // Loading the library would take longer than all the rest of the command.
   if (asking.length === 0) return [];
-  const [{ Tasks }, { withoutServer }] = await Promise.all([import("./tasks.js"), import("./task-store.js")]);
+  const [{ Tasks }, { withoutServer }] = await Promise.all([import("./tasks.js"), import("./adapters.js")]);
   const waiting: [string, ApprovalRequest[]][] = [];
   await Tasks.use(undefined, (tasks) =>
     withoutServer(async (adapter) => {

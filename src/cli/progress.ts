@@ -1,7 +1,7 @@
 import type { Item } from "../index.js";
 import { excerpt, type Output, printable } from "./output.js";
 import { announcer, describeRequest } from "./requests.js";
-import type { TaskEvent } from "./tasks.js";
+import type { TaskEvent } from "./task.js";
 
 /** The bottom of a terminal, which is redrawn in place. */
 type Screen = ((text: string) => void) & { clear(): void };

@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { messageOf } from "../errors.js";
+import { withoutServer } from "./adapters.js";
 import { Failure, type Output } from "./output.js";
 import { readDuration } from "./reading.js";
 import { storePath } from "./store-path.js";
-import { withoutServer } from "./task-store.js";
 import { Tasks } from "./tasks.js";
 import { workspaceAt } from "./workspace.js";
 

@@ -14,7 +14,7 @@ const LIMITS = new Set<unknown>(["rateLimitExceeded", "usageLimitExceeded", "fle
  * Gives a function that takes a run's error, and resolves when it is time to try again. It throws if the error is no
  * limit, or if its waits would add up to more than `allowedMs`.
  */
-export function patience(
+export function limitWaiter(
   { progress, pause }: Driver,
   task: string,
   allowedMs: number,

@@ -3,7 +3,7 @@
 import { readFile } from "node:fs/promises";
 import { messageOf } from "../errors.js";
 import { type Output, usageError } from "./output.js";
-import type { Flags } from "./tasks.js";
+import type { Flags } from "./task.js";
 
 /** The most characters that the server takes in one message. */
 export const MAX_TEXT = 2 ** 20;

@@ -2,13 +2,14 @@
 
 import { dirname } from "node:path";
 import { Adapter, AdapterError, type Turn } from "../index.js";
+import { asOperator, settingsOf } from "./adapters.js";
 import { approverFor } from "./approver.js";
 import { follow, record } from "./events.js";
 import type { Progress } from "./progress.js";
 import { MAX_TEXT } from "./reading.js";
 import { storePath } from "./store-path.js";
-import { asOperator, settingsOf } from "./task-store.js";
-import { type Outcome, POLL_MS, type Task, type Tasks, taskStore } from "./tasks.js";
+import type { Outcome, Task } from "./task.js";
+import { POLL_MS, type Tasks, taskStore } from "./tasks.js";
 import { loadTools } from "./tool-module.js";
 import { check } from "./until.js";
 
@@ -21,7 +22,7 @@ const HANDOVER_MS = 10_000;
 export interface Driver {
   tasks: Tasks;
   progress: Progress;
-  /** Its reason is the task's outcome, or an error that leaves the task resumable. */
+  /** Stops the task. The abort's reason is the task's outcome, or an error that leaves the task resumable. */
   stopper: AbortController;
   /** Throws once the task is stopped or cancelled, and otherwise waits a moment. */
   pause(ms?: number): Promise<void>;
@@ -44,7 +45,7 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
     tools: flags.tools ? await loadTools(flags.tools) : undefined,
     ...asOperator(flags),
     store: taskStore(),
-    // Or it would take up what other tasks have left in the store, and run that with this task's settings.
+    // An adapter that is not lazy would take up other tasks' stored work, and run it with this task's settings.
     lazy: true,
     onApproval: approverFor(tasks, task, progress),
     // A plan changes nothing that the command could pass on.
@@ -83,7 +84,7 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
       await pause();
       const turn = unasked.shift();
       if (turn) outcome = await outcomeOf(turn, stopper.signal);
-      // Results alone wait for the last job.
+      // If the inbox has only jobs' results, the next turn waits until every job has ended.
       else if (entries.some(({ refused, result }) => !refused && !(result && hasJobs)))
         outcome = await ask(driver, task, adapter, []);
       else if (hasJobs) await pause(POLL_MS);

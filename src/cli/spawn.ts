@@ -5,7 +5,8 @@ import { checkFlags, type Given, withInherited } from "./flags.js";
 import { conclude, driveHere } from "./follow.js";
 import { Failure, type Output, refusal, usageError } from "./output.js";
 import { readText } from "./reading.js";
-import { type Flags, type Task, Tasks } from "./tasks.js";
+import type { Flags, Task } from "./task.js";
+import { Tasks } from "./tasks.js";
 import { flagFor, type Workspace, workspaceAt } from "./workspace.js";
 
 /** `spawn`. Whatever it refuses, it refuses before anything is recorded. */

@@ -1,70 +1,13 @@
 // Every change to a task. Those that check something first are one transaction, as many processes share the file.
 
 import { existsSync } from "node:fs";
-import type { Adapter, AdapterOptions, ApprovalRequest, Store, StoreSession, TurnEvent, Usage } from "../index.js";
+import type { Adapter, ApprovalRequest, Store, StoreSession, Usage } from "../index.js";
 import { type Database, openDatabase, sqliteStore, transaction } from "../store/sqlite/index.js";
 import { excerpt, Failure, printable, printableJson, refusal } from "./output.js";
 import { storePath } from "./store-path.js";
+import type { Flags, Outcome, Recorded, Task, TaskEvent } from "./task.js";
 import { firstOf, heldTasks, LOCK, MARKS, type Row, select, TASKS } from "./task-table.js";
 import { workspaceKeyOf } from "./workspace.js";
-
-/** What a task was spawned with. It holds no secret. */
-export interface Flags {
-  folder: string;
-  dialect?: AdapterOptions["dialect"];
-  model?: string;
-  baseUrl?: string;
-  config?: AdapterOptions["config"];
-  sandbox?: AdapterOptions["sandbox"];
-  isolate?: boolean;
-  checkpoints?: boolean;
-  budget?: AdapterOptions["budget"];
-  plan?: boolean;
-  /** What the task reviews, in place of sending its prompt. */
-  review?: Parameters<Adapter["review"]>[1];
-  approvalPolicy?: AdapterOptions["approvalPolicy"];
-  /** Who answers requests for approval. */
-  approver?: "terminal" | "decline" | "wait";
-  failOnDecline?: boolean;
-  /** A review fails on a finding with this priority or a lower number. */
-  failOn?: number;
-  /** A shell command that must pass before the agent may stop. */
-  until?: string;
-  maxRounds?: number;
-  /** Whether the conversation began with this task, as a copy of another. */
-  isFork?: boolean;
-  deadlineMs?: number;
-  /** How long a driver may wait for rate and usage limits to pass. */
-  sitOutMs?: number;
-  /** The path of a module. */
-  tools?: string;
-  outputSchema?: Record<string, unknown>;
-}
-
-/** How a task ended. */
-export type Outcome =
-  | { state: "succeeded"; answer: string; output?: unknown }
-  | { state: "failed"; error: string; code?: string; answer?: string; output?: unknown }
-  | { state: "cancelled" };
-
-/** A whole task. */
-export interface Task extends Row {
-  flags: Flags;
-  outcome: Outcome | undefined;
-}
-
-/** Something that happened in a task. */
-export type TaskEvent =
-  | Exclude<TurnEvent, { type: "done" }>
-  | { type: "prompt" | "message"; text: string }
-  | { type: "check"; command: string; passed: boolean }
-  | { type: "gap" };
-
-/** An event in a task's record. One of a turn says which entry of the conversation's feed it ends with. */
-export interface Recorded {
-  event: TaskEvent;
-  feed?: { id: string; turnId: string };
-}
 
 /** How often one process looks for what another has written. */
 export const POLL_MS = 50;
@@ -136,8 +79,13 @@ export class Tasks {
   add(handle: string, conversation: string, prompt: string, flags: Flags): void {
     this.#run(
       "INSERT INTO tasks (handle, workspace, conversation, prompt, title, flags, started_at) VALUES (?, ?, ?, ?, ?, ?, ?)",
-      ...[handle, workspaceKeyOf(handle), conversation],
-      ...[printableJson(prompt), excerpt(printable(prompt), 60), JSON.stringify(flags), Date.now()],
+      handle,
+      workspaceKeyOf(handle),
+      conversation,
+      printableJson(prompt),
+      excerpt(printable(prompt), 60),
+      JSON.stringify(flags),
+      Date.now(),
     );
   }
 

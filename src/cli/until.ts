@@ -4,7 +4,8 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import type { StopRuling } from "../index.js";
 import { CODEX_KEYS, isClaudeKey } from "../secrets.js";
-import type { Task, Tasks } from "./tasks.js";
+import type { Task } from "./task.js";
+import type { Tasks } from "./tasks.js";
 
 /** How much of the end of the command's output the agent is given. */
 const TAIL = 16_000;

@@ -2,7 +2,7 @@
 
 import type { ApprovalRequest, Review } from "../index.js";
 import { describeRequest } from "./requests.js";
-import type { Flags, Outcome } from "./tasks.js";
+import type { Flags, Outcome } from "./task.js";
 
 /** The outcome under `--fail-on-decline` and a review's `--fail-on`. A task that they fail keeps its answer. */
 export function judged(outcome: Outcome, { failOnDecline, failOn }: Flags, declined: ApprovalRequest[]): Outcome {

@@ -3,7 +3,7 @@ import { createRequire } from "node:module";
 import { basename } from "node:path";
 import { usageError } from "./output.js";
 
-// An import would load all of Web Crypto too.
+// An `import` of node:crypto would load all of Web Crypto too, which slows every command.
 const { createHash }: typeof import("node:crypto") = createRequire(import.meta.url)("node:crypto");
 
 /** A folder that tasks run in. */

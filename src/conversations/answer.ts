@@ -2,14 +2,14 @@ import { defined } from "../defined.js";
 import type { MessageLabel, Progress } from "./events.js";
 import type { Notice } from "./signals.js";
 
-/** The answer is the last message of the highest of these. Commentary never is. */
+/** The kinds of message that can be the answer, weakest first. The answer is the last message of the strongest kind. */
 const RANKS = ["unknown", "final", "plan"];
 
 /** A turn's text. Messages may come as deltas, whole, or both; each character is emitted once. */
 export class Answer {
   /** How many characters of each unfinished message were streamed, by item id. */
   readonly #streamed = new Map<string | undefined, { length: number }>();
-  /** The entry that the last delta went to, as the next one will. */
+  /** The entry of `#streamed` that the last delta went to. The next delta usually goes there too. */
   #latest: { itemId: string | undefined; length: number } | undefined;
   #label: MessageLabel | undefined;
   /** The message that the server has said it began, and has not finished. */
@@ -17,7 +17,7 @@ export class Answer {
   #earlier = "";
   /** The newest deltas. They are joined in batches, or each would stay on the heap for the whole turn. */
   readonly #recent: string[] = [];
-  /** `stands` while it is known to be an answer, or else is the last thing that the model has done. */
+  /** The answer so far. It `stands` if the server has called it an answer, or if the model has done nothing since. */
   #final: { text: string; rank: number; stands: boolean } | undefined;
   /** The answers that the model gave before it was told more. */
   readonly #former: string[] = [];
@@ -30,12 +30,12 @@ export class Answer {
     return all.length > 0 ? all.filter(Boolean).join("\n\n") : this.#join().slice(this.#sentBack);
   }
 
-  /** The same, but only the last of several answers. */
+  /** Like `text`, but with only the last of several answers. */
   get lastAnswer(): string {
     return this.#final?.text ?? this.#former.at(-1) ?? this.text;
   }
 
-  /** The model has set some work going. A message just before, of which the server did not say, was commentary. */
+  /** The model has started some work. If the server gave no phase for the message before it, that was commentary. */
   worked(): void {
     if (this.#final?.rank === 0) this.#final.stands = false;
   }

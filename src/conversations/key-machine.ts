@@ -73,7 +73,7 @@ export type KeyEffect<Work> =
   | { type: "wake" }
   /** After a pause that grows with `failures`, send `wakeDue`, or write again. */
   | { type: "retryWake" | "retryWrite"; failures: number }
-  /** These entries no longer start a turn: theirs was interrupted, or has failed too often. */
+  /** These entries no longer start a turn: the turn that they woke was interrupted, or has failed too often. */
   | { type: "stopWaking"; entries: readonly string[]; verdict: TurnStatus };
 
 /** How often a wake is tried before its entries are left for the key's next turn. */

@@ -49,7 +49,7 @@ interface Thread<Owner, Turn> {
   total?: Usage;
   subAgent?: { root: Thread<Owner, Turn>; model: string | undefined };
   children?: string[];
-  /** Its running commands and sub-agents, and theirs, each with the thread that it runs in. */
+  /** The commands and sub-agents that are running under this thread, at any depth, each with the thread it runs in. */
   atWork?: Map<string, string>;
 }
 
@@ -133,7 +133,7 @@ export class Machine<Owner, Turn> {
       run.phase = doomed ? { name: "stopping", id, stop: doomed } : { name: "running", id };
       const start = held.findIndex((signal) => signal.type === "started" && signal.turnId === id);
       for (const [index, signal] of held.entries()) {
-        // Quiet from before the turn's start is left over from the turn before.
+        // A `quiet` signal from before this turn's start is about the turn before.
         if (signal.type !== "quiet" || index > start) this.#route(thread, signal);
       }
       if (doomed && thread.run) this.#effects.push({ type: "interrupt", turn });
@@ -392,7 +392,7 @@ export class Machine<Owner, Turn> {
     // A resumed thread replays its total under an old turn's id: that sets the baseline and spends nothing.
     const live = run || subAgent || (report.turnId !== undefined && report.turnId === thread.previous?.id);
     const counted = report.total && thread.total ? spentSince(thread.total, report.total) : report.last;
-    // So does a compaction, which opens by repeating the total.
+    // A compaction also begins by repeating the total, so with no baseline yet its first report spends nothing.
     const spent = live && (thread.total || !run?.compacted || subAgent) ? counted : undefined;
     thread.total = report.total ?? thread.total;
     if (run && spent && !subAgent) {

@@ -23,7 +23,7 @@ export type Ask = {
 /** A request of the server's, as a dialect reads it. */
 export type Request = { type: "request"; id: number | string; threadId?: string; turnId?: string } & (
   | { ask: Ask }
-  /** It gets an error reply. A `malformed` one also fails the turn it names. */
+  /** A request with a flaw gets an error reply. A `malformed` one also fails the turn it names. */
   | { ask?: undefined; flaw: "unknown" | "malformed" | "misplaced"; message: string }
 );
 
@@ -63,6 +63,9 @@ export type Notice = { threadId: string; turnId?: string } & (
   | { type: "withdrawn"; id: number | string }
   | { type: "unloaded" }
 );
+
+/** A notice without its `threadId`, for code that knows which thread it speaks of. */
+export type Unaddressed<Each = Notice> = Each extends unknown ? Omit<Each, "threadId"> : never;
 
 /** Anything the server says unasked. */
 export type Signal = Notice | Request;

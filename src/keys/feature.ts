@@ -57,7 +57,7 @@ export interface TurnHooks {
   before?(loaded: Loaded, prelude: Progress[]): Promise<void> | undefined;
   /** The turn is on its way to the server. */
   sent?(turn: RunningTurn): void;
-  /** The server has named it. */
+  /** The server has named the turn. */
   named?(turn: RunningTurn): void;
   /** Sees each event before the consumer does. */
   event?(event: Progress): void;
@@ -76,7 +76,7 @@ export interface TurnHooks {
   metered?(metered: Metered): void;
   /** The agent is about to end the turn. A reason sends it back to work. This must not reject. */
   stopping?(turn: RunningTurn, signal: AbortSignal): Promise<string | undefined>;
-  /** It has been sent back. */
+  /** The agent has been sent back to work. */
   sentBack?(): void;
   /** The turn and its tools have ended. This may change the outcome before it is stored, and must not reject. */
   after?(turn: RunningTurn, outcome: Outcome): Promise<Outcome> | undefined;

@@ -106,7 +106,7 @@ export class Key implements RunnerHooks {
     const { log, state } = this.shared;
     if (verdict === "failed")
       log("warn", { key: this.name }, "inbox entries could not start a turn, and wait for the next");
-    // A closing adapter interrupts too, and the next one should try again.
+    // A closing adapter also interrupts turns. Its entries keep waking, so that the next adapter tries again.
     else if (state === "open" && this.ownership.owned) this.inbox.stopWaking(entries).catch(ignore);
   }
 

@@ -17,7 +17,7 @@ export class KeyRegistry {
   readonly #loaded = new Set<Key>();
   /** Loaded and at rest, with the time since when; the longest idle comes first. */
   readonly #idle = new Map<Key, number>();
-  /** Those whose turn waits for a place, each with the unloading of its thread once that has begun. */
+  /** The keys whose turn waits for a place, each with the unloading of its thread once that has begun. */
   readonly #parked = new Map<Key, Promise<void> | undefined>();
   readonly #places: PQueue | undefined;
   readonly #shared: () => Shared;

@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import type { Ending } from "../conversations/signals.js";
 import type { Thread } from "../dialects/contract/thread.js";
 import { offered } from "../dialects/dialect.js";
-import { AdapterError, detailsOf, messageOf, unlessMissing } from "../errors.js";
+import { AdapterError, detailsOf, messageOf, missingCwd, unlessMissing } from "../errors.js";
 import type { ServerSession } from "../servers/session.js";
 import { changedSettings, type Settings } from "../settings/settings.js";
 import { put, remove } from "../store/record-store.js";
@@ -44,7 +44,8 @@ export class KeyThread {
     if (records.deliveries.length > 0) await inbox.resolve((await this.#load(settings, false)).thread);
     const loaded = await this.#load(settings, migrating);
     const { fingerprint = {} } = records.conversation ?? {};
-    // A thread that keeps its old tools cannot be given ours alone.
+    // An outdated thread is migrated only if its settings are current. Under "keep", that would give it the new tools
+    // too.
     const catchesUp = loaded.thread.isOutdated && changedSettings(fingerprint, settings.fingerprint).length === 0;
     return catchesUp ? this.#load(settings, true) : loaded;
   }
@@ -52,7 +53,7 @@ export class KeyThread {
   /** Has the thread loaded, and not migrated. After a crash, the server lists all of its turns only then. */
   async reopen(settings: Settings): Promise<Loaded> {
     await this.#key.server.named(settings);
-    // For its refusal of settings that the thread cannot follow.
+    // This is called only because it throws on settings that the thread cannot follow.
     mustMigrate(this.#key.records.conversation, settings);
     return this.#load(settings, false);
   }
@@ -117,10 +118,7 @@ export class KeyThread {
     const loaded = this.#loaded;
     const { cwd } = settings.thread;
     // A server that we did not start may be on another machine.
-    if (cwd && !supervisor.outlivesHosts && !existsSync(cwd)) {
-      const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
-      throw new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
-    }
+    if (cwd && !supervisor.outlivesHosts && !existsSync(cwd)) throw missingCwd(cwd);
     if (!migrating && loaded?.session.alive && loaded.settings.hash === settings.hash)
       return Object.assign(loaded, { settings });
     // The server keeps a loaded thread's old settings without a word.
@@ -199,7 +197,7 @@ export class KeyThread {
     }
     // Listen first: the thread's usage is replayed right behind the reply.
     session.machine.attach(record.threadId, key, "resumed");
-    // So may a turn of the server's own begin, which cannot be adopted before the thread counts as loaded.
+    // The server may also begin a turn right behind the reply. It cannot be adopted until the thread counts as loaded.
     const release = session.holdTurns(record.threadId);
     // On a server that we did not start it may be at work. Unless someone is picking that turn up, it must be stopped.
     const mustBeIdle = session.replayFilter?.hold(record.threadId);
@@ -208,7 +206,7 @@ export class KeyThread {
       let thread = await resume();
       if (mustBeIdle && thread.rejoining?.wasAtWork) {
         await thread.leftovers?.halt(thread.id);
-        // Only now can it take our settings.
+        // A thread takes our settings only when it is loaded idle, so it is loaded again.
         await thread.unload();
         thread = await resume();
       }

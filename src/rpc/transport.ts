@@ -3,7 +3,7 @@ import type { AdapterError } from "../errors.js";
 
 /** The way to a server: lines in, and lines out. */
 export interface Transport {
-  /** Of a server that is our own child. */
+  /** The process id of a server that is our own child. */
   readonly pid: number | undefined;
   readonly stdin: Writable;
   readonly stdout: Readable;

@@ -12,7 +12,10 @@ import type { ServerSession, TurnHandle } from "./session.js";
 
 type Link = NonNullable<Transport["link"]>;
 
-/** Sees to a session's link, if it has one. It gives up, and ends the session, after `reconnectMs` without one. */
+/**
+ * Reconnects a session whenever its link drops. After `reconnectMs` with no connection, it gives up and ends the
+ * session.
+ */
 export function keepConnected(session: ServerSession, reconnectMs: number, log: Log): void {
   const {
     replayFilter,

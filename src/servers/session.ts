@@ -74,7 +74,7 @@ const REFUSED_CALL = { success: false, output: "the call was not run to its end:
  */
 export class ServerSession {
   readonly transport: Transport;
-  /** Only where turns can outlive a connection. */
+  /** Only a session whose turns can outlive its connection has one. */
   readonly replayFilter: ReplayFilter | undefined;
   readonly client: Client;
   readonly machine: Machine<string, TurnHandle>;
@@ -129,7 +129,7 @@ export class ServerSession {
     return !this.#closed;
   }
 
-  /** While a dropped link is being mended, a promise of that. */
+  /** While a dropped connection is being made again, a promise that resolves once it is back. */
   get outage(): Promise<void> | undefined {
     return this.client.line.rpc?.outage;
   }

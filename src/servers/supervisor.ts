@@ -48,7 +48,7 @@ export class Supervisor {
     return this.#setup.options.connect !== undefined;
   }
 
-  /** Its children's stderr. */
+  /** Reads the stderr of this server's children. */
   get diagnostics(): () => string {
     return this.#setup.diagnostics.read;
   }

@@ -41,7 +41,7 @@ export function checkConfinement({ sandbox, isolation, network }: Deciding): voi
 }
 
 /** The error of a key that is isolated only by default, with the way to turn that off. */
-export function withWayOut(error: unknown): unknown {
+export function withIsolationRemedy(error: unknown): unknown {
   if (!(error instanceof AdapterError && /\bisolat(ion|ed)\b/.test(error.message))) return error;
   const message = `${error.message}. A key with a \`cwd\` of its own is isolated by default: set \`isolation: false\` if keys may read each other's files`;
   return new AdapterError(error.kind, message, detailsOf(error));

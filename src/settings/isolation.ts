@@ -4,13 +4,10 @@ import { realpathSync } from "node:fs";
 import { resolve } from "node:path";
 import type { AllowedPaths, ThreadSettings } from "../dialects/contract/settings.js";
 import { AdapterError } from "../errors.js";
-import { isWithin, realOr } from "../paths.js";
+import { isWithin, realOr, SYSTEM_FOLDERS } from "../paths.js";
 
 /** Confines a key to the system's programs, its `cwd`, a HOME of its own, and these folders. */
 export type Isolation = boolean | { readable?: readonly string[]; writable?: readonly string[] };
-
-/** What the sandbox shows every key, as the system's programs. */
-const SYSTEM = ["/bin", "/etc", "/lib", "/lib64", "/nix/store", "/sbin", "/usr"];
 
 /** The folders that an isolated key may read and write. `guarded` names the paths that no key may read. */
 export function allowedPaths(
@@ -28,11 +25,12 @@ export function allowedPaths(
   };
   for (const [name, path] of Object.entries(guarded)) {
     const holder =
-      path && [cwd, ...listed.readable, ...listed.writable, ...SYSTEM].find((folder) => isWithin(realOr(path), folder));
+      path &&
+      [cwd, ...listed.readable, ...listed.writable, ...SYSTEM_FOLDERS].find((folder) => isWithin(realOr(path), folder));
     if (holder)
       throw unsafe(`${JSON.stringify(holder)}, which the key can read, holds ${name} (${path}). Keep the two apart`);
   }
-  const shared = SYSTEM.find((folder) => isWithin(cwd, folder));
+  const shared = SYSTEM_FOLDERS.find((folder) => isWithin(cwd, folder));
   if (shared) throw unsafe(`its \`cwd\` is under ${shared}, which every key can read. Move it`);
   // The agent could swap a folder that lies in a writable one for a link to any other.
   const changeable = [...(sandbox === "workspace-write" ? [given] : []), ...writable].flatMap((folder) => [

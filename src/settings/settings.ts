@@ -12,7 +12,7 @@ import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
 import { gitFoldersOf } from "../workspace/git-folders.js";
-import { checkConfinement, withDefaults, withWayOut } from "./defaults.js";
+import { checkConfinement, withDefaults, withIsolationRemedy } from "./defaults.js";
 import { hiddenPaths } from "./hidden.js";
 import type { Isolation } from "./isolation.js";
 
@@ -140,7 +140,7 @@ export async function openSettings(
         hash: digest([settings.hash, paths, repository]),
       };
     } catch (error) {
-      throw given.isolation && (own?.isolation ?? shared.isolation) === undefined ? withWayOut(error) : error;
+      throw given.isolation && (own?.isolation ?? shared.isolation) === undefined ? withIsolationRemedy(error) : error;
     }
   };
 }
@@ -174,9 +174,22 @@ async function compile(given: ConversationSettings, dialect: DialectFront, queue
   const tools = Array.from(toolbox.values(), ({ declared }) => declared);
   const nested = toolbox.get("exec")?.nested;
   const thread = {
-    ...{ model, reasoningEffort, provider, cwd: resolve(given.cwd ?? "."), baseInstructions, developerInstructions },
+    model,
+    reasoningEffort,
+    provider,
+    cwd: resolve(given.cwd ?? "."),
+    baseInstructions,
+    developerInstructions,
     cellTools: nested && Array.from(nested.values(), ({ declared }) => declared.name),
-    ...{ network, tools, builtinTools, sandbox, approvalPolicy, config, agentKey, metadata, serviceTier },
+    network,
+    tools,
+    builtinTools,
+    sandbox,
+    approvalPolicy,
+    config,
+    agentKey,
+    metadata,
+    serviceTier,
   };
   dialect.check({ ...thread, budget: given.budget, checkpoints: given.checkpoints, isolates: !!given.isolation });
   checkConfinement(given);

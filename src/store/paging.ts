@@ -1,7 +1,7 @@
 import type { KeyRange } from "./store.js";
 
 /** Orders strings by their code points, as their UTF-8 bytes are ordered. */
-export function compareKeys(a: string, b: string): number {
+function compareKeys(a: string, b: string): number {
   let index = 0;
   while (index < a.length && a.charCodeAt(index) === b.charCodeAt(index)) index++;
   return (a.codePointAt(index) ?? -1) - (b.codePointAt(index) ?? -1);

@@ -69,7 +69,7 @@ export interface TurnRecord {
   inputHash?: string;
   /** Set on one whose server outlives this host. */
   outlives?: true;
-  /** These three are the turn's own, for a host that picks it up. */
+  /** The turn's own `budget`, `context` and `outputSchema`, for a host that picks it up. */
   budget?: Budget;
   context?: StoredContext;
   outputSchema?: { readonly [keyword: string]: unknown };
@@ -108,7 +108,7 @@ export interface Recovered {
 export interface ApprovalRecord {
   request: ApprovalRequest;
   granted?: Verdict["decision"];
-  /** Of the turn that asked. A turn that goes on in its place has the same. */
+  /** The context of the turn that asked. A turn that goes on in its place has the same. */
   context?: StoredContext;
 }
 

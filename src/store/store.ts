@@ -23,7 +23,7 @@ export interface KeyRange {
 
 /** Where conversations are kept. Implement it for your own database; the test kit has the contract's tests. */
 export interface Store {
-  /** Its file or folder on this machine, if it has one, which `isolation` keeps keys away from. */
+  /** The store's file or folder on this machine, if it has one, which `isolation` keeps keys away from. */
   readonly path?: string;
   /** Set where machines that do not share a `CODEX_HOME` use this store. It then holds each key's history too. */
   readonly keepsHistory?: boolean;

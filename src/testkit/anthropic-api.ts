@@ -18,7 +18,7 @@ interface Posted {
 const COMPACTION = /^CRITICAL: Respond with TEXT ONLY/m;
 const STEER = /The user sent a new message while you were working:\n(.*?)\n\nThis is how Claude Code/gs;
 
-/** It refuses what the real API would: a call with no result, and a result with no call. */
+/** Speaks the Messages API, and refuses what the real one would: a call with no result, and a result with no call. */
 export const anthropicApi: ModelApi = (url, posted) => {
   const { messages, system, tools = [], ...rest } = posted as Posted;
   if (url.includes("count_tokens")) return { status: 200, json: { input_tokens: 10 } };
@@ -113,8 +113,10 @@ function writer(model: string, form: "summary" | "schema" | undefined): (event: 
         const { input_tokens = 0, output_tokens = 0, input_tokens_details: parts } = Object(response.usage);
         const { cached_tokens: read = 0, cache_write_tokens: written = 0 } = Object(parts);
         const usage = {
-          ...{ input_tokens: input_tokens - read - written, output_tokens },
-          ...{ cache_read_input_tokens: read, cache_creation_input_tokens: written },
+          input_tokens: input_tokens - read - written,
+          output_tokens,
+          cache_read_input_tokens: read,
+          cache_creation_input_tokens: written,
         };
         const ending = sse("message_delta", { delta: { stop_reason: hasCalled ? "tool_use" : "end_turn" }, usage });
         return ending + sse("message_stop");

@@ -29,7 +29,9 @@ export function chatApi(prefix: string): ModelApi {
     return [
       ...parts.filter(Boolean).map((part) => said(role === "system" ? "developer" : role, part)),
       ...calls.map(({ id, function: called }) => ({
-        ...{ type: "function_call", call_id: id, ...called },
+        type: "function_call",
+        call_id: id,
+        ...called,
         name: names.plain(called.name),
       })),
     ];
@@ -71,7 +73,9 @@ function writer(model: string, offered: (name: string) => string): (event: Respo
     if (event.type !== "response.completed") return "";
     const { input_tokens = 0, output_tokens = 0, input_tokens_details } = Object(Object(event.response).usage);
     const usage = {
-      ...{ prompt_tokens: input_tokens, completion_tokens: output_tokens, total_tokens: input_tokens + output_tokens },
+      prompt_tokens: input_tokens,
+      completion_tokens: output_tokens,
+      total_tokens: input_tokens + output_tokens,
       prompt_tokens_details: input_tokens_details,
     };
     return `${chunk({}, calls > 0 ? "tool_calls" : "stop", usage)}data: [DONE]\n\n`;

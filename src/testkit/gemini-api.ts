@@ -32,7 +32,9 @@ export const geminiApi: ModelApi = (url, posted) => {
     instructions: systemInstruction?.parts.map(({ text }) => text).join("\n"),
     input: contents.flatMap(({ role, parts }) => parts.flatMap((part) => toItem(role, part))),
     tools: declared.map(({ name, parametersJsonSchema: parameters, ...tool }) => ({
-      ...{ ...tool, type: "function", parameters },
+      ...tool,
+      type: "function",
+      parameters,
       name: names.plain(name),
     })),
   };

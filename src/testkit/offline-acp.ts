@@ -27,7 +27,10 @@ export function offlineGemini(
   }));
 }
 
-/** The same for opencode. Its models are `scripted/one`, which is the default, and `scripted/two`. */
+/**
+ * Sets up all that opencode needs to run from `script`. Its models are `scripted/one`, which is the default, and
+ * `scripted/two`.
+ */
 export function offlineOpencode(
   script: ModelScript,
   options: { executable?: string; record?: boolean } = {},
@@ -48,7 +51,7 @@ export function offlineOpencode(
         },
       },
     }),
-    // It would fetch a list of models, and install packages.
+    // Without these, opencode would fetch a list of models and install packages.
     OPENCODE_DISABLE_MODELS_FETCH: "1",
     OPENCODE_DISABLE_DEFAULT_PLUGINS: "1",
     npm_config_offline: "true",
@@ -56,7 +59,7 @@ export function offlineOpencode(
   }));
 }
 
-/** The same for any agent, given its provider's API and the variables that point it at a URL. */
+/** Sets up any agent to run from `script`, given its provider's API and the variables that point it at a URL. */
 export async function offlineAcp(
   script: ModelScript,
   { api, record, ...options }: Omit<OfflineAcp["options"], "env"> & { api: ModelApi; record?: boolean },

@@ -67,7 +67,7 @@ export function tooLarge(
 }
 
 /** A tool's value as its text and its image parts. */
-export function splitImages(value: unknown): { output: string; images: ImagePart[] } {
+function splitImages(value: unknown): { output: string; images: ImagePart[] } {
   const parts: unknown[] = Array.isArray(value) ? value : [value];
   if (!parts.some(isImage)) return { output: toText(value), images: [] };
   const rest = parts.filter((part) => !isImage(part));

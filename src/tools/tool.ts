@@ -35,7 +35,7 @@ export interface RunOptions<Given extends Schema | undefined = Schema | undefine
   model?: string;
   reasoningEffort?: string;
   outputSchema?: Given;
-  /** It holds beside the caller's own. */
+  /** This turn's own budget. The calling turn's budget applies too. */
   budget?: Budget;
 }
 

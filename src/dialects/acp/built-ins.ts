@@ -1,5 +1,5 @@
-// The agent asks before it uses one of its own tools, and all is decided then: the host's `beforeTool`, the key's
-// reach, and any approval. Of an unknown agent, only what it chooses to ask is decided.
+// The agent asks before it uses one of its own tools, and all is decided then: the host's `beforeTool`, the paths that
+// the key may use, and any approval. An agent with no preset is checked only where it chooses to ask.
 
 import type { ActionEnd } from "../../conversations/actions.js";
 import type { Item, Progress } from "../../conversations/events.js";
@@ -11,11 +11,11 @@ import { DECISIONS, toCall } from "../shared/items.js";
 import type { Calls, Use } from "./calls.js";
 import type { ToolCallUpdate } from "./generated/protocol.js";
 import { outputOf, pathsOf, toItem } from "./items.js";
-import type { Session, Shared } from "./session.js";
+import type { AcpParts, Session } from "./session.js";
 
 /** What the built-in tools of one turn are run under. */
 export interface Scope {
-  shared: Shared;
+  shared: AcpParts;
   session: Session;
   address: { threadId: string; turnId: string };
   calls: Calls;

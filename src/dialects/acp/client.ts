@@ -7,13 +7,21 @@ import { Requests } from "../shared/requests.js";
 import { homeOf } from "./home.js";
 import { locateAgent } from "./locate.js";
 import type { Preset } from "./preset.js";
-import type { Shared } from "./session.js";
+import type { AcpParts } from "./session.js";
 import { AcpThread } from "./thread.js";
 import { ThreadFolder } from "./thread-files/folder.js";
 
 const CAPABILITIES: ServerInfo["capabilities"] = {
-  ...{ hostTools: true, steer: true, history: true, models: true },
-  ...{ followUp: false, compaction: false, fork: false, rewind: false, review: false, account: false },
+  hostTools: true,
+  steer: true,
+  history: true,
+  models: true,
+  followUp: false,
+  compaction: false,
+  fork: false,
+  rewind: false,
+  review: false,
+  account: false,
 };
 
 /** An agent as one server, although each of its threads has a child to itself. */
@@ -21,14 +29,18 @@ export class AcpClient implements Client {
   readonly line: Requests;
   readonly home: string;
   readonly deletion: Deletion = { deleteThread: async (id) => new ThreadFolder(this.home, id).delete() };
-  readonly #shared: Shared;
+  readonly #shared: AcpParts;
   readonly #threads = new Set<AcpThread>();
 
   constructor(preset: Preset, options: ServerOptions, surroundings: Surroundings) {
     this.line = new Requests(surroundings.receive);
     this.home = homeOf(surroundings.env);
     this.#shared = {
-      ...{ preset, options, surroundings, requests: this.line, home: this.home },
+      preset,
+      options,
+      surroundings,
+      requests: this.line,
+      home: this.home,
       info: { dialect: preset.name, capabilities: { ...CAPABILITIES } },
       executable: () => locateAgent(preset, options.executable, surroundings.env),
     };

@@ -4,15 +4,18 @@ import { homedir } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { AdapterError } from "../../errors.js";
 import { unsupported } from "../dialect.js";
-import { HOST_SERVER, OUTPUT_LIMIT, offeredTools } from "../shared/host-tools.js";
-import { NO_TIMEOUT_MS, type Preset, variables } from "./preset.js";
+import { HOST_SERVER, NO_TIMEOUT_MS, OUTPUT_LIMIT, offeredTools } from "../shared/host-tools.js";
+import { type Preset, variables } from "./preset.js";
 import { firstPresent } from "./thread-files/folder.js";
 
 const BUILT_INS = ["run_shell_command", "read_file", "write_file", "replace"];
 
 /** The variables that say how to reach the provider. */
 const PROVIDER = /^(GEMINI_API_KEY|GOOGLE_)/;
-/** Those, another vendor's keys, and the switches that would bring in other settings. */
+/**
+ * The variables that the child does not inherit: the provider's, other vendors' keys, and those that load other
+ * settings.
+ */
 const DROPPED = /^(GEMINI_(?!MODEL$)|GOOGLE_|OPENAI_|CODEX_|SANDBOX$)/;
 
 const INSTRUCTIONS = "codex-host-instructions.md";
@@ -36,7 +39,8 @@ export const gemini: Preset = {
         `a \`cwd\` that comes with ${JSON.stringify(found)}, which would overrule the host's settings. Move that file, or set \`builtinTools: false\``,
         "gemini",
       );
-    // They come from one place only, so that no key goes to another's address.
+    // The provider's variables all come from `env` or all from the host, so that no key goes to another provider's
+    // address.
     const provider = variables(Object.keys(variables(env, PROVIDER))[0] ? env : process.env, PROVIDER);
     const host = endpoint && {
       httpUrl: endpoint.url,
@@ -72,7 +76,7 @@ export const gemini: Preset = {
         GEMINI_CLI_NO_RELAUNCH: "true",
         GEMINI_SANDBOX: "false",
         GEMINI_SYSTEM_MD: base === undefined ? "false" : join(folder, "system.md"),
-        // It runs commands with the first `bash` that it finds.
+        // The agent runs commands with the first `bash` on PATH, which must be our script.
         ...(shell && { PATH: [dirname(shell), env.PATH].join(delimiter) }),
       },
       files: {
@@ -103,7 +107,8 @@ function loginOf(provider: NodeJS.ProcessEnv): string {
 /** The agent calls MCP tools only in a folder that it trusts, and then it obeys these, which can run any command. */
 function settingsFor(cwd: string, home: string): string[] {
   const paths = ["settings.json", "policies"].map((name) => join(cwd, ".gemini", name));
-  // It looks for variables in every folder above. Those in the user's home are the user's own.
+  // The agent also reads a `.env` from every folder above. The one in the user's home is the user's own, and is
+  // allowed.
   for (let folder = cwd; folder !== home && folder !== dirname(folder); folder = dirname(folder))
     paths.push(join(folder, ".gemini", ".env"));
   return paths;

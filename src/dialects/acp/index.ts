@@ -1,17 +1,23 @@
 // Agents that speak the Agent Client Protocol. The protocol has no system prompt, no switch for built-in tools and no
 // sandbox, so on an unknown agent those are refused. A preset knows one agent's own way to each.
 
-import { AdapterError } from "../../errors.js";
 import { type DialectFront, unsupported } from "../dialect.js";
+import { otherThanImages, refuseRemoteImages } from "../shared/checks.js";
 import { HOME_VARIABLE } from "./home.js";
 import type { Preset } from "./preset.js";
 
 type Checked = Parameters<DialectFront["check"]>[0];
 
 const LACKING = [
-  ...(["provider", "serviceTier", "agentKey", "metadata", "onTokenRefresh"] as const),
-  ...(["outputSchema", "compaction", "network"] as const),
-];
+  "provider",
+  "serviceTier",
+  "agentKey",
+  "metadata",
+  "onTokenRefresh",
+  "outputSchema",
+  "compaction",
+  "network",
+] as const;
 
 /** Agents put up to nine characters before a tool's name, and cut or refuse a name of over 63. */
 const MAX_TOOL_NAME = 54;
@@ -45,17 +51,13 @@ function front(name: string, preset: () => Promise<Preset>, checkMore?: (setting
         ...LACKING.filter((each) => settings[each] !== undefined).map((each) => `\`${each}\``),
         // Usage comes only once a turn is over.
         ...["modelCalls", "tokens"].filter((each) => budget[each] !== undefined).map((each) => `\`budget.${each}\``),
-        ...input.flatMap((part) => (typeof part === "string" || /image/i.test(part.type) ? [] : `${part.type} input`)),
+        ...otherThanImages(input),
       ];
       if (refused.length > 0) throw unsupported(`${refused.join(", ")}. Leave that out, or use a codex server`, name);
       checkMore?.(settings);
       const long = tools.find((tool) => tool.name.length > MAX_TOOL_NAME);
       if (long) throw unsupported(`tool names of over ${MAX_TOOL_NAME} characters. Shorten "${long.name}"`, name);
-      if (input.some((part) => typeof part === "object" && part.type === "image" && !/^data:/i.test(part.url)))
-        throw new AdapterError(
-          "InvalidArgument",
-          "this agent takes the `url` of an image only as a data: URL. Download the file, and pass it so or as a localImage",
-        );
+      refuseRemoteImages(input, "this agent");
     },
 
     // Each child is told all of its thread's settings anew.

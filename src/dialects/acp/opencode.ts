@@ -3,8 +3,8 @@
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
 import { AdapterError, messageOf } from "../../errors.js";
-import { HOST_SERVER, OUTPUT_LIMIT } from "../shared/host-tools.js";
-import { NO_TIMEOUT_MS, type Preset, variables } from "./preset.js";
+import { HOST_SERVER, NO_TIMEOUT_MS, OUTPUT_LIMIT } from "../shared/host-tools.js";
+import { type Preset, variables } from "./preset.js";
 
 const AGENT = "codex-host";
 const PLATFORM = `opencode-${process.platform === "win32" ? "windows" : process.platform}-${process.arch}`;
@@ -38,9 +38,14 @@ export const opencode: Preset = {
     const prompt = base === undefined ? undefined : `{file:${join(folder, "system.md")}}`;
     const config = {
       ...given,
-      ...{ autoupdate: false, share: "disabled", shell, default_agent: AGENT },
+      autoupdate: false,
+      share: "disabled",
+      shell,
+      default_agent: AGENT,
       // Each of these would run programs in the key's folder, outside the sandbox.
-      ...{ snapshot: false, formatter: false, lsp: false },
+      snapshot: false,
+      formatter: false,
+      lsp: false,
       agent: { [AGENT]: { mode: "primary", prompt, permission }, title: { disable: true } },
       instructions: developer === undefined ? [] : [join(folder, "instructions.md")],
       tool_output: { max_bytes: 2 * OUTPUT_LIMIT, max_lines: 2 * OUTPUT_LIMIT },
@@ -56,7 +61,7 @@ export const opencode: Preset = {
         XDG_CONFIG_HOME: join(cache, "config"),
         XDG_CACHE_HOME: cache,
         OPENCODE_CONFIG_CONTENT: JSON.stringify(config),
-        // It listens on a port, where any local program could otherwise drive it.
+        // opencode listens on a port, where any local program could otherwise drive it.
         OPENCODE_SERVER_PASSWORD: randomUUID(),
         OPENCODE_PURE: "1",
         ...Object.fromEntries(

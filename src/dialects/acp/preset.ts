@@ -37,9 +37,6 @@ export interface Preset {
   launch(setup: Setup): { args: string[]; env: NodeJS.ProcessEnv; files?: Record<string, string> };
 }
 
-/** About 23 days, which is nearly the most that a timer can count. */
-export const NO_TIMEOUT_MS = 2_000_000_000;
-
 /** An agent of which we know nothing. */
 export const plain: Preset = {
   name: "acp",

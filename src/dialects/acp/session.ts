@@ -4,13 +4,13 @@
 import { join } from "node:path";
 import { AdapterError, detailsOf } from "../../errors.js";
 import { VERSION } from "../../version.js";
-import type { ServerInfo, Surroundings } from "../contract/client.js";
-import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
+import type { ThreadSettings } from "../contract/settings.js";
 import { unsupported } from "../dialect.js";
+import type { ClientParts } from "../shared/client-parts.js";
 import { NO_GIT } from "../shared/confinement/no-git.js";
 import { HOST_SERVER, offeredTools } from "../shared/host-tools.js";
 import { type CallHandler, type McpEndpoint, openMcpEndpoint } from "../shared/mcp-endpoint.js";
-import type { Requests } from "../shared/requests.js";
+import { isOlder } from "../shared/versions.js";
 import { Child, type Listener } from "./child.js";
 import { Choices, type Opened } from "./choices.js";
 import { Confinement } from "./confinement/index.js";
@@ -32,15 +32,9 @@ const RELAY = `require("node:readline").createInterface({ input: process.stdin }
   if (answer) console.log(answer);
 });`;
 
-/** What the threads of one client share. */
-export interface Shared {
+/** What the threads of one client share, with the preset of their agent. */
+export interface AcpParts extends ClientParts {
   preset: Preset;
-  options: ServerOptions;
-  surroundings: Surroundings;
-  requests: Requests;
-  info: ServerInfo;
-  home: string;
-  executable(): string;
 }
 
 /** A session, and the child that has it. */
@@ -59,7 +53,7 @@ export interface Session {
 
 /** Rejects with `threadMissing` if the thread has had a session that the agent cannot load. */
 export async function openSession(
-  shared: Shared,
+  shared: AcpParts,
   folder: ThreadFolder,
   settings: ThreadSettings,
   listener: Listener & { call: CallHandler },
@@ -113,7 +107,7 @@ export async function openSession(
   }
 }
 
-async function greet(child: Child, { preset, info }: Shared): Promise<InitializeResponse> {
+async function greet(child: Child, { preset, info }: AcpParts): Promise<InitializeResponse> {
   const greeting = await child.ask<InitializeResponse>("initialize", GREETING).catch((error: AdapterError) => {
     const remedy =
       "Check that `executable` and `args` start an agent that speaks the Agent Client Protocol, and read the error's `diagnostics`";
@@ -123,7 +117,7 @@ async function greet(child: Child, { preset, info }: Shared): Promise<Initialize
     throw unsupported("version 1 of the Agent Client Protocol. Check `executable` and `dialect`", preset.name);
   const { name, version } = greeting.agentInfo ?? {};
   const { oldestVersion } = preset;
-  if (oldestVersion && String(version ?? 0).localeCompare(oldestVersion, "en", { numeric: true }) < 0) {
+  if (oldestVersion && isOlder(String(version ?? 0), oldestVersion)) {
     const message = `${preset.name} is older than ${oldestVersion}. Upgrade it, or name a newer one in \`executable\``;
     throw new AdapterError("Unsupported", message, { code: "serverTooOld" });
   }

@@ -14,10 +14,10 @@ import type { ThreadSettings } from "../contract/settings.js";
 import type { Receipts, Thread, ToolResults, TurnSettings } from "../contract/thread.js";
 import { unsupported } from "../dialect.js";
 import { offeredTools, offersReader, toCallResult } from "../shared/host-tools.js";
-import { inlined, type OutgoingMessage, toContent } from "../shared/outgoing.js";
+import { inlined, type OutgoingMessage, sendingBack, toContent } from "../shared/outgoing.js";
 import { endingOf, errorOf } from "./faults.js";
 import type { ContentBlock, PromptResponse } from "./generated/protocol.js";
-import { openSession, type Session, type Shared } from "./session.js";
+import { type AcpParts, openSession, type Session } from "./session.js";
 import type { ThreadFolder } from "./thread-files/folder.js";
 import { AcpTurn, CANCELLED } from "./turn.js";
 import { spentOn } from "./usage.js";
@@ -32,7 +32,7 @@ export class AcpThread implements Thread {
   readonly id: string;
   readonly memo = undefined;
   readonly results: ToolResults;
-  readonly #shared: Shared;
+  readonly #shared: AcpParts;
   readonly #folder: ThreadFolder;
   readonly #settings: ThreadSettings;
   readonly #session: Session;
@@ -43,7 +43,7 @@ export class AcpThread implements Thread {
   #isUnloaded = false;
 
   /** Starts the thread's child. */
-  static async load(shared: Shared, folder: ThreadFolder, settings: ThreadSettings): Promise<AcpThread> {
+  static async load(shared: AcpParts, folder: ThreadFolder, settings: ThreadSettings): Promise<AcpThread> {
     let thread: AcpThread | undefined;
     // Outside a turn nothing is heard, such as the history that the agent replays as it loads a session.
     const turnOf = (sessionId?: string): AcpTurn | undefined =>
@@ -62,7 +62,7 @@ export class AcpThread implements Thread {
     return thread;
   }
 
-  private constructor(shared: Shared, folder: ThreadFolder, settings: ThreadSettings, session: Session) {
+  private constructor(shared: AcpParts, folder: ThreadFolder, settings: ThreadSettings, session: Session) {
     this.id = folder.id;
     this.#shared = shared;
     this.#folder = folder;
@@ -119,7 +119,7 @@ export class AcpThread implements Thread {
     const tools = offeredTools(this.#settings).map(({ name }) => name);
     const turn = new AcpTurn(this.#shared, this.#session, this.id, tools);
     const waiting = [said];
-    // It begins once the turn has been named, which may stop it at once.
+    // The prompt is sent only after `named` has run, as that may stop the turn at once.
     this.#running = { turn, waiting, done: Promise.resolve().then(() => this.#run(turn, waiting)) };
     named(turn.id);
   }
@@ -188,11 +188,8 @@ export class AcpThread implements Thread {
       for (const receipt of sent.length > 0 ? sent : [undefined]) turn.tell({ type: "recorded", receipt });
       ending = await this.#prompt(turn, messages);
       if (ending.status !== "completed" || turn.signal.aborted || waiting.length > 0 || !options.checksStops) continue;
-      const output = await surroundings.beforeStop(this.id, turn.signal);
-      const uuid = randomUUID();
-      const late =
-        output === undefined ? [] : [{ note: true as const, name: "beforeStop", callId: uuid, success: true, output }];
-      if (late[0]) waiting.push({ uuid, parts: [], late, receipts: [] });
+      const reason = await surroundings.beforeStop(this.id, turn.signal);
+      if (reason !== undefined) waiting.push(sendingBack(reason));
     } while (ending.status === "completed" && !turn.signal.aborted && waiting.length > 0);
 
     const isWhole = !child.isOver && (ending.status === "completed" || preset.keepsUnfinishedTurns === true);

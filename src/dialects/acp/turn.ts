@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Progress } from "../../conversations/events.js";
-import type { Notice } from "../../conversations/signals.js";
+import type { Notice, Unaddressed } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import { toCallResult } from "../shared/host-tools.js";
 import { BuiltIns } from "./built-ins.js";
@@ -12,9 +12,7 @@ import type {
   SessionUpdate,
   ToolCallUpdate,
 } from "./generated/protocol.js";
-import type { Session, Shared } from "./session.js";
-
-type Unaddressed<Each> = Each extends unknown ? Omit<Each, "threadId"> : never;
+import type { AcpParts, Session } from "./session.js";
 
 /** The answer to a request for permission that no turn wants. */
 export const CANCELLED: RequestPermissionResponse = { outcome: { outcome: "cancelled" } };
@@ -24,7 +22,7 @@ export class AcpTurn {
   readonly id = randomUUID();
   /** Whether the model has called a tool since this was last reset. */
   madeCalls = false;
-  readonly #shared: Shared;
+  readonly #shared: AcpParts;
   readonly #address: { threadId: string; turnId: string };
   readonly #calls: Calls;
   readonly #builtIns: BuiltIns;
@@ -33,7 +31,7 @@ export class AcpTurn {
   #message: { itemId: string; given: ContentChunk["messageId"]; deltas: string[] } | undefined;
 
   /** `tools` are the names of the host's. */
-  constructor(shared: Shared, session: Session, threadId: string, tools: string[]) {
+  constructor(shared: AcpParts, session: Session, threadId: string, tools: string[]) {
     const address = { threadId, turnId: this.id };
     const calls = new Calls(tools);
     this.#shared = shared;
@@ -48,7 +46,7 @@ export class AcpTurn {
     return this.#stopping.signal;
   }
 
-  /** Of the message that is being streamed. */
+  /** The latest chunk of the message that is being streamed. */
   get lastChunk(): string | undefined {
     return this.#message?.deltas.at(-1);
   }
@@ -63,7 +61,7 @@ export class AcpTurn {
     return this.#builtIns.close();
   }
 
-  tell(notice: Unaddressed<Notice>): void {
+  tell(notice: Unaddressed): void {
     this.#shared.surroundings.receive({ ...notice, ...this.#address } as Notice);
   }
 

@@ -1,5 +1,5 @@
 // Each use of a built-in tool is held in the agent's PreToolUse hook, where all is decided: the host's `beforeTool`,
-// the key's reach, and any approval.
+// the paths that the key may use, and any approval.
 
 import type { ActionEnd } from "../../conversations/actions.js";
 import type { Item } from "../../conversations/events.js";

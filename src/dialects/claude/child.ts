@@ -12,7 +12,10 @@ import type { ControlRequest, Message } from "./messages.js";
 /** Whom a child tells what it hears. */
 export interface Listener {
   message(message: Message): void;
-  /** It calls `reply` once, at any time. `signal` aborts when the agent no longer waits. */
+  /**
+   * Answers a request of the agent's by calling `reply` once, at any time. `signal` aborts when the agent no longer
+   * waits.
+   */
   request(request: ControlRequest, reply: (response: unknown) => Promise<void>, signal: AbortSignal): unknown;
   hasWork(): boolean;
   /** The child has ended without being asked to. */

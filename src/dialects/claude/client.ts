@@ -4,20 +4,28 @@ import { defined } from "../../defined.js";
 import { ignore } from "../../waiting.js";
 import type { Archive, Client, Deletion, Model, ServerInfo, Surroundings } from "../contract/client.js";
 import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
+import type { ClientParts } from "../shared/client-parts.js";
 import { Requests } from "../shared/requests.js";
 import { archiveIn } from "./archive.js";
 import { Child } from "./child.js";
 import { emptyFolder } from "./confinement/index.js";
 import { BASE_ARGS, environmentFor, homeOf, locateClaude } from "./launch.js";
 import { lacks } from "./offer.js";
-import type { Shared } from "./start.js";
 import { ClaudeThread } from "./thread.js";
 import { readPage } from "./thread-files/history.js";
 import { SessionFile } from "./thread-files/session-file.js";
 
 const CAPABILITIES: ServerInfo["capabilities"] = {
-  ...{ hostTools: true, steer: true, compaction: true, fork: true, rewind: true, history: true, models: true },
-  ...{ followUp: false, review: false, account: false },
+  hostTools: true,
+  steer: true,
+  compaction: true,
+  fork: true,
+  rewind: true,
+  history: true,
+  models: true,
+  followUp: false,
+  review: false,
+  account: false,
 };
 
 type ListedModel = { value: string; displayName?: string; description?: string; supportedEffortLevels?: string[] };
@@ -28,7 +36,7 @@ export class ClaudeClient implements Client {
   readonly home: string;
   readonly archive: Archive;
   readonly deletion: Deletion;
-  readonly #shared: Shared;
+  readonly #shared: ClientParts;
   readonly #threads = new Set<ClaudeThread>();
 
   constructor(options: ServerOptions, surroundings: Surroundings) {
@@ -38,7 +46,10 @@ export class ClaudeClient implements Client {
     this.archive = archiveIn(this.home, (file, settings) => this.#open(file, settings));
     this.deletion = this.archive;
     this.#shared = {
-      ...{ options, surroundings, requests: this.line, home: this.home },
+      options,
+      surroundings,
+      requests: this.line,
+      home: this.home,
       info: { dialect: "claude", capabilities: { ...CAPABILITIES } },
       executable: () => {
         executable ??= locateClaude(options.executable, surroundings.env);
@@ -61,7 +72,7 @@ export class ClaudeClient implements Client {
 
   async resumeThread(id: string, settings: ThreadSettings): Promise<ClaudeThread> {
     const file = new SessionFile(this.home, id);
-    // It rejects with `threadMissing`.
+    // Reading a file that is not there rejects with `threadMissing`.
     if (!file.exists) await file.read();
     return this.#load(file, settings);
   }

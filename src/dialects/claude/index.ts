@@ -1,5 +1,6 @@
 import { AdapterError } from "../../errors.js";
 import { type DialectFront, unsupported } from "../dialect.js";
+import { otherThanImages, refuseRemoteImages } from "../shared/checks.js";
 import { ANSWER_TOOL, BUILT_INS, lacks } from "./offer.js";
 
 const EFFORTS = ["low", "medium", "high", "xhigh", "max"];
@@ -20,7 +21,7 @@ export const claude: DialectFront = {
       ...(settings.mode === "plan" ? ["plan mode"] : []),
       ...(Object.keys(config).length > 0 ? ["`config`"] : []),
       ...LACKING.filter((name) => settings[name] !== undefined).map((name) => `\`${name}\``),
-      ...input.flatMap((part) => (typeof part === "string" || /image/i.test(part.type) ? [] : `${part.type} input`)),
+      ...otherThanImages(input),
     ];
     if (refused.length > 0) throw lacks(refused.join(", "));
     if (reasoningEffort !== undefined && !EFFORTS.includes(reasoningEffort))
@@ -31,11 +32,7 @@ export const claude: DialectFront = {
         "InvalidArgument",
         `the tool name "${taken.name}" is reserved by Claude's agent. Give the tool another name`,
       );
-    if (input.some((part) => typeof part === "object" && part.type === "image" && !/^data:/i.test(part.url)))
-      throw new AdapterError(
-        "InvalidArgument",
-        "Claude's agent takes the `url` of an image only as a data: URL. Download the file, and pass it so or as a localImage",
-      );
+    refuseRemoteImages(input, "Claude's agent");
   },
 
   // A child takes all of its settings anew when it resumes a thread.

@@ -7,7 +7,7 @@ import { AdapterError } from "../../errors.js";
 import { isFile, onPath, packageFolder, thisMachine } from "../../process/locate.js";
 import type { ThreadSettings } from "../contract/settings.js";
 import type { TurnSettings } from "../contract/thread.js";
-import { HOST_SERVER } from "../shared/host-tools.js";
+import { HOST_SERVER, NO_TIMEOUT_MS } from "../shared/host-tools.js";
 import { builtInsOf } from "./offer.js";
 import { PROJECT } from "./thread-files/session-file.js";
 
@@ -19,9 +19,6 @@ const PROVIDER = /^(ANTHROPIC_|CLAUDE_CODE_USE_)/;
 const LOGINS = /^(ANTHROPIC_(API_KEY|AUTH_TOKEN)|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY))$/;
 /** Another vendor's keys, a subscription's login, and what would make the child take itself for a nested one. */
 const FOREIGN = /^(OPENAI_|CODEX_|CLAUDECODE$|CLAUDE_CODE_OAUTH_)/;
-
-/** About 23 days, which is nearly the most that the agent's timers can count. */
-export const NO_TIMEOUT_MS = 2_000_000_000;
 
 const FIXED = {
   CLAUDE_CODE_PROJECT_DIR_NAME: PROJECT,

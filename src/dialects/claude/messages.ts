@@ -6,11 +6,11 @@ export interface Block {
   text?: string;
   thinking?: string;
   source?: { type: "base64"; media_type: string; data: string };
-  /** Of a `tool_use`. */
+  /** The next three members are those of a `tool_use`. */
   id?: string;
   name?: string;
   input?: Record<string, unknown>;
-  /** Of a `tool_result`. */
+  /** The next three members are those of a `tool_result`. */
   tool_use_id?: string;
   content?: string | Block[];
   is_error?: boolean;

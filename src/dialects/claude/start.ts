@@ -1,40 +1,33 @@
 import { AdapterError } from "../../errors.js";
-import type { ServerInfo, Surroundings } from "../contract/client.js";
-import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
-import { HOST_SERVER } from "../shared/host-tools.js";
-import type { Requests } from "../shared/requests.js";
+import type { ThreadSettings } from "../contract/settings.js";
+import type { ClientParts } from "../shared/client-parts.js";
+import { HOST_SERVER, NO_TIMEOUT_MS } from "../shared/host-tools.js";
+import { isOlder } from "../shared/versions.js";
 import { Child, type Listener } from "./child.js";
 import { Confinement, emptyFolder } from "./confinement/index.js";
-import { BASE_ARGS, checkLogin, environmentFor, NO_TIMEOUT_MS, type Tuning, threadArgs } from "./launch.js";
+import { BASE_ARGS, checkLogin, environmentFor, type Tuning, threadArgs } from "./launch.js";
 import { BUILT_INS } from "./offer.js";
 import { restore } from "./thread-files/restoring.js";
 import { hasMessages, type SessionFile } from "./thread-files/session-file.js";
 
-/** An older agent passes over members that keep a user's text from reading files. */
+/** An older agent ignores `client_composed`, and so would read the files that a user's text names. */
 const OLDEST_VERSION = "2.1.341";
 
 const HOOK = { matcher: `^(${BUILT_INS.join("|")})$`, hookCallbackIds: ["host"], timeout: NO_TIMEOUT_MS / 1000 };
 const HOOKS = { PreToolUse: [{ ...HOOK, onFailure: "block" }], PostToolUse: [HOOK], PostToolUseFailure: [HOOK] };
 
-/** What the threads of one client share. */
-export interface Shared {
-  options: ServerOptions;
-  surroundings: Surroundings;
-  requests: Requests;
-  info: ServerInfo;
-  home: string;
-  executable(): string;
-}
-
 /** The approval policy that is ours to apply. For an isolated key the adapter itself asks, and nothing leaves the sandbox. */
-export function policyOf({ options }: Shared, settings: ThreadSettings): NonNullable<ThreadSettings["approvalPolicy"]> {
+export function policyOf(
+  { options }: ClientParts,
+  settings: ThreadSettings,
+): NonNullable<ThreadSettings["approvalPolicy"]> {
   if (settings.isolation) return "never";
   return settings.approvalPolicy ?? (options.attended ? "on-request" : "never");
 }
 
 /** Starts a child that has a thread loaded, and shakes hands with it. */
 export async function startChild(
-  shared: Shared,
+  shared: ClientParts,
   { file, settings, tuning }: { file: SessionFile; settings: ThreadSettings; tuning: Tuning },
   listener: Listener,
 ): Promise<{ child: Child; confinement: Confinement | undefined }> {
@@ -71,11 +64,11 @@ export async function startChild(
       systemPrompt: settings.baseInstructions === undefined ? undefined : [settings.baseInstructions],
       appendSystemPrompt:
         [settings.developerInstructions, confinement?.instructions].filter(Boolean).join("\n\n") || undefined,
-      // Or the thread would keep the instructions of its first turn.
+      // With a snapshot, the thread would keep the instructions of its first turn.
       systemPromptSnapshot: false,
       jsonSchema: tuning.outputSchema,
     });
-    if (version.localeCompare(OLDEST_VERSION, "en", { numeric: true }) < 0) {
+    if (isOlder(version, OLDEST_VERSION)) {
       const message = `Claude's agent is older than ${OLDEST_VERSION}. Upgrade it, or name a newer one in \`executable\``;
       throw new AdapterError("Unsupported", message, { code: "serverTooOld" });
     }

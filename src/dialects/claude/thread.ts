@@ -6,9 +6,10 @@ import { AdapterError } from "../../errors.js";
 import { ignore } from "../../waiting.js";
 import type { ThreadSettings } from "../contract/settings.js";
 import type { Editing, Receipts, Thread, ToolResults, TurnSettings } from "../contract/thread.js";
+import type { ClientParts } from "../shared/client-parts.js";
 import { OUTPUT_LIMIT, offersReader } from "../shared/host-tools.js";
 import { inlineFiles } from "../shared/input-files.js";
-import { inlined, type OutgoingMessage, toContent } from "../shared/outgoing.js";
+import { inlined, type OutgoingMessage, sendingBack, toContent } from "../shared/outgoing.js";
 import { before } from "./archive.js";
 import { BuiltIns } from "./built-ins.js";
 import type { Child, Listener } from "./child.js";
@@ -17,7 +18,7 @@ import { callIn, describe, toResponse } from "./host-tools.js";
 import type { Tuning } from "./launch.js";
 import type { HookInput } from "./messages.js";
 import { lacks } from "./offer.js";
-import { policyOf, type Shared, startChild } from "./start.js";
+import { policyOf, startChild } from "./start.js";
 import { marksIn, type SessionFile } from "./thread-files/session-file.js";
 import { ClaudeTurn } from "./turn.js";
 
@@ -30,20 +31,20 @@ export class ClaudeThread implements Thread {
   readonly model: string | undefined;
   readonly memo = undefined;
   readonly results: ToolResults;
-  readonly #shared: Shared;
+  readonly #shared: ClientParts;
   readonly #file: SessionFile;
   readonly #settings: ThreadSettings;
   readonly #onOver: () => void;
   #loaded: Loaded | undefined;
   /** Resolves once every earlier child has ended, as two must never write to one file. */
-  #vacated: Promise<void> = Promise.resolve();
+  #childrenStopped: Promise<void> = Promise.resolve();
   #running: Running | undefined;
   #last: { id: string; ending: Ending } | undefined;
   /** Why the thread takes no more turns. */
   #over: AdapterError | undefined;
 
   /** `onOver` hears when the thread is no longer loaded. */
-  constructor(shared: Shared, file: SessionFile, settings: ThreadSettings, onOver: () => void) {
+  constructor(shared: ClientParts, file: SessionFile, settings: ThreadSettings, onOver: () => void) {
     this.id = file.id;
     this.model = settings.model;
     this.#shared = shared;
@@ -55,7 +56,7 @@ export class ClaudeThread implements Thread {
       offersReader: offersReader(settings),
       carries: () => true,
       inject: async (late, receipt) => {
-        await this.#vacate();
+        await this.#stopChild();
         file.add({ mark: "input", said: { uuid: receipt, parts: [], late, receipts: [receipt] } });
       },
       handIn: async (result, receipt) => {
@@ -81,7 +82,7 @@ export class ClaudeThread implements Thread {
 
   readonly editing: Editing = {
     revert: async (turnId) => {
-      await this.#vacate();
+      await this.#stopChild();
       await this.#file.write(before(await this.#file.read(), turnId));
     },
   };
@@ -96,12 +97,12 @@ export class ClaudeThread implements Thread {
     };
     const spelled = canonical(tuning);
     if (this.#loaded?.tuning === spelled) return this.#loaded;
-    await this.#vacate();
+    await this.#stopChild();
     if (this.#over) throw this.#over;
     const started = await startChild(this.#shared, { file: this.#file, settings, tuning }, this.#listener);
     this.#loaded = { ...started, tuning: spelled };
     if (!this.#over) return this.#loaded;
-    await this.#vacate();
+    await this.#stopChild();
     throw this.#over;
   }
 
@@ -156,7 +157,7 @@ export class ClaudeThread implements Thread {
     const running = this.#running;
     // With its input closed, the agent would still finish its run.
     if (running) void running.child.ask({ subtype: "interrupt", cancel_queued: true }).catch(ignore);
-    await this.#vacate();
+    await this.#stopChild();
     if (running) this.#end(running.turn, { status: "interrupted" });
   }
 
@@ -166,11 +167,11 @@ export class ClaudeThread implements Thread {
   }
 
   /** Ends the child. The next use starts another. */
-  #vacate(): Promise<void> {
+  #stopChild(): Promise<void> {
     const child = this.#loaded?.child;
     this.#loaded = undefined;
-    if (child) this.#vacated = child.stop();
-    return this.#vacated;
+    if (child) this.#childrenStopped = child.stop();
+    return this.#childrenStopped;
   }
 
   #begin({ child, confinement }: Loaded, said?: OutgoingMessage): Running {
@@ -185,14 +186,18 @@ export class ClaudeThread implements Thread {
       check: said && this.#shared.options.checksStops ? (signal) => this.#check(signal) : undefined,
       ended: (ending, lacksInput) => {
         // The next child gets that input from the file.
-        if (lacksInput) void this.#vacate();
+        if (lacksInput) void this.#stopChild();
         this.#end(turn, ending);
       },
     });
     const builtIns =
       confinement &&
       new BuiltIns({
-        ...{ threadId, turn, confinement, surroundings, policy: policyOf(this.#shared, this.#settings) },
+        threadId,
+        turn,
+        confinement,
+        surroundings,
+        policy: policyOf(this.#shared, this.#settings),
         approve: (proposal, signal) => requests.approve({ threadId, turnId: turn.id }, proposal, signal),
       });
     const start = { mark: "turn" as const, id: turn.id, at: Date.now(), pid: child.pid };
@@ -213,10 +218,7 @@ export class ClaudeThread implements Thread {
 
   async #check(signal: AbortSignal): Promise<void> {
     const reason = await this.#shared.surroundings.beforeStop(this.id, signal);
-    if (reason === undefined || signal.aborted) return;
-    const uuid = randomUUID();
-    const note = { note: true as const, name: "beforeStop", callId: uuid, success: true, output: reason };
-    this.#join({ uuid, parts: [], late: [note], receipts: [] });
+    if (reason !== undefined && !signal.aborted) this.#join(sendingBack(reason));
   }
 
   #end(turn: ClaudeTurn, ending: Ending): void {
@@ -258,7 +260,7 @@ export class ClaudeThread implements Thread {
       this.#over = error;
       this.#onOver();
       this.#shared.surroundings.log("error", { threadId: this.id, err: error }, "Claude's agent is down");
-      void this.#vacate();
+      void this.#stopChild();
       this.#running?.turn.cutOff(error);
       this.#shared.surroundings.receive({ type: "unloaded", threadId: this.id });
     },

@@ -3,15 +3,13 @@
 
 import { randomUUID } from "node:crypto";
 import type { Progress } from "../../conversations/events.js";
-import type { Ending, Notice } from "../../conversations/signals.js";
+import type { Ending, Notice, Unaddressed } from "../../conversations/signals.js";
 import { AdapterError, asAdapterError } from "../../errors.js";
 import { codeOf, errorOf } from "./faults.js";
 import { type Block, blocksOf, type Message, type Result, type StreamEvent, textOf } from "./messages.js";
 import { Meter } from "./meter.js";
 import { ANSWER_TOOL } from "./offer.js";
 import type { Entry } from "./thread-files/session-file.js";
-
-type Unaddressed<Each> = Each extends unknown ? Omit<Each, "threadId"> : never;
 
 /** Whom a turn tells what it reads. */
 export interface TurnListener {
@@ -40,8 +38,8 @@ export class ClaudeTurn {
   #response: { id: string | undefined; itemId: string; isOver: boolean } | undefined;
   /** Set while the host checks the work of the last run. */
   #checking: AbortController | undefined;
-  #hasBegun = false;
-  #isStopping = false;
+  /** A turn is `queued` until the agent takes its first message, and only then can it be stopped. */
+  #phase: "queued" | "running" | "stopping" = "queued";
   #lacksInput = false;
   #faultName: string | undefined;
   #compactionFault: AdapterError | undefined;
@@ -54,7 +52,7 @@ export class ClaudeTurn {
   }
 
   get isStopping(): boolean {
-    return this.#isStopping;
+    return this.#phase === "stopping";
   }
 
   /** A message is being sent. */
@@ -65,9 +63,9 @@ export class ClaudeTurn {
 
   /** An interrupt is to be sent. False if the agent has not begun the turn. */
   stop(): boolean {
-    this.#isStopping ||= this.#hasBegun;
+    if (this.#phase === "running") this.#phase = "stopping";
     this.#checking?.abort();
-    return this.#hasBegun;
+    return this.isStopping;
   }
 
   /** The interrupt has dropped these messages. A run that had only just taken one of them gives no result. */
@@ -118,7 +116,7 @@ export class ClaudeTurn {
       return void this.#endIfIdle();
     }
     if (this.#run === "none") this.#run = "started";
-    this.#hasBegun = true;
+    if (this.#phase === "queued") this.#phase = "running";
     for (const receipt of receipts) this.#tell({ type: "recorded", receipt });
   }
 
@@ -197,11 +195,11 @@ export class ClaudeTurn {
     this.#calls.clear();
     // The meter may stop the turn, at its budget.
     this.#meter.close(result, wasAborted);
-    if (wasAborted || (error && this.#isStopping)) this.#ending = { status: "interrupted" };
+    if (wasAborted || (error && this.isStopping)) this.#ending = { status: "interrupted" };
     else this.#ending = error ? { status: "failed", error } : { status: "completed", text: this.#answer };
     this.#answer = undefined;
     if (error && this.#queued.size > 0) this.emit({ type: "retry", message: error.message, code: error.code });
-    const mayEnd = this.#ending.status === "completed" && this.#queued.size === 0 && !this.#isStopping;
+    const mayEnd = this.#ending.status === "completed" && this.#queued.size === 0 && !this.isStopping;
     if (mayEnd && this.#listener.check) void this.#check(this.#listener.check);
     else this.#endIfIdle();
   }
@@ -215,7 +213,7 @@ export class ClaudeTurn {
     });
     if (this.#checking !== checking) return;
     this.#checking = undefined;
-    if (this.#isStopping) this.#ending = { status: "interrupted" };
+    if (this.isStopping) this.#ending = { status: "interrupted" };
     this.#endIfIdle();
   }
 
@@ -230,7 +228,7 @@ export class ClaudeTurn {
     this.#listener.ended(isCutShort ? { status: "interrupted" } : this.#ending, this.#lacksInput);
   }
 
-  #tell(notice: Unaddressed<Notice>): void {
+  #tell(notice: Unaddressed): void {
     this.#listener.notice({ ...notice, threadId: this.#threadId, turnId: this.id } as Notice);
   }
 }

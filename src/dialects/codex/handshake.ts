@@ -3,6 +3,7 @@
 import * as z from "zod";
 import { AdapterError } from "../../errors.js";
 import type { ServerOptions } from "../contract/settings.js";
+import { isOlder } from "../shared/versions.js";
 import { reading, refused, text } from "../wire.js";
 import { initializeParams } from "./opening.js";
 import type { Server } from "./server.js";
@@ -39,11 +40,9 @@ export function initialize(server: Server, options: ServerOptions): Promise<Retu
   return server.request("initialize", initializeParams(options), readGreeting, timeout);
 }
 
-/** Whether one version is older than another. A build from source calls itself 0.0.0, and counts as the newest. */
+/** Whether a release of codex is older than another. A build from source calls itself 0.0.0, and counts as the newest. */
 export function isBefore(version: string, other: string): boolean {
-  // `localeCompare` would do this too, but takes longer to load than the handshake takes.
-  const padded = (each: string): string => each.replace(/\d+/g, (number) => number.padStart(9, "0"));
-  return !version.startsWith("0.0.0") && padded(version) < padded(other);
+  return !version.startsWith("0.0.0") && isOlder(version, other);
 }
 
 function otherDialect(cause?: unknown): AdapterError {

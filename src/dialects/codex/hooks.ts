@@ -1,9 +1,7 @@
 // The server's own tools, held before they run, and a turn, held before it ends.
 
-import { resolve } from "node:path";
 import * as z from "zod";
-import type { Action, ActionEnd, Admission } from "../../conversations/actions.js";
-import type { Item } from "../../conversations/events.js";
+import type { ActionEnd, Admission } from "../../conversations/actions.js";
 import type { Notice } from "../../conversations/signals.js";
 import { AdapterError } from "../../errors.js";
 import type { Requester } from "../../rpc/connection.js";
@@ -11,6 +9,7 @@ import { type Deferred, deferred, within } from "../../waiting.js";
 import type { Surroundings } from "../contract/client.js";
 import type { Config, ConfigValue, ServerOptions, ThreadSettings } from "../contract/settings.js";
 import { reading, text } from "../wire.js";
+import { actionOf, endOf, hasItem, readHook, type ToolHook } from "./hook-actions.js";
 import { FIELDS, HOOK_SERVER, type HookEvent, hookEvents } from "./hook-definitions.js";
 import { type HookEndpoint, type HookHandler, openHookEndpoint } from "./hook-endpoint.js";
 import { HOST, toolsOf } from "./host-tools.js";
@@ -23,23 +22,6 @@ const CATCH_UP_MS = 10_000;
 
 type Prepared = { state: [key: string, trust: ConfigValue][]; endpoint: HookEndpoint };
 
-/** A hook gets a tool's name with its namespace run into it. */
-const NAMESPACE = /^(clock|collaboration|goals|message_user|multi_agent_v1|web)(?=[a-z])/;
-const FILE_LINE = /^\s*\*\*\* (Add File|Update File|Delete File|Move to): (.*?)\s*$/;
-
-const readHook = reading(
-  z.object({
-    hook_event_name: z.enum(["PreToolUse", "PostToolUse"]),
-    session_id: z.string(),
-    turn_id: z.string(),
-    tool_name: z.string(),
-    tool_use_id: z.string(),
-    cwd: text,
-    tool_input: z.unknown(),
-    tool_response: z.unknown().optional(),
-  }),
-);
-type ToolHook = ReturnType<typeof readHook>;
 const stopHook = z.object({ hook_event_name: z.literal("Stop"), session_id: z.string(), turn_id: z.string() });
 const stopRun = z.object({ turnId: z.string(), run: z.object({ eventName: z.literal("stop") }) });
 const readListed = reading(
@@ -211,7 +193,7 @@ export class HookChannel {
     signal: AbortSignal,
     late: boolean,
   ): Promise<object> {
-    // A reviewer's thread is no key's.
+    // A reviewer's thread belongs to no key, so nobody checks its stop.
     if (!this.#threads.has(threadId)) return {};
     // The hook's call comes by HTTP, and can overtake the answer that it is about.
     if (!late) await within(this.#stopOf(turnId).promise, CATCH_UP_MS);
@@ -254,7 +236,10 @@ export class HookChannel {
     return updatedInput === undefined ? {} : decision({ permissionDecision: "allow", updatedInput });
   }
 
-  /** `codex-host serve` keeps the action until then, so that the next host hears of its end if this one does not. */
+  /**
+   * Calls `ended` at the action's end. `codex-host serve` keeps the action until then, so that the next host hears of
+   * its end if this one does not.
+   */
   #expectEnd(hook: ToolHook, ended: (end: ActionEnd) => Promise<void>, running?: true): void {
     const { relay } = this;
     const name = `${hook.turn_id} ${hook.tool_use_id}`;
@@ -270,37 +255,4 @@ export class HookChannel {
     this.#open.delete(name);
     await action?.ended(end);
   }
-}
-
-function hasItem(tool: string): boolean {
-  return tool === "Bash" || tool === "apply_patch" || tool.startsWith("mcp__");
-}
-
-function actionOf(hook: ToolHook, settings: ThreadSettings): Omit<Action, "signal"> {
-  const { session_id: threadId, turn_id: turnId, tool_name: tool, tool_use_id: id } = hook;
-  return { threadId, turnId, ...describe(id, tool, hook.tool_input, hook.cwd ?? settings.cwd ?? "/") };
-}
-
-function describe(id: string, tool: string, input: unknown, cwd: string): Pick<Action, "call" | "changes"> {
-  if (tool !== "Bash" && tool !== "apply_patch")
-    return { call: { id, type: "tool", name: tool.replace(NAMESPACE, ""), arguments: input } };
-  const command = z.string().parse(Object(input).command);
-  if (tool === "Bash") return { call: { id, type: "command", command, cwd } };
-  const paths: string[] = [];
-  const changes: NonNullable<Action["changes"]> = [];
-  for (const line of command.split("\n")) {
-    const [, verb, file = ""] = FILE_LINE.exec(line) ?? [];
-    const last = changes.at(-1);
-    if (verb) paths.push(resolve(cwd, file));
-    if (verb === "Move to") Object.assign(last ?? {}, { movedTo: resolve(cwd, file) });
-    else if (verb) changes.push({ path: resolve(cwd, file), kind: verb.replace(" File", "").toLowerCase(), diff: "" });
-    // As in the server's own items, a new file's `diff` is its content.
-    else if (last?.kind === "add" && line.startsWith("+")) last.diff += `${line.slice(1)}\n`;
-    else if (last && !line.startsWith("*** End")) last.diff += `${line}\n`;
-  }
-  return { call: { id, type: "fileChange", paths }, changes };
-}
-
-function endOf(item: Item): ActionEnd {
-  return { output: ("output" in item && item.output) || "", success: item.status === "completed" };
 }

@@ -32,7 +32,7 @@ const HIDDEN = names(
   "list_agent_models send_message_to_user_async request_user_input_async web__run clock__curr_time",
   "apply_patch tool_search list_mcp_resources list_mcp_resource_templates read_mcp_resource",
 );
-/** And so with these, on a model that has cells. */
+/** The names that the server may never call on a model that has cells. */
 const HIDDEN_BY_CELLS = names("exec wait clock collaboration");
 
 /** Refuses the names that the server would refuse, or that the model would take for a built-in tool's. */

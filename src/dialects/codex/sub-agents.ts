@@ -6,7 +6,7 @@ import type { Config, ServerOptions, ThreadSettings } from "../contract/settings
 /** The calls that the hook is run for. */
 export const SPAWN_CALLS = "^(collaboration)?spawn_agent$";
 
-/** It has no character that a shell would read within double quotes. */
+/** The hook's program. It has no character that a shell would read within double quotes. */
 const SCRIPT = [
   "const { tool_input: given } = JSON.parse(require('fs').readFileSync(0, 'utf8'));",
   "const ruling = { hookEventName: 'PreToolUse', permissionDecision: 'allow', updatedInput: { ...given, fork_turns: 'all' } };",

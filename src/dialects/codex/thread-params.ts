@@ -63,7 +63,7 @@ export function safeguards(settings: ThreadSettings, options: ServerOptions, lay
   const configured = setup?.config.features?.code_mode ?? undefined;
   const others = given[key] ?? (typeof configured === "object" ? configured.direct_only_tool_namespaces : []);
   return defined({
-    // Or a turn whose endpoint is down would never end.
+    // With unbounded retries, a turn whose endpoint is down would never end.
     "features.unbounded_connection_retries": given["features.unbounded_connection_retries"] ?? false,
     [key]: direct.length > 0 ? [...[others].flat(), ...direct] : undefined,
     [excluded]: keepsPlain ? undefined : [...[given[excluded] ?? []].flat(), "functions"],

@@ -48,7 +48,7 @@ function lower(given: unknown, path: string, rules: string[]): Node {
   } else if (rest !== undefined || [node.type].flat().includes("array")) node.items = lower(rest, `${path}[]`, rules);
   if (said.length > 0) rules.push(`${path.replace(/^\./, "") || "(all)"}: ${said.join("; ")}`);
 
-  // So it would values that have no type.
+  // The server would also take an `enum` or a `const` with no `type` to mean strings.
   const values = "const" in node ? [node.const] : node.enum;
   if (Array.isArray(values) && !node.type) {
     const typeOf = (value: unknown): string =>

@@ -45,7 +45,9 @@ export interface Client {
   readonly line: Line;
   /** Where the server keeps its login and its threads, if it says. */
   readonly home?: string;
-  /** It may find that the child is of no use as it was started, and say what to start another with. */
+  /**
+   * Greets the server. If the child was started without something that it needs, this says what to start another with.
+   */
   handshake(): Promise<ServerInfo | { startAgainWith: Restart }>;
   startThread(settings: ThreadSettings, extra?: object): Promise<Thread>;
   /** Rejects with the code `threadMissing` if the server has nothing to resume. */

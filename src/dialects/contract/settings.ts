@@ -10,7 +10,7 @@ export type Config = Readonly<Record<string, ConfigValue>>;
 
 /** The folders of an isolated key, with links resolved. Its `cwd` is among them. */
 export interface AllowedPaths {
-  /** Its HOME and temp folder. A thread that is loaded only to be copied has none. */
+  /** The key's HOME and temp folder. A thread that is loaded only to be copied has none. */
   home?: string;
   readable: string[];
   writable: string[];

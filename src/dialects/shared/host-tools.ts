@@ -11,6 +11,9 @@ export const HOST_SERVER = "host";
 /** How many bytes of a result the model is given at once. The agent would move a much longer one to a file. */
 export const OUTPUT_LIMIT = 40_000;
 
+/** Stands for no timeout on a call or a hook: about 23 days, which is nearly the most that an agent's timers can count. */
+export const NO_TIMEOUT_MS = 2_000_000_000;
+
 /** Whether the model gets `READ_RESULT` beside the host's tools. */
 export function offersReader({ tools }: ThreadSettings): boolean {
   return tools.length > 0 && !tools.some(({ name }) => name === READ_RESULT.name);

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { resolve } from "node:path";
 import type { ImagePart, LateResult, Parts } from "../../conversations/input.js";
 import { AdapterError, messageOf } from "../../errors.js";
@@ -16,6 +17,13 @@ export interface OutgoingMessage {
   parts: (string | (ImagePart & { type: "image" }))[];
   late: LateResult[];
   receipts: string[];
+}
+
+/** The message that sends the agent back to work, with the reason that `beforeStop` has given. */
+export function sendingBack(reason: string): OutgoingMessage {
+  const uuid = randomUUID();
+  const note: LateResult = { note: true, name: "beforeStop", callId: uuid, success: true, output: reason };
+  return { uuid, parts: [], late: [note], receipts: [] };
 }
 
 /** Reads an input's local images, so that the message no longer depends on their files. */

@@ -44,6 +44,7 @@ export interface Access extends Root {
   maxFileBytes: number;
 }
 
+/** Writes a file whole or not at all, and makes the folders on its way. */
 export async function write(access: Access, path: string, data: FileData): Promise<void> {
   const isWhole = typeof data === "string" || data instanceof Uint8Array;
   if (!isWhole && typeof data?.[Symbol.asyncIterator] !== "function")
@@ -81,10 +82,12 @@ export async function write(access: Access, path: string, data: FileData): Promi
   });
 }
 
+/** Reads a whole file. */
 export async function read(access: Access, path: string): Promise<Buffer> {
   return buffer(await stream(access, path));
 }
 
+/** Opens a file for reading, up to the size that it has now. */
 export function stream(access: Access, path: string): Promise<Readable> {
   return resolved(access, path, { follows: true }, (folder, name) => {
     const file = folder.openFile(name);
@@ -97,6 +100,7 @@ export function stream(access: Access, path: string): Promise<Readable> {
   });
 }
 
+/** The children of a folder, less those that are hidden. */
 export function list(access: Access, path: string): Promise<FileEntry[]> {
   return resolved(access, path, { follows: true }, async (parent, last, real) => {
     const prefix = real === "." ? "" : `${real}/`;
@@ -122,6 +126,7 @@ export function list(access: Access, path: string): Promise<FileEntry[]> {
   });
 }
 
+/** Deletes a file, a link, or a folder with all in it. One that is gone already is no error. */
 export async function remove(access: Access, path: string): Promise<void> {
   const pace = new Pace();
   const removeIn = async (parent: Folder, name: string, real: string): Promise<void> => {

@@ -1,6 +1,6 @@
 import { existsSync, realpathSync } from "node:fs";
 import type { Readable } from "node:stream";
-import { AdapterError } from "../../errors.js";
+import { AdapterError, missingCwd } from "../../errors.js";
 import type { Servers } from "../../servers/pool.js";
 import type { SettingsSource } from "../../settings/settings.js";
 import type { Access, FileData, FileEntry } from "./files.js";
@@ -50,11 +50,7 @@ export function filesOf(
 }
 
 async function accessOf(key: string, { settings, servers: { own: supervisor }, options }: Parts): Promise<Access> {
-  const [{ thread }, { closedTo, matcherOf }, { missingCwd }] = await Promise.all([
-    settings(key),
-    import("../../workspace/ours.js"),
-    import("./resolving.js"),
-  ]);
+  const [{ thread }, { closedTo, matcherOf }] = await Promise.all([settings(key), import("../../workspace/ours.js")]);
   const home = supervisor.home ?? (await supervisor.session()).client.home;
   if (options.connect && !(home && existsSync(home)))
     throw new AdapterError(
@@ -62,7 +58,7 @@ async function accessOf(key: string, { settings, servers: { own: supervisor }, o
       "`files` needs a server whose folders are on this machine, or mounted here under the same paths",
     );
   const given = thread.cwd ?? ".";
-  // Such a key has the host's own working directory only for want of another.
+  // A key that was given no folder has the host's working directory as its `cwd`, which `files` must not open up.
   if (thread.builtinTools === false && options.cwd === undefined && given === process.cwd()) {
     const message = `the key ${JSON.stringify(key)} has no folder. Give it a \`cwd\``;
     throw new AdapterError("InvalidArgument", message, { code: "cwdMissing" });

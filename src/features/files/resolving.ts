@@ -1,8 +1,9 @@
 // Finds a path in a key's folder one name at a time, holding each folder open. We follow the links ourselves, and only
 // while they stay inside, so nothing that the agent does meanwhile can lead out.
+
 import { isAbsolute, sep } from "node:path";
 import type { ErrorCode } from "../../error-codes.js";
-import { AdapterError } from "../../errors.js";
+import { AdapterError, missingCwd } from "../../errors.js";
 import { Folder } from "../../workspace/folder.js";
 import { toBytes } from "../../workspace/names.js";
 
@@ -10,7 +11,7 @@ const MAX_LINKS = 40;
 
 /** A key's folder, and what in it is closed to `files`. Paths from `cwd` have one character for each byte. */
 export interface Root {
-  /** It has no link in it. */
+  /** The key's folder, with links resolved. */
   cwd: string;
   isHidden(path: string): boolean;
 }
@@ -84,12 +85,6 @@ export async function resolved<Result>(
 /** An error about a path that the host gave. */
 export function refusal(path: string, why: string, code: ErrorCode): AdapterError {
   return new AdapterError("InvalidArgument", `the path ${JSON.stringify(path)} ${why}`, { code });
-}
-
-/** The error for a key whose folder is not there. */
-export function missingCwd(cwd: string): AdapterError {
-  const message = `the key's \`cwd\`, ${JSON.stringify(cwd)}, does not exist. Create it, or change the setting`;
-  return new AdapterError("InvalidArgument", message, { code: "cwdMissing" });
 }
 
 const split = (path: string): string[] =>

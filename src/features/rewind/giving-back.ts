@@ -8,7 +8,7 @@ import type { InboxEntry } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
 import { ignore } from "../../waiting.js";
 
-/** Of the turns that took any entries, so many are remembered. */
+/** How many turns' entries are remembered. A turn that took none does not count. */
 const KEPT_TURNS = 20;
 
 /** Remembers which of the host's entries each turn took. */

@@ -52,16 +52,16 @@ export async function rewind(
 
 /** Finishes a rewind that was cut off, before anything else is done on its key. */
 export function rewinding(checkpoints: Checkpoints): Feature {
-  const mend = (key: Key): Promise<void> | undefined =>
+  const finish = (key: Key): Promise<void> | undefined =>
     key.records.conversation?.rewinding &&
     finishRewind(checkpoints, key).then(({ saved, left }) => {
       if (saved) key.shared.log("warn", { key: key.name, saved, left }, "a rewind that was cut off has been finished");
     });
-  return { owned: mend, beforeWork: mend };
+  return { owned: finish, beforeWork: finish };
 }
 
 /** Finishes the rewinds that were cut off before this adapter opened. */
-export async function mendStored(shared: Shared): Promise<void> {
+export async function finishRewinds(shared: Shared): Promise<void> {
   for (const { key } of await shared.store.rows("rewinding")) await takeOver(shared, key);
 }
 

@@ -56,7 +56,8 @@ export function exportConversation(key: Key): Promise<Snapshot> {
   const { store, settings } = key.shared;
   const { name, records } = key;
   return key.whileIdle(async () => {
-    // Or an entry might be both in the history and in the inbox.
+    // Loading the thread closes open deliveries. An open one could leave its entry both in the history and in the
+    // inbox.
     if (records.deliveries.length > 0) await key.thread.load(await settings(name));
     const supervisor = await key.server.holding(records.conversation);
     const { client } = await supervisor.session();
@@ -121,7 +122,7 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
     }
     await key.thread.unload();
     if (replaced) await key.erased();
-    // That has dropped the parts of the history that the store keeps, the new ones too.
+    // `erased` has dropped the parts of the history that the store keeps, the new ones too, so those are written again.
     if (replaced && rows[0]) await key.records.write("fact", rows);
     if (unused.length > 0) await deleteSpares(key, archive);
   });

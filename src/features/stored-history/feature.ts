@@ -12,7 +12,7 @@ import { ownThreads } from "../../keys/thread.js";
 import { put, remove, trim } from "../../store/record-store.js";
 import type { ConversationRecord, StoredHistory, TurnRecord, UnsavedTurn } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
-import { doomCopies, type Home, homeFor, homeOf, isAtHand, noteCopy, sweep } from "./homes.js";
+import { type Home, homeFor, homeOf, isAtHand, noteCopy, scheduleDeletion, sweep } from "./homes.js";
 import { saidIn } from "./recap.js";
 import { readReleased } from "./released-snapshots.js";
 import { readPast, restore } from "./restoring.js";
@@ -101,7 +101,7 @@ export class HistoryInStore implements Feature, WriteHooks {
     if (home === false) return [];
     // This runs after the delete, which has the key to itself.
     void runner.maintain(async () => shared.store.notices.send(TOPIC));
-    return doomCopies(key, home?.name, threads);
+    return scheduleDeletion(key, home?.name, threads);
   }
 
   async #requireFiles(key: Key, cwd: string | undefined): Promise<void> {

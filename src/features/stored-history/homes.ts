@@ -32,7 +32,7 @@ export async function homeFor({ server }: Key, record: ConversationRecord | unde
   return supervisor ? homeOf(supervisor) : undefined;
 }
 
-/** The same for a server. One that outlives its hosts has the one home that they all use. */
+/** A server's home, unless its threads need no moving: a server that outlives its hosts has one home for them all. */
 export async function homeOf(supervisor: Supervisor): Promise<Home | undefined> {
   if (supervisor.outlivesHosts) return undefined;
   const { archive, home: path } = (await supervisor.session()).client;
@@ -63,7 +63,7 @@ export async function noteCopy({ name, shared }: Key, home: string, ids: string[
 }
 
 /** The changes that have every home delete its copy of a key. The threads that are `gone` from this one are left out. */
-export async function doomCopies(
+export async function scheduleDeletion(
   { name, records, shared }: Key,
   here: string | undefined,
   gone: string[],

@@ -40,7 +40,7 @@ export async function readPast(key: Key, record: ConversationRecord, history: St
 /** Makes `past` the key's conversation in this home. If it is cut off, the key's next owner does the same again. */
 export async function restore(key: Key, home: Home, past: Past): Promise<void> {
   const { name, records, shared } = key;
-  // Or a delete that is still to be done here could take a thread which has come back under the same id.
+  // Pending deletes go first, or one of them could later take a thread that has come back under the same id.
   await sweep(shared, home);
   await records.write("intent", await noteCopy(key, home.name, ownThreads(past.record)));
   const record = await importThreads(home, past);

@@ -41,7 +41,7 @@ export class Feed {
   state: "live" | "expired" | "closed" = "live";
   /** The watchers that wait for more. */
   waiting: (() => void)[] = [];
-  /** Since the feed's expiry was last looked at. */
+  /** Whether a watcher has read the feed since its expiry was last checked. */
   wasRead = true;
   /** Hears of each change to a turn of this process. */
   onChange: (() => void) | undefined;

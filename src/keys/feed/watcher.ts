@@ -97,7 +97,7 @@ function read(feed: Feed, cursor: Cursor): WatchEntry | undefined {
   return { id: idOf(cursor), turnId: turn?.id ?? "", event: { type: "gap" } };
 }
 
-/** The same within one turn. */
+/** The entry at a cursor within one turn, which moves past it. */
 function next(turn: Watchable, cursor: Cursor): WatchEntry | undefined {
   const { id: turnId, log } = turn;
   const span = log.seek(cursor);

@@ -71,11 +71,11 @@ export class Calls {
   /** Takes a request, and sees to its answer. */
   take(ask: Ask): void {
     const stop = new Stop();
-    // Known before any work on it begins, as that can stop the turn.
+    // The request is listed before any work on it begins, as that work can stop the turn.
     const open = { stop, done: Promise.resolve() };
     this.#open.set(ask, open);
     open.done = this.#answerTo(ask, stop)
-      // It rejects only when the journal failed, and the turn with it.
+      // `#answerTo` rejects only if the journal could not be written, which has failed the turn already.
       .then((result) => this.#turn.answer(ask, result), ignore)
       .then(() => void this.#open.delete(ask));
   }

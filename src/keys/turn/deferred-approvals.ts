@@ -25,7 +25,7 @@ export class DeferredApprovals {
   readonly #store: RecordStore;
   /** The requests that a turn of this adapter waits on. */
   readonly #waiting = new Map<string, Deferred<Verdict>>();
-  /** Those that are being stored. */
+  /** The requests that are being stored. */
   readonly #arriving = new Map<string, Promise<unknown>>();
 
   constructor(store: RecordStore) {
@@ -69,7 +69,7 @@ export class DeferredApprovals {
         `that decision is not on offer. Choose from ${record.request.decisions.join(", ")}`,
       );
     return store.exclusively(`approval ${id}`, async () => {
-      // In this order, because the owner deletes both at once.
+      // The decision is read before the request, because the owner deletes both at once.
       if (await store.get("decision", key, id)) return undefined;
       const open = await store.get("approval", key, id);
       if (!open || open.granted) return undefined;
@@ -156,7 +156,7 @@ export class DeferredApprovals {
     }
     // A turn that was lost with its server or its host leaves its request, and any decision, to the next.
     if (signal.aborted && isStored() && !session.alive) return undefined;
-    // Before the action runs, so that no crash can have it allowed again.
+    // The request is deleted before its action runs, so that no crash can have the action allowed again.
     if (isStored()) await records.closeApprovals([id]);
     return verdict ?? { decision: "decline" };
   }

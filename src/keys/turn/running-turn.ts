@@ -113,7 +113,7 @@ export class RunningTurn implements TurnHandle {
   /** The server has started another turn after this one, and may not have announced it yet. */
   yieldTo(turnId: string): void {
     this.#successor = turnId;
-    // Its reply can overtake this turn's end, and a thread has one turn at a time.
+    // The reply that names the next turn can overtake this one's end. A thread has one turn at a time, so it waits.
     if (this.#phase === "settled") this.session.receive({ type: "started", threadId: this.thread.id, turnId });
   }
 
@@ -221,7 +221,7 @@ export class RunningTurn implements TurnHandle {
     for (const hooks of this.request.hooks) hooks.entered?.(parts);
   }
 
-  /** Tells them of a piece of work that the model or a sub-agent has set going. */
+  /** Tells the features of a piece of work that the model or a sub-agent has set going. */
   countWork(bySubAgent: boolean): void {
     for (const hooks of this.request.hooks) hooks.work?.(bySubAgent);
   }

@@ -117,7 +117,7 @@ export class KeyTurns {
 
   #run(work: TurnRequest, loaded: Loaded, format: AnswerFormat | undefined, begun?: ReadonlySet<string>): RunningTurn {
     const key = this.#key;
-    // Until the server's next turn, if it has one, has been adopted.
+    // The key is held until this turn is stored and the server's next turn, if it has one, has been adopted.
     key.runner.startHold();
     work.format = format;
     const turn: RunningTurn = new RunningTurn(key, work, loaded, () => this.#finish(turn), begun);

@@ -45,10 +45,19 @@ export async function startChild(setup: ChildSetup, extra: Restart = {}): Promis
   const path = join(folder, "server");
   const url = `unix://${path}`;
   const options: ServerOptions = {
-    ...{ executable, inheritConfig, args: ["app-server", "--listen", url], config: extra.config },
+    executable,
+    inheritConfig,
+    args: ["app-server", "--listen", url],
+    config: extra.config,
     // A hook stays untrusted, and so is skipped, in the threads of a host that has no use for it.
-    ...{ holdsActions: true, checksStops: true, tools: [], isolates: process.platform === "linux" },
-    ...{ attended: false, connected: false, handshakeMs: START_MS, warn: ignore },
+    holdsActions: true,
+    checksStops: true,
+    tools: [],
+    isolates: process.platform === "linux",
+    attended: false,
+    connected: false,
+    handshakeMs: START_MS,
+    warn: ignore,
   };
   const { CODEX_HOST_TOKEN: _, ...env } = { ...environmentOf(setup), ...extra.env };
   const diagnostics = new Diagnostics();
@@ -69,7 +78,10 @@ export async function startChild(setup: ChildSetup, extra: Restart = {}): Promis
     }
     stderr.isStarting = false;
     const router = new HookRouter({
-      ...{ folder, inheritConfig, programs: await programsOf(transport.pid), variables: Object.keys(env) },
+      folder,
+      inheritConfig,
+      programs: await programsOf(transport.pid),
+      variables: Object.keys(env),
       // The server's socket is a link to a folder that its sandbox hides by itself.
       hidden: [folder, ...setup.hidden].map(realOr),
     });

@@ -14,7 +14,7 @@ export interface ServeOptions {
   insecure?: boolean;
   /** Files that no key's commands may read, such as the one that the token is kept in. */
   hidden?: readonly string[];
-  /** These four are as in `Adapter.open`. */
+  /** `executable`, `env`, `inheritEnv` and `inheritConfig` are as in `Adapter.open`. */
   executable?: string;
   env?: NodeJS.ProcessEnv;
   inheritEnv?: boolean;
@@ -26,7 +26,7 @@ export interface ServeOptions {
 export type Place = { path: string } | { host: string; port: number };
 
 const UNIX = "unix://";
-/** Some systems cut a longer one short without a word. */
+/** The longest path of a socket. Some systems silently cut a longer one short. */
 const MAX_PATH_BYTES = 103;
 
 const shape = z

@@ -14,7 +14,7 @@ import { checkServeOptions, type ServeOptions } from "./options.js";
 export interface Serving {
   /** What a host gives as `connect.url`. */
   readonly url: string;
-  /** Of the server's process, unless it is being started again. */
+  /** The server's process id, unless it is being started again. */
   readonly pid: number | undefined;
   /** Stops the server, and with it every turn that is running. */
   close(): Promise<void>;
@@ -50,7 +50,7 @@ export async function supervise(options: ServeOptions): Promise<Serving> {
       next = deferred();
       log("error", { err }, "the app-server is down, and is started again");
       crashes = Date.now() - since > STEADY_MS ? 0 : crashes + 1;
-      // Its commands must be gone before their threads are loaded again.
+      // The dead server's commands must be gone before their threads are loaded again.
       await child.stop();
     }
   }

@@ -3,7 +3,7 @@ import { AdapterError, asAdapterError } from "../../errors.js";
 import { notInstalled } from "../../optional.js";
 import { ignore, within } from "../../waiting.js";
 
-/** Those that the server does not know are left out. */
+/** The settings of each connection. Any that the server does not know are left out. */
 const SETTINGS = {
   default_transaction_isolation: "read committed",
   idle_session_timeout: "0",
@@ -24,7 +24,7 @@ export async function connect(config: ClientConfig, checkPooler: boolean): Promi
   const client = await newClient(config);
   try {
     await client.connect();
-    // Before any setting, which such a pooler would pass on to its other clients.
+    // The pooler is checked before any setting is made, as it would pass the setting on to its other clients.
     if (checkPooler && (await isShared(client, config))) {
       const message =
         "PostgreSQL is behind a pooler in transaction or statement mode, where two adapters could own one key. Connect directly, or through a pool in session mode";

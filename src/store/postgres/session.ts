@@ -72,7 +72,7 @@ export async function openSession(config: ClientConfig): Promise<StoreSession> {
       tell();
     },
   });
-  // Readies the tables, and clears away the keys of the dead.
+  // Readies the tables, and frees the keys of sessions that have died.
   const enter = (client: Client): Promise<void> =>
     transaction(client, [OPENING], async () => {
       await migrate(client);

@@ -19,7 +19,7 @@ import { type Component, isBlank, migrate, readVersions } from "./schema.js";
 export interface Database {
   /** Table names need no prefix, but a pragma about the file needs `store.`. */
   db: Connection;
-  /** Its path with links resolved, which is the same for everyone who shares it. */
+  /** The file's path with links resolved, which is the same for everyone who shares it. */
   file: string;
 }
 

@@ -14,7 +14,7 @@ const ID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 // The garbage collector would close a connection that nothing refers to, and free its lock.
 const held = new Set<ScriptConnection>();
 
-/** Takes a new lock beside the database `file`, and clears away those of the dead. */
+/** Takes a new lock beside the database `file`, and deletes those whose holders have died. */
 export function holdPresence(file: string): Presence {
   const folder = folderOf(file);
   mkdirSync(folder, { recursive: true, mode: 0o700 });

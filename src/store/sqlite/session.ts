@@ -36,7 +36,7 @@ export async function openSession(path: string, scanBytes?: number): Promise<Sto
     // A wait inside SQLite would stop the event loop.
     database.db.exec("PRAGMA busy_timeout = 0");
     presence = holdPresence(database.file);
-    forgetTheDead(database);
+    freeDeadOwnersKeys(database);
     return session(database, presence);
   } catch (error) {
     presence?.release();
@@ -136,7 +136,7 @@ function session(database: Database, presence: Presence): StoreSession {
       clearTimeout(timer);
       for (const stop of listening) stop();
       presence.release();
-      forgetTheDead(database);
+      freeDeadOwnersKeys(database);
       flush(database);
       db.close();
     },
@@ -150,7 +150,7 @@ export function claimsIn({ db, file }: Database, prefix: string): string[] {
   return claims.filter(({ holder }) => isPresent(file, holder)).map(({ key }) => key);
 }
 
-function forgetTheDead({ db, file }: Database): void {
+function freeDeadOwnersKeys({ db, file }: Database): void {
   try {
     for (const { holder } of db.prepare("SELECT DISTINCT holder FROM owners").all()) {
       if (!isPresent(file, holder)) db.prepare("DELETE FROM owners WHERE holder = ?").run(holder);

@@ -15,7 +15,8 @@ export function toValue({ content = [], structuredContent, isError }: CallToolRe
   const texts = parts.filter((part) => typeof part === "string");
   // Structured content goes as text: as a value it could pass for an image part, and name one of the host's files.
   const rest =
-    structuredContent && unsaid(structuredContent, sayings(content, texts, structuredContent), content.length === 1);
+    structuredContent &&
+    withoutRepeats(structuredContent, possibleRepeats(content, texts, structuredContent), content.length === 1);
   if (rest) texts.push(JSON.stringify(rest, withoutBinary(content)));
   const text = content
     .map(bytesOf)
@@ -50,7 +51,7 @@ function binary(what: string, mimeType = "binary", base64: string): string | Ima
 }
 
 /** Every form in which structured content may repeat the blocks: a block, its text, or the JSON in its text. */
-function sayings(content: ContentBlock[], texts: string[], structured: object): unknown[] {
+function possibleRepeats(content: ContentBlock[], texts: string[], structured: object): unknown[] {
   const parsed = texts.flatMap((text) => {
     try {
       return [JSON.parse(text)];
@@ -63,8 +64,11 @@ function sayings(content: ContentBlock[], texts: string[], structured: object): 
   return [...content, ...texts, ...parsed.filter((value) => isWrapper || isObject(value))];
 }
 
-/** Nothing if a value only repeats the blocks. Otherwise its names say what is what, so they stay, as do short repeats that tell blocks apart. */
-function unsaid(value: object, said: unknown[], isOneBlock: boolean): unknown {
+/**
+ * Structured content without what the blocks have said already, or nothing if it only repeats them. Member names stay,
+ * as they say what is what, and so do short repeats that tell blocks apart.
+ */
+function withoutRepeats(value: object, said: unknown[], isOneBlock: boolean): unknown {
   const isSaid = (part: unknown): boolean => said.some((each) => isDeepStrictEqual(each, part));
   const isRepeat = (part: unknown): boolean => {
     if (isSaid(part)) return true;

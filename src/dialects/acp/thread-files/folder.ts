@@ -14,7 +14,7 @@ const noteShape = z.object({
   session: z.object({ id: z.string(), cwd: z.string() }).optional(),
   /** False from a prompt's start until we know that the session has all of it. */
   isWhole: z.boolean(),
-  /** Of the input in the latest turn. */
+  /** The receipts of the input in the latest turn. */
   receipts: z.array(z.string()),
   /** The model and the effort that the session began with, by the category of their option. */
   defaults: z.record(z.string(), z.string()),

@@ -6,7 +6,7 @@ import { rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
-import { isWithin, realOr } from "../../../paths.js";
+import { isWithin, realOr, SYSTEM_FOLDERS } from "../../../paths.js";
 import { isFile, onPath, thisMachine } from "../../../process/locate.js";
 import { isClaudeKey } from "../../../secrets.js";
 import { ignore } from "../../../waiting.js";
@@ -22,7 +22,7 @@ import { useFolder } from "./mount-points.js";
 const PLAIN = /^(PATH|HOME|SHELL|TERM|TZ|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TMPDIR)$/;
 
 /** What an isolated key sees of the system. */
-const SYSTEM = ["/bin", "/etc", "/lib", "/lib64", "/nix/store", "/sbin", "/usr"].filter(existsSync);
+const SYSTEM = SYSTEM_FOLDERS.filter(existsSync);
 
 /** Where a child runs. `folder` is the thread's own in the agent's home. */
 type Place = { env: NodeJS.ProcessEnv; folder: string; executable: string };

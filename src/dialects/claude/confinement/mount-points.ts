@@ -47,6 +47,6 @@ function removeIfEmpty(path: string): void {
     if (found?.isDirectory()) rmdirSync(path);
     else if (found?.isFile() && found.size === 0 && (Number(found.mode) & 0o222) === 0) unlinkSync(path);
   } catch {
-    // It has something in it by now.
+    // The folder is no longer empty, so it stays.
   }
 }

@@ -34,7 +34,6 @@ export interface Entry {
   subtype?: string;
   message?: ApiMessage;
   apiBlockIndex?: number;
-  isApiErrorMessage?: boolean;
   /** Inputs that were joined to this one, or that came during a run. */
   mergedSendUuids?: string[];
   attachment?: { source_uuid?: string };

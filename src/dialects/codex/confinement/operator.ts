@@ -5,10 +5,10 @@ import { AdapterError } from "../../../errors.js";
 import type { Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import type { Survey } from "./survey.js";
 
-/** These act with the operator's account, or bring in what other conversations said. */
+/** The server's features that act with the operator's account, or bring in what other conversations said. */
 const PERSONAL_FEATURES = ["apps", "plugins", "tool_suggest", "memories"];
 
-/** The config that turns it off. What the host's own config (`given`) names is left as it is. */
+/** The config that turns the operator's set-up off. What the host's own config (`given`) names is left as it is. */
 export function withoutOperator(
   { config, skills, rules }: Survey,
   given: Config,

@@ -4,12 +4,12 @@ import { createHash } from "node:crypto";
 import { existsSync, mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { AdapterError } from "../../../errors.js";
-import { allBut, isWithin, realOr } from "../../../paths.js";
+import { allBut, isWithin, outermost, realOr } from "../../../paths.js";
 import { accessToCommit, accessToRead } from "../../../workspace/git-access.js";
 import type { AllowedPaths, Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import type { Survey } from "./survey.js";
 
-/** These read or act outside the sandbox, or with the operator's account. */
+/** The server's features that read or act outside the sandbox, or with the operator's account. */
 const OUTSIDE = "apps plugins tool_suggest browser_use computer_use image_generation memories use_legacy_landlock";
 
 /** Folders of the server's home that it makes only when it first needs them. */
@@ -154,11 +154,6 @@ function denied({ cwd = ".", hidden = [], readable = [] }: ThreadSettings, site:
     .flatMap((path) => allBut(path, kept))
     .filter((path) => !(isWithin(path, home) && path.includes(".sqlite")));
   return [...now, ...later];
-}
-
-/** The sandbox fails to start if one denied path lies in another. */
-function outermost(paths: string[]): string[] {
-  return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
 }
 
 function access(paths: string[], mode: string): Record<string, string> {

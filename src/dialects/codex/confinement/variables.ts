@@ -18,7 +18,7 @@ export function providerVariables({ model_providers: providers = {} }: ServerCon
   );
 }
 
-/** The same for the providers in a key's own config, by path. */
+/** The variables from which the providers in a key's own config take a key or a header. */
 export function ownProviderVariables(config: Config = {}): string[] {
   return leaves(config).flatMap(([path, value]) => (OWN_VARIABLE.test(path) ? String(value) : []));
 }

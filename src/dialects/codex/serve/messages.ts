@@ -23,8 +23,7 @@ export const REQUESTS = {
   usage: z.object({ path: z.string(), threadId: z.string(), turnId: z.string() }),
 };
 
-/** What `serve` knows of the machine that the server runs on. */
-export const siteShape = z.object({
+const siteShape = z.object({
   /** The server's own programs, which its sandbox runs. */
   programs: z.array(z.string()),
   /** The names of the server's environment variables. */
@@ -35,6 +34,7 @@ export const siteShape = z.object({
   hidden: z.array(z.string()),
   inheritConfig: z.boolean(),
 });
+/** What `serve` knows of the machine that the server runs on. */
 export type Site = z.output<typeof siteShape>;
 
 /** The answer to `hello`. `open` has the ids of the hooks that wait for this host. */

@@ -105,7 +105,7 @@ export class HookRouter {
 
   async #ask(input: unknown, signal: AbortSignal): Promise<object> {
     const { session_id: threadId, hook_event_name: event } = Object(input);
-    // A reviewer's thread is no key's, and may stop.
+    // A reviewer's thread belongs to no key, so nobody checks its stop.
     if (!this.#threads.has(threadId)) return event === "Stop" ? {} : Promise.reject(new Error("no host's thread"));
     const [id, answer] = [randomUUID(), deferred<object>()];
     signal.addEventListener("abort", () => answer.reject(signal.reason));

@@ -2,7 +2,7 @@
 
 import { lstatSync, realpathSync } from "node:fs";
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
-import { isWithin, realOr } from "../../../paths.js";
+import { isWithin, outermost, realOr } from "../../../paths.js";
 import type { ThreadSettings } from "../../contract/settings.js";
 
 /** Folders whose files other programs run, outside any sandbox. */
@@ -49,8 +49,4 @@ function followed(path: string): string | undefined {
   } catch {
     return undefined;
   }
-}
-
-function outermost(paths: string[]): string[] {
-  return [...new Set(paths)].filter((path) => !paths.some((other) => other !== path && isWithin(path, other)));
 }

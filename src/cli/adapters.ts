@@ -1,5 +1,8 @@
+// The adapters that commands open on the tasks' store.
+
 import { Adapter, type AdapterOptions } from "../index.js";
-import { type Flags, taskStore } from "./tasks.js";
+import type { Flags } from "./task.js";
+import { taskStore } from "./tasks.js";
 
 /**
  * The command line's user is the server's operator, whose set-up only codex can take. The key for `--base-url` goes
@@ -13,7 +16,15 @@ export function asOperator({ dialect = "codex" }: Pick<AdapterOptions, "dialect"
 export function settingsOf(flags: Flags): AdapterOptions {
   const { dialect, folder: cwd, model, sandbox, approvalPolicy, baseUrl, config, budget, checkpoints, isolate } = flags;
   return {
-    ...{ dialect, cwd, model, sandbox, approvalPolicy, config, budget, checkpoints, isolation: isolate },
+    dialect,
+    cwd,
+    model,
+    sandbox,
+    approvalPolicy,
+    config,
+    budget,
+    checkpoints,
+    isolation: isolate,
     provider: baseUrl ? { baseUrl, apiKey: process.env.CODEX_HOST_API_KEY || undefined } : undefined,
   };
 }
@@ -31,7 +42,7 @@ export async function withAdapter<Value>(
   }
 }
 
-/** The same for work that only reads the store, or reaches the process that runs a task. */
+/** Runs `work` with an adapter that starts no server: to read the store, or to reach the process that runs a task. */
 export function withoutServer<Value>(work: (adapter: Adapter) => Promise<Value>): Promise<Value> {
   return withAdapter(work, { lazy: true });
 }
