@@ -1,11 +1,10 @@
 // The server puts a note in the place of an image or of audio that cannot reach the model, and does not say so.
 // These checks refuse such input first.
 
-import { constants } from "node:fs";
-import { access, stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import type { InputPart, Parts } from "../../conversations/input.js";
 import { AdapterError, messageOf } from "../../errors.js";
+import { whyUnreadable } from "../shared/input-files.js";
 import { refused } from "../wire.js";
 import type { Server } from "./server.js";
 import type { Setup } from "./setup.js";
@@ -39,21 +38,12 @@ export function locateFiles(input: Parts, cwd: string, remote: Server | undefine
   const locate = async (part: Parts[number]): Promise<Parts[number]> => {
     if (typeof part === "string" || (part.type !== "localImage" && part.type !== "localAudio")) return part;
     const path = resolve(cwd, part.path);
-    const fault = await (remote ? remoteFault(remote, path) : localFault(path));
+    const fault = await (remote ? remoteFault(remote, path) : whyUnreadable(path));
     if (fault === undefined) return { ...part, path };
     const message = `the ${part.type} ${JSON.stringify(part.path)} cannot be read (${fault}). Correct its path, or pass a data: URL`;
     throw new AdapterError("InvalidArgument", message, { code: "inputRefused" });
   };
   return Promise.all(input.map(locate));
-}
-
-async function localFault(path: string): Promise<string | undefined> {
-  try {
-    await access(path, constants.R_OK);
-    return (await stat(path)).isFile() ? undefined : "it is not a file";
-  } catch (error) {
-    return Object(error).code;
-  }
 }
 
 /** Only reading a file shows that it may be read. One that is too large to be sent back has only to exist. */

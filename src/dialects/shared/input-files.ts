@@ -1,7 +1,7 @@
 // The files that a turn's input names.
 
 import { constants } from "node:fs";
-import { open, readlink } from "node:fs/promises";
+import { access, open, readlink, stat } from "node:fs/promises";
 import { extname, resolve } from "node:path";
 import type { Parts } from "../../conversations/input.js";
 import { AdapterError } from "../../errors.js";
@@ -43,4 +43,14 @@ export function inlineFiles(input: Parts, { home, readable, writable }: AllowedP
   return Promise.all(
     input.map((part) => (typeof part === "object" && "path" in part && part.type !== "mention" ? inline(part) : part)),
   );
+}
+
+/** Why a file on this machine cannot be read, if it cannot. */
+export async function whyUnreadable(path: string): Promise<string | undefined> {
+  try {
+    await access(path, constants.R_OK);
+    return (await stat(path)).isFile() ? undefined : "it is not a file";
+  } catch (error) {
+    return Object(error).code;
+  }
 }
