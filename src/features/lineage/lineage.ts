@@ -17,6 +17,7 @@ import { resultsOf, withResults } from "../long-results/long-results.js";
 import { checkLeft, noteClosing } from "../moving/left-threads.js";
 import { copyUnrecorded } from "../unrecorded/unrecorded.js";
 import { deleteStrayForks, isNeededByFork, isThread, noteFork } from "./forks.js";
+import { warnOfUnnoted } from "./unnoted.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
 export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
@@ -153,6 +154,7 @@ export function erase(key: Key): Promise<void> {
       // Of a home that we cannot read, only the server can say whether it has a fork, and it does so by refusing.
       if (!existsSync(client?.home ?? "")) await archive.deleteThread(ids.shift() ?? first);
     }
+    await warnOfUnnoted(key, [...current, ...closed]);
     await key.endWork();
     await deleteLeft();
     await key.erased();
