@@ -1,11 +1,12 @@
 // What a turn has done, or was told, that the server lists nowhere: our notes that came with a turn's start, and
-// commands that the sandbox denied at once, though a part of them may have run.
+// commands that the sandbox denied at once, though a part of them may have run. The server also stores a user's message
+// for the model first and lists it a moment later, so a crash or an interrupt in between leaves that unlisted.
 
 import type { Item } from "../../../conversations/events.js";
 import type { HistoryItem } from "../../../conversations/history.js";
 import { defined } from "../../../defined.js";
 import { noteIn } from "../outgoing.js";
-import { type RolloutLine, textsOf } from "./rollout.js";
+import { isFromUser, type RolloutLine, textsOf } from "./rollout.js";
 
 /** The words by which the server takes a failed command for denied. */
 const DENIED =
@@ -36,6 +37,9 @@ interface ShellCall {
 /** Is given a rollout's lines in order, and finds the unlisted items among them. */
 export class Unlisted {
   readonly #turns = new Map<string, { notes: Map<string, string | undefined>; calls: ShellCall[] }>();
+  /** By turn, the user's messages that it has not listed. */
+  readonly #messages = new Map<unknown, UnlistedItem[]>();
+  #turnId: string | undefined;
   #notes = new Map<string, string | undefined>();
   #calls: ShellCall[] = [];
   #last: string | undefined;
@@ -49,8 +53,11 @@ export class Unlisted {
       this.#last = undefined;
       this.#isOver = false;
     }
-    if (type === "response_item") this.#takeSaid(payload);
+    if (type === "response_item" && isFromUser(payload)) this.#takeMessage(payload);
+    else if (type === "response_item") this.#takeSaid(payload);
     else if (payload.type === "item_completed") this.#takeListed(Object(payload.item));
+    // A thread in the older format lists a message in this way.
+    else if (payload.type === "user_message") this.#messages.get(this.#turnId)?.pop();
     else if (payload.type === "task_complete" || payload.type === "turn_aborted") this.#isOver = true;
     else if (payload.type === "task_started") {
       // A turn that a crash cut off has no end.
@@ -58,7 +65,8 @@ export class Unlisted {
         this.#isOver = true;
         return void this.take({ type, payload });
       }
-      this.#turns.set(String(payload.turn_id), { notes: this.#notes, calls: this.#calls });
+      this.#turnId = String(payload.turn_id);
+      this.#turns.set(this.#turnId, { notes: this.#notes, calls: this.#calls });
     }
   }
 
@@ -68,12 +76,30 @@ export class Unlisted {
     return [
       ...Array.from(notes, ([text, after]) => ({ after, item: { type: "note" as const, text: noteIn(text) ?? "" } })),
       ...calls.flatMap((call) => deniedIn(call, isOver).map((item) => ({ after: call.after, item }))),
+      ...((isOver && this.#messages.get(turnId)) || []),
     ];
   }
 
   /** The commands that may have run in the last turn. */
   commands(isOver: boolean): Item[] {
     return this.#calls.flatMap((call) => deniedIn(call, isOver));
+  }
+
+  #takeMessage({ content, internal_chat_message_metadata_passthrough: about }: Record<string, unknown>): void {
+    const { turn_id: turnId, content_item_kinds: kinds } = Object(about);
+    // One that was copied in from another thread belongs to no turn here.
+    if (!kinds || turnId !== this.#turnId) return;
+    const images = [content]
+      .flat()
+      .flatMap((part) => Object(part).image_url ?? [])
+      .map((url: string) => ({ type: "image" as const, url }));
+    const item = {
+      type: "message",
+      role: "user",
+      text: textsOf(content).join("\n"),
+      ...(images[0] && { images }),
+    } as const;
+    this.#messages.set(turnId, [...(this.#messages.get(turnId) ?? []), { after: this.#last, item }]);
   }
 
   #takeSaid({ type, name, call_id: id, input, arguments: args, output }: Record<string, unknown>): void {
@@ -89,6 +115,7 @@ export class Unlisted {
 
   #takeListed({ type, id, command, output }: Record<string, unknown>): void {
     this.#last = String(id);
+    if (type === "UserMessage") this.#messages.get(this.#turnId)?.pop();
     if (type === "FunctionCallOutput") this.#notes.delete(textsOf(output).join(""));
     if (type !== "CommandExecution") return;
     const line = String([command].flat().at(-1));
