@@ -35,6 +35,7 @@ type HostCode =
   | "listenFailed"
   | "loginFailed"
   | "mcpServerFailed"
+  | "modelStalled"
   | "needsChild"
   | "noSandbox"
   | "notCarried"

@@ -8,6 +8,7 @@ import { Checkpoints } from "../features/checkpoints/checkpoints.js";
 import { checkpointing } from "../features/checkpoints/feature.js";
 import { mendingRepositories } from "../features/commits/mending.js";
 import { compacting } from "../features/compaction/compaction.js";
+import { keepingUnreadResults } from "../features/compaction/unread-results.js";
 import { delegate, delegation } from "../features/delegation/delegation.js";
 import { keepingHomes } from "../features/homes/homes.js";
 import { idempotency } from "../features/idempotency/idempotency.js";
@@ -22,6 +23,7 @@ import { HistoryInStore } from "../features/stored-history/feature.js";
 import { TimedEntries } from "../features/timed-entries/timed-entries.js";
 import { unrecorded } from "../features/unrecorded/unrecorded.js";
 import { budgets } from "../features/usage/budget.js";
+import { CutOffUsage } from "../features/usage/cut-off.js";
 import { metering } from "../features/usage/meter.js";
 import { UsageReports } from "../features/usage/reports.js";
 import { Feeds } from "../keys/feed/feeds.js";
@@ -118,6 +120,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
   const stored = options.store?.keepsHistory ? new HistoryInStore(shared) : undefined;
   const closed = new AbortController();
   const reports = options.onUsage && new UsageReports(options.onUsage.bind(options), shared);
+  const cutOffUsage = reports && new CutOffUsage(reports);
   let sandbox: Promise<Sandbox> | undefined;
   const parts: Assembly = {
     options,
@@ -156,6 +159,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
       unrecorded,
       ...(options.beforeStop ? [checkingStops(options.beforeStop.bind(options))] : []),
       ...(compaction ? [compacting(compaction)] : []),
+      keepingUnreadResults,
       mendingRepositories,
       checkpointing(checkpoints),
       keepingHomes(checkpoints),
@@ -164,6 +168,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
       remembering,
       rewinding(checkpoints),
       ...(outlivesHosts ? [pickingUp] : []),
+      ...(cutOffUsage ? [cutOffUsage] : []),
     ],
     sandbox() {
       sandbox ??= import("../tools/code-mode/sandbox.js").then((loaded) => new loaded.Sandbox(limits));
@@ -197,6 +202,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
     if (options.lazy) return parts;
     await Promise.all([parts.timed.resume(), stored?.resume(), reports?.resume()]);
     if (parts.sharesStore) await Promise.all([finishRewinds(parts), finishDeletions(parts)]);
+    await cutOffUsage?.resume(parts);
     if (parts.onTurn) await resumeWaking(parts);
     if (supervisor.outlivesHosts || (outlivesHosts && parts.sharesStore)) await followTurns(parts);
   } catch (error) {

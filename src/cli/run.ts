@@ -55,7 +55,7 @@ export async function run(driver: Driver, task: Task, earlier: Outcome | undefin
       unasked.push(turn);
       tasks.addTurn(handle, turn.id);
     },
-    onUsage: (report) => report.key === key && tasks.addUsage(handle, report.usage),
+    onUsage: (report) => report.key === key && !report.recovered && tasks.addUsage(handle, report.usage),
   });
 
   driver.heard = tasks.latest("messages", handle);

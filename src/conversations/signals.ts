@@ -43,7 +43,8 @@ export type Notice = { threadId: string; turnId?: string } & (
   | { type: "opening"; itemId: string; phase: MessageLabel["phase"] }
   | { type: "text"; itemId?: string; delta: string }
   | { type: "message"; itemId?: string; text: string; phase: "commentary" | "final" | "plan" | "unknown" }
-  | { type: "progress"; event: Progress }
+  /** A retry is `afterSilence` if the server gave up waiting for the model. */
+  | { type: "progress"; event: Progress; afterSilence?: boolean }
   /** Some input is now in the thread's history: that which was sent under this receipt, if it had one. */
   | { type: "recorded"; receipt: string | undefined }
   /**

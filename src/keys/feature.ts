@@ -63,6 +63,8 @@ export interface TurnHooks {
   event?(event: Progress): void;
   /** These inbox entries go into the turn. */
   took?(entries: readonly InboxEntry[]): void;
+  /** These results were put into the thread ahead of the turn, which could not carry them. */
+  injected?(entries: readonly InboxEntry[]): void;
   /** The server has recorded these entries, and this gives what to store in the write that takes them from the inbox. */
   recorded?(entries: readonly InboxEntry[]): Change[];
   /** Input or a tool's result has entered the model's context. */

@@ -86,7 +86,7 @@ export function spawnChild({ executable, args, cwd, env }: Command, onStderr: (c
     if (swept) await within(swept, patienceMs);
   };
 
-  return { pid, stdin, stdout, gone, stop, kill: () => signalTree("SIGKILL") };
+  return { pid, stdin, stdout, stderr, gone, stop, kill: () => signalTree("SIGKILL") };
 }
 
 function cannotStart(message: string, code: string, cause?: unknown): AdapterError {

@@ -7,6 +7,8 @@ export interface Transport {
   readonly pid: number | undefined;
   readonly stdin: Writable;
   readonly stdout: Readable;
+  /** Of a server that is our own child. */
+  readonly stderr?: Readable;
   /** The largest message that the server takes, if a larger one would end the connection. */
   readonly maxMessageBytes?: number;
   /** The first message, as JSON, if that has been written already. The connection then only waits for its answer. */

@@ -55,7 +55,15 @@ export interface SessionSetup {
     inheritEnv?: boolean;
     limits: Record<"maxLineBytes" | "maxHeldEvents" | "maxOpenCalls" | "maxRestarts", number>;
     timeouts: Record<
-      "handshakeMs" | "requestMs" | "graceMs" | "closeMs" | "crashLoopMs" | "livenessMs" | "reconnectMs" | "overrunMs",
+      | "handshakeMs"
+      | "requestMs"
+      | "graceMs"
+      | "closeMs"
+      | "crashLoopMs"
+      | "livenessMs"
+      | "reconnectMs"
+      | "stalledMs"
+      | "overrunMs",
       number
     >;
   };

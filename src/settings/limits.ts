@@ -74,6 +74,8 @@ export const TIMEOUTS = {
   requestMs: 60_000,
   /** For a child with work to say anything before it is asked whether it lives, and then for its answer. */
   livenessMs: 20_000,
+  /** For a model to say anything, while the server times out on it and retries. */
+  stalledMs: 450_000,
   /** For a dropped connection to be made again, before its turns fail. */
   reconnectMs: 10_000,
   /** For one call to the store. */

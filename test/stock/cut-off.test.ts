@@ -1,9 +1,14 @@
 // What a turn leaves behind when its host or its server dies under it.
 
-import { existsSync, readFileSync } from "node:fs";
+import { execFileSync } from "node:child_process";
+import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
 import { memoryStore } from "../../src/index.js";
+import { locateCodex, thisMachine } from "../../src/process/locate.js";
+import { raw } from "../../src/protocol.js";
+import { killChild } from "../support/child.js";
+import { gate } from "../support/gate.js";
 import { openMortal } from "../support/mortal.js";
 import { onCodex, open, startCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
@@ -58,4 +63,80 @@ test("so does one whose cell then throws, or whose response is cut short", async
     await expect(run()).rejects.toThrow("No");
     await expect.soft(run()).rejects.toThrow("not run again");
   }
+});
+
+test("the history has the text that was streaming when the server died, and a steer that it had only half stored", async () => {
+  const item = { id: "cut", type: "message", role: "assistant", content: [] };
+  const { adapter } = await onCodex([
+    "Hello",
+    [
+      { raw: { type: "response.output_item.added", item } },
+      { raw: { type: "response.output_text.delta", item_id: "cut", delta: "Half" } },
+      { stall: true },
+    ],
+  ]);
+  const { threadId } = await adapter.run("alpha", "Hi");
+  const { path } = (await raw(adapter).request("thread/read", { threadId })).thread;
+  const turn = await adapter.startTurn("alpha", "Go");
+  const streaming = async () => {
+    for await (const { delta } of turn) if (delta === "Half") await killChild(adapter);
+  };
+  await expect(streaming()).rejects.toMatchObject({ kind: "Unavailable" });
+  // No kill can be aimed between the server's two writes of a message, so this adds the first of them.
+  const lines = readFileSync(path, "utf8").trim().split("\n");
+  const said = JSON.parse(lines.findLast((line) => line.includes('"input_text","text":"Go"')));
+  const payload = { ...said.payload, id: "msg_steer", content: [{ type: "input_text", text: "Steer" }] };
+  appendFileSync(path, `${JSON.stringify({ ...said, ordinal: JSON.parse(lines.at(-1)).ordinal + 1, payload })}\n`);
+
+  const { turns } = await adapter.history("alpha");
+  expect(turns.map(({ items }) => items.map(({ role, text }) => `${role}: ${text}`))).toEqual([
+    ["user: Hi", "assistant: Hello"],
+    ["user: Go", "user: Steer", "assistant: Half"],
+  ]);
+});
+
+test.skipIf(process.platform !== "linux")(
+  "entries outlast a crash in a turn that a full disk kept the server from saving",
+  async () => {
+    const codex = await startCodex(({ lastUserText }) => (lastUserText.endsWith("two") ? { stall: true } : "ok"));
+    const args = ["-c", 'trap "" XFSZ; exec "$0" app-server "$@"', locateCodex(thisMachine())];
+    const options = { ...codex.options, store: memoryStore() };
+    const { adapter, die } = await openMortal({ ...options, executable: "/bin/sh", args });
+    await adapter.run("alpha", "one");
+    execFileSync("prlimit", [`--pid=${adapter.stats().pid}`, "--fsize=1:unlimited"]);
+    await adapter.inbox("alpha").add("THE ENTRY");
+    adapter.run("alpha", "two").catch(() => {});
+    await codex.model.nextRequest(({ lastUserText }) => lastUserText.endsWith("two"));
+    await raw(adapter).request("thread/loaded/list", {});
+    await die();
+
+    await (await open(options)).run("alpha", "three");
+    expect(JSON.stringify(codex.model.requests.at(-1).body.input).match(/THE ENTRY/g)).toHaveLength(1);
+  },
+);
+
+test("the next host reports the model requests of a turn that was cut off, under the ids that they had", async () => {
+  const look = { name: "look", description: "Looks", inputSchema: { type: "object" }, execute: () => "seen" };
+  const codex = await startCodex([
+    "first",
+    [{ toolCall: "look" }, { usage: { inputTokens: 77 } }],
+    { stall: true },
+    "ok",
+  ]);
+  const [before, after, reported] = [[], [], gate()];
+  const options = { ...codex.options, tools: [look], store: memoryStore() };
+  const { adapter, die } = await openMortal({
+    ...options,
+    onUsage: (it) => void (before.push(it) === 2 && reported.open()),
+  });
+  await adapter.run("alpha", "one");
+  const turn = await adapter.startTurn("alpha", "two");
+  await Promise.all([reported.opened, codex.model.nextRequest((it) => codex.model.requests.indexOf(it) === 2)]);
+  await die();
+
+  const next = await open({ ...options, onUsage: (it) => void after.push(it) });
+  const all = [before[1], { key: "alpha", turnId: turn.id, id: expect.any(String), uncounted: true }];
+  expect(after).toMatchObject(all);
+  await next.run("alpha", "three");
+  expect(after).toMatchObject([...all, { usage: { inputTokens: 10 } }]);
 });

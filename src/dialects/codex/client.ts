@@ -4,7 +4,17 @@ import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import type { Requester, RequestId } from "../../rpc/connection.js";
 import { ignore } from "../../waiting.js";
-import type { Archive, Client, Deletion, Line, Model, Restart, ServerInfo, Surroundings } from "../contract/client.js";
+import type {
+  Archive,
+  Client,
+  Deletion,
+  Line,
+  Model,
+  PastRequests,
+  Restart,
+  ServerInfo,
+  Surroundings,
+} from "../contract/client.js";
 import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
 import type { Thread } from "../contract/thread.js";
 import type { Dialect, DialectFront } from "../dialect.js";
@@ -23,16 +33,18 @@ import { CodexAccounts, toWire } from "./login.js";
 import { ModelRequests } from "./model-requests.js";
 import { readNotification } from "./notifications.js";
 import { UNUSED_NOTIFICATIONS } from "./opening.js";
-import { history, models } from "./queries.js";
+import { history, models, pathOf } from "./queries.js";
 import { RepeatedCells } from "./repeated-cells.js";
 import { ANSWERED, readRequest } from "./requests.js";
+import { retriesIn } from "./retry-log.js";
 import { Reviews } from "./reviews.js";
 import type { Server } from "./server.js";
 import { ServerFacts } from "./server-facts.js";
 import { configOf } from "./setup.js";
 import type { ThreadHost } from "./thread.js";
-import { usageIn } from "./thread-files/index.js";
+import { requestsSince, usageIn } from "./thread-files/index.js";
 import { scrub } from "./thread-files/scrubbing.js";
+import { ifSaved } from "./unconfirmed.js";
 
 /** From this release on, a turn's context reaches the model whole and as tool output. */
 const CONTEXT_AS_OUTPUT = "0.177.0";
@@ -98,12 +110,15 @@ class CodexClient implements Client, MessageReader {
       },
       underway: this.#underway,
       reviews: new Reviews(server, options.warn),
-      requests: new ModelRequests(),
+      requests: new ModelRequests(child.bounds.stalledMs),
       takesContext: () => this.#facts.version !== undefined && !isBefore(this.#facts.version, CONTEXT_AS_OUTPUT),
       setup: () => this.#facts.setup(),
     };
     this.#cells = new RepeatedCells(server);
     this.#child = child;
+    child.transport.stderr?.on("data", (log: Buffer) => {
+      for (const turnId of retriesIn(log)) this.#host.requests.retried(turnId, (notice) => child.receive(notice));
+    });
     // A turn that is picked up may have hooks although this host has none.
     const hasHooks = options.connected || hookEvents(options).length > 0;
     this.#hooks = hasHooks ? new HookChannel(line.rpc, child, options) : undefined;
@@ -160,7 +175,9 @@ class CodexClient implements Client, MessageReader {
     if (hooks?.relay?.takes(method, params)) return;
     if (hooks && method.startsWith("hook/")) hooks.noteRun(params, method === "hook/completed");
     const { reviews, requests } = this.#host;
-    const pass = this.#facts.version ? (notice: Notice): void => requests.pass(notice, receive) : receive;
+    const pass = this.#facts.version
+      ? (notice: Notice): void => requests.pass(ifSaved(notice, requests), receive)
+      : receive;
     const emit =
       hooks || reviews.any
         ? (notice: Notice): void => {
@@ -211,6 +228,10 @@ class CodexClient implements Client, MessageReader {
 
   history(threadId: string, query: HistoryQuery): Promise<HistoryPage> {
     return history(this.#server, threadId, query, this.#facts.version !== undefined);
+  }
+
+  async requestsSince(threadId: string, time: number): Promise<PastRequests> {
+    return requestsSince(await pathOf(this.#server, threadId), threadId, time);
   }
 
   models(): Promise<Model[]> {

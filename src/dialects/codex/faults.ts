@@ -87,6 +87,12 @@ export function toError(fault: z.output<typeof faultShape> | undefined): Adapter
   return new AdapterError("Server", message, { code, retryable, resetsAt, cause: fault });
 }
 
+/** The error for a request that the server keeps retrying, with a wait of minutes each time. */
+export function stalled(stalledMs: number): AdapterError {
+  const message = `the model's endpoint has sent nothing that the server can read for over ${stalledMs} ms (timeouts.stalledMs), in several attempts. On a WebSocket the server also passes over an error whose \`code\` is a number. Try again, or use a \`provider\`, which is reached over HTTP`;
+  return new AdapterError("Server", message, { code: "modelStalled", retryable: true });
+}
+
 function codeOf(name: ErrorCode, status: number | undefined, reason: string): ErrorCode {
   const firstMatch = (table: typeof BY_WORDS) => table.find(([words]) => words.test(reason))?.[1];
   // The server files an empty account with a plan's limit, but no wait will fill it.

@@ -8,6 +8,7 @@ import { masked } from "./confinement/masking.js";
 import { hookDefinitions, hookEvents } from "./hook-definitions.js";
 import { checkToolNames } from "./host-tools.js";
 import { initializeParams } from "./opening.js";
+import { RETRY_LOG } from "./retry-log.js";
 import { withoutSecrets } from "./secret-config.js";
 import { hasSpawnHook, withSpawnHook } from "./sub-agents.js";
 import { toToml } from "./toml.js";
@@ -39,7 +40,10 @@ export const codex: DialectFront = {
     };
     return {
       ...(inheritConfig ? plain : masked(plain, env, cwd)),
-      env: isolates ? { [NO_GIT.name]: NO_GIT.value } : {},
+      env: {
+        [RETRY_LOG.name]: env[RETRY_LOG.name] ?? RETRY_LOG.value,
+        ...(isolates && { [NO_GIT.name]: NO_GIT.value }),
+      },
     };
   },
 

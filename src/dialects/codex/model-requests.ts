@@ -5,6 +5,7 @@
 import type { Item } from "../../conversations/events.js";
 import type { Notice } from "../../conversations/signals.js";
 import { progress } from "../wire.js";
+import { stalled } from "./faults.js";
 import { lastTurnOf, spendingIn, Unlisted } from "./thread-files/index.js";
 
 type Emit = (notice: Notice) => void;
@@ -31,16 +32,41 @@ interface Turn {
   /** How many requests the server has reported, and the thread's total input after them. */
   reported: number;
   total: number | undefined;
-  /** How many attempts at the open request we have reported. */
+  /** How many attempts at the open request the notices have shown. */
   retries: number;
+  /** How many retries of any request the notices have shown, and the server's log. The higher count has been reported. */
+  seen: { notices: number; log: number };
+  /** When the model or a tool last gave a sign of life. */
+  heardAt: number;
   /** Whether a command is known to have run. */
   hasCommand: boolean;
 }
+
+/** The log has a pipe of its own, so a line may come after its turn's end. So many ended turns are kept for that. */
+const KEPT_TURNS = 64;
 
 /** The model requests of one server's threads. */
 export class ModelRequests {
   readonly #threads = new Map<string, Known>();
   readonly #turns = new Map<string, Turn>();
+
+  readonly #ended: Turn[] = [];
+  readonly #stalledMs: number;
+
+  constructor(stalledMs: number) {
+    this.#stalledMs = stalledMs;
+  }
+
+  /** Where a loaded thread's file is. */
+  pathOf(threadId: string): string | undefined {
+    return this.#threads.get(threadId)?.path;
+  }
+
+  /** The server has logged a retry. */
+  retried(turnId: string, emit: Emit): void {
+    const turn = [...this.#turns.values(), ...this.#ended].find(({ where }) => where.turnId === turnId);
+    if (turn) this.#retried(turn, "log", emit);
+  }
 
   /** A thread has been loaded. */
   follow(threadId: string, known: Known): void {
@@ -85,6 +111,8 @@ export class ModelRequests {
         // A sub-agent's task is not listed as input.
         request: this.#threads.has(threadId) || notice.type === "recorded" ? "none" : "due",
         resumesWith: "none",
+        seen: { notices: 0, log: 0 },
+        heardAt: 0,
         hasStart: notice.type === "started",
         ...{ isSteered: false, isStopped: false, isCompacting: false },
         ...{ reported: 0, retries: 0, total: undefined, hasCommand: false },
@@ -92,6 +120,7 @@ export class ModelRequests {
     }
     const turn = this.#turns.get(threadId);
     if (!turn) return;
+    if (notice.type !== "progress" || notice.event.type !== "retry") turn.heardAt = Date.now();
     switch (notice.type) {
       case "recorded":
         // Several messages may go into one request.
@@ -101,7 +130,7 @@ export class ModelRequests {
         // The server does not announce its first retry on a WebSocket.
         if (turn.request === "unfinished message" && turn.hasStart) {
           turn.retries++;
-          this.#cutShort(turn, emit);
+          this.#retried(turn, "notices", emit);
         }
         turn.request = "unfinished message";
         return;
@@ -114,6 +143,7 @@ export class ModelRequests {
         return void this.#reported(turn, notice, emit);
       case "ended":
         this.#turns.delete(threadId);
+        if (this.#ended.push(turn) > KEPT_TURNS) this.#ended.shift();
         if (notice.ending.status === "completed") return;
         // A call starts as soon as the model has written it, even if its response then fails.
         this.#findCommands(turn, true, emit);
@@ -126,13 +156,16 @@ export class ModelRequests {
     Object.assign(this.#turns.get(threadId ?? "") ?? {}, { request: "work" });
   }
 
-  #progress(turn: Turn, { event }: Notice & { type: "progress" }, emit: Emit): void {
+  #progress(turn: Turn, { event, afterSilence }: Notice & { type: "progress" }, emit: Emit): void {
     if (event.type === "retry") {
       turn.request = "due";
       // The message counts the attempts, and so shows one that was not announced.
       const attempts = Number(/(\d+)\/\d+/.exec(event.message)?.[1] ?? 0);
-      do this.#cutShort(turn, emit);
+      do this.#retried(turn, "notices", emit);
       while (++turn.retries < Math.min(attempts, 2));
+      // The server alone hears a model that is thinking, so silence counts only once the server has timed out on it.
+      if (afterSilence && attempts > 1 && Date.now() - turn.heardAt >= this.#stalledMs)
+        emit({ type: "quiet", ...turn.where, error: stalled(this.#stalledMs) });
     } else if (event.type === "compaction") {
       turn.isCompacting = event.status === "running";
       if (turn.isCompacting) turn.resumesWith = turn.request;
@@ -157,6 +190,11 @@ export class ModelRequests {
     if (!isAnswer) this.#findCommands(turn, false, emit);
     turn.request = isAnswer || turn.isStopped ? "none" : "due";
     turn.isSteered = false;
+  }
+
+  #retried({ seen, where }: Turn, by: keyof Turn["seen"], emit: Emit): void {
+    const reported = Math.max(seen.notices, seen.log);
+    if (++seen[by] > reported) emit({ type: "usage", ...where, uncounted: true });
   }
 
   #cutShort({ request, where }: Turn, emit: Emit): void {

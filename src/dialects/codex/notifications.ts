@@ -120,7 +120,9 @@ const HANDLERS = new Map(
       { ...at, error: faultShape, willRetry: maybe(z.boolean()) },
       ({ error: fault, willRetry, ...where }, { emit }) => {
         const error = toError(fault);
-        if (willRetry) emit(progress(where, defined({ type: "retry", message: error.message, code: error.code })));
+        const event = defined({ type: "retry" as const, message: error.message, code: error.code });
+        const afterSilence = fault.additionalDetails?.includes("idle timeout");
+        if (willRetry) emit({ type: "progress", ...where, event, afterSilence });
         else emit({ type: "quiet", ...where, error });
       },
     ),

@@ -1,11 +1,22 @@
 // The server writes a message for the model first, and lists it in history a moment later. A crash or an interrupt in between
 // leaves an orphan: the model has the message, and no turn shows it. Only the rollout tells.
 
+import type { Notice } from "../../conversations/signals.js";
 import { AdapterError, messageOf } from "../../errors.js";
 import type { UnconfirmedDelivery } from "../contract/thread.js";
 import { listTurns, pathOf } from "./queries.js";
 import type { Server } from "./server.js";
-import { traceOf } from "./thread-files/index.js";
+import { lacks, traceOf } from "./thread-files/index.js";
+
+/**
+ * The notice, without its receipt if the input is not in the thread's file. A server whose disk is full says so only at
+ * the turn's end. Until then the entries must stay in the inbox, or a crash would lose them.
+ */
+export function ifSaved(notice: Notice, threads: { pathOf(threadId: string): string | undefined }): Notice {
+  if (notice.type !== "recorded" || !notice.receipt) return notice;
+  const path = threads.pathOf(notice.threadId);
+  return path && lacks(path, notice.receipt) ? { ...notice, receipt: undefined } : notice;
+}
 
 /** The receipts of the deliveries that are in a resumed thread's history. */
 export async function findDeliveries(

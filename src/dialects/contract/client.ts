@@ -3,6 +3,7 @@
 import type { Action, Admission } from "../../conversations/actions.js";
 import type { HistoryPage, HistoryQuery } from "../../conversations/history.js";
 import type { Reply, Signal } from "../../conversations/signals.js";
+import type { Usage } from "../../conversations/usage.js";
 import type { AdapterError } from "../../errors.js";
 import type { Log } from "../../log.js";
 import type { Connection, Requester } from "../../rpc/connection.js";
@@ -40,6 +41,16 @@ export interface Model {
   reasoningEfforts?: string[];
 }
 
+/** The model requests of a turn that was cut off. */
+export interface PastRequests {
+  turnId?: string;
+  model?: string;
+  /** Each with the thread's total input after it. */
+  ended: { usage: Usage; position: number }[];
+  /** Whether one more may have been under way. */
+  wasOpen: boolean;
+}
+
 /** One server, spoken to in our terms. A capability that the dialect lacks is absent. */
 export interface Client {
   readonly line: Line;
@@ -61,6 +72,8 @@ export interface Client {
   greetAgain?(through: Requester): Promise<void>;
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
+  /** The model requests of the first turn that a thread began after this time. */
+  requestsSince?(id: string, time: number): Promise<PastRequests>;
   models?(): Promise<Model[]>;
   /** Where there is an `archive`, this is the archive. */
   readonly deletion?: Deletion;
@@ -122,7 +135,10 @@ export interface Surroundings {
   transport: Transport;
   pid: number | undefined;
   env: NodeJS.ProcessEnv;
-  bounds: Record<"maxLineBytes" | "handshakeMs" | "requestMs" | "graceMs" | "closeMs" | "livenessMs", number>;
+  bounds: Record<
+    "maxLineBytes" | "handshakeMs" | "requestMs" | "graceMs" | "closeMs" | "livenessMs" | "stalledMs",
+    number
+  >;
   transcript: Transcript | undefined;
   admit(action: Action): Promise<Admission>;
   /**

@@ -10,7 +10,7 @@ import type { Key } from "../../keys/key.js";
 import type { RunningTurn } from "../../keys/turn/running-turn.js";
 import { callHost } from "../../log.js";
 import type { ContextGauge } from "../../store/records.js";
-import type { UsageReports } from "./reports.js";
+import { reportId, type UsageReports } from "./reports.js";
 
 const CHARACTERS_PER_TOKEN = 4;
 
@@ -105,7 +105,7 @@ class Meter {
     // A turn that a tool has run is reported as its caller's.
     if (!turn?.request.caller)
       this.#reports?.send({
-        id: position ? `${turnId}:${threadId}:${position}` : randomUUID(),
+        id: metered.position && spent?.inputTokens ? reportId(turnId, threadId, metered.position) : randomUUID(),
         key,
         threadId,
         turnId,

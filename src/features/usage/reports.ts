@@ -19,8 +19,15 @@ export interface UsageReport<Context = unknown> {
   usage: Usage;
   /** Set for a request that was cut short. The provider may bill it, but the server gave no counts, so `usage` has 0. */
   uncounted?: true;
-  /** The turn's `context`. */
+  /** Set for a request of a turn whose host died. That host may have reported it too, under the same `id`. */
+  recovered?: true;
+  /** The turn's `context`. A `recovered` report has none. */
   context: Context | undefined;
+}
+
+/** The id of the report on the request that took a thread's total input to `position`. Any host makes the same one. */
+export function reportId(turnId: string | undefined, threadId: string, position: number): string {
+  return `${turnId}:${threadId}:${position}`;
 }
 
 const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [200, 60_000];

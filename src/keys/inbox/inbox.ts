@@ -248,6 +248,7 @@ export class KeyInbox {
           delivery.id,
         );
         await this.confirm(delivery.id);
+        for (const hooks of request.hooks) hooks.injected?.(injected);
       }
       const messages = this.#fitting(
         entries.filter((entry) => entry.result === undefined),

@@ -3,6 +3,7 @@
 import { CODEX_KEYS, SECRET_NAME } from "../../../secrets.js";
 import type { Config, ConfigValue, ThreadSettings } from "../../contract/settings.js";
 import { NO_GIT } from "../../shared/confinement/no-git.js";
+import { RETRY_LOG } from "../retry-log.js";
 import type { ServerConfig } from "../setup.js";
 
 const VENDOR_FAMILY = /^(CODEX|OPENAI)_/;
@@ -54,6 +55,7 @@ export function commandVariables(
   const key = provider?.apiKey ?? "";
   const held = [
     ...CODEX_KEYS,
+    ...(env[RETRY_LOG.name] === undefined ? [RETRY_LOG.name] : []),
     ...providerVariables(config),
     ...ownProviderVariables(own),
     ...Object.keys(env).filter((name) => VENDOR_FAMILY.test(name) && (SECRET_NAME.test(name) || name.endsWith("_KEY"))),

@@ -16,6 +16,12 @@ export function lastTurnOf(path: string, turnId = ""): RolloutLine[] | undefined
   return bytes && (bytes.includes(turnId) ? linesIn(bytes) : []);
 }
 
+/** Whether no whole line near the end of a thread's file has this text. False if the file cannot be read. */
+export function lacks(path: string, text: string): boolean {
+  const { bytes } = tailOf(path, text) ?? {};
+  return bytes !== undefined && !(bytes.includes(text) && bytes.includes("\n"));
+}
+
 /** Follows a thread's latest turn as it is written. */
 export class TurnReader {
   readonly #path: string;

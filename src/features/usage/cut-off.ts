@@ -1,0 +1,53 @@
+// A host that dies under a turn may not have reported all of its model requests, and never reports the one that is open.
+
+import type { PastRequests } from "../../dialects/contract/client.js";
+import type { Feature } from "../../keys/feature.js";
+import type { Key, Shared } from "../../keys/key.js";
+import type { Recovered } from "../../store/records.js";
+import { reportId, type UsageReports } from "./reports.js";
+
+/** Reports the requests of turns that were cut off: those found at the start, and those found as a key is taken over. */
+export class CutOffUsage implements Feature {
+  readonly #reports: UsageReports;
+  readonly #done = new Set<string>();
+
+  constructor(reports: UsageReports) {
+    this.#reports = reports;
+  }
+
+  /** Does not wait for the keys' next use, which may never come. */
+  async resume({ recovery, keys, log }: Shared): Promise<void> {
+    for (const turn of recovery.found.turns)
+      await keys
+        .use(turn.key, (key) => this.#report(key, turn))
+        .catch((err) =>
+          log("warn", { key: turn.key, err }, "a cut-off turn's usage is reported at its key's next use"),
+        );
+  }
+
+  async owned(key: Key): Promise<void> {
+    for (const turn of key.shared.recovery.found.turns) if (turn.key === key.name) await this.#report(key, turn);
+  }
+
+  async #report({ name: key, server, shared }: Key, { startedAt, ...turn }: Recovered["turns"][number]): Promise<void> {
+    const name = `${key} ${startedAt}`;
+    if (this.#done.has(name)) return;
+    const record = await shared.store.get("conversation", key);
+    this.#done.add(name);
+    if (!record) return;
+    const supervisor = await server.holding(record).catch(() => undefined);
+    // An adapter that closed under the turn has seen its end, and reported it.
+    if (record.updatedAt > startedAt && !supervisor?.outlivesHosts) return;
+    const { threadId } = record;
+    const past: PastRequests | undefined = await supervisor
+      ?.session()
+      .then(({ client }) => client.requestsSince?.(threadId, startedAt))
+      .catch(() => undefined);
+    const { turnId = turn.turnId, model, ended = [], wasOpen = true } = past ?? {};
+    const about = { key, threadId, turnId, model, source: "turn", recovered: true, context: undefined } as const;
+    for (const { usage, position } of ended)
+      this.#reports.send({ id: reportId(turnId, threadId, position), ...about, usage });
+    const usage = { inputTokens: 0, outputTokens: 0 };
+    if (wasOpen) this.#reports.send({ id: `${threadId}:${startedAt}:open`, ...about, usage, uncounted: true });
+  }
+}
