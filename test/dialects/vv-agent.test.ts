@@ -45,7 +45,7 @@ const ignorable = () => ({
   conversation: ((cwd) => () => ({ cwd, isolation: false }))(scratch()),
 });
 
-test("the stock command refuses what it would ignore, and warns once that it has no memory", async () => {
+test("the stock command refuses what it would ignore", async () => {
   const { onApproval, agentKey, conversation } = ignorable();
   for (const [name, options] of Object.entries({
     onApproval: { onApproval },
@@ -53,9 +53,7 @@ test("the stock command refuses what it would ignore, and warns once that it has
     cwd: { conversation },
   }))
     await expect(warningsUnder(STOCK_ARGS, options)).rejects.toMatchObject(unsupported(`\`${name}\``));
-  const { turns, logged } = await warningsUnder(STOCK_ARGS, {});
-  expect(turns).toEqual([[], [expect.stringMatching(/^noMemory: .*no earlier turn/)], []]);
-  expect(logged).toHaveLength(1);
+  expect(await warningsUnder(STOCK_ARGS, {})).toEqual({ turns: [[], [], []], logged: [] });
 });
 
 test("settings that were not given, and a server with a host of its own, get no such warning", async () => {

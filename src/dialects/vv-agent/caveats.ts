@@ -21,11 +21,6 @@ const ASKS_AGAIN: Warning = {
   message:
     'this vv-agent server keeps "acceptForSession" for one turn only, and asks again. Remember the decision in `onApproval`',
 };
-const NO_MEMORY: Warning = {
-  type: "warning",
-  code: "noMemory",
-  message: `the stock vv-agent command gives the model no earlier turn. ${OWN_HOST} that keeps a session, or put what the model needs in the input`,
-};
 
 /** Whether these are the arguments of the stock command. */
 export function isStock(args: readonly string[] = []): boolean {
@@ -42,8 +37,8 @@ export class Caveats {
   readonly #options: ServerOptions;
   readonly #isStock: boolean;
   readonly #logged = new Set<Warning>();
-  /** By thread, the warnings for each of its next turns. */
-  readonly #due = new Map<string, Warning[][]>();
+  /** By thread, the warning for its next turn. */
+  readonly #due = new Map<string, Warning>();
   /** By thread and tool, the turn in which it was first accepted for the session. */
   readonly #accepted = new Map<string, string | undefined>();
 
@@ -59,15 +54,15 @@ export class Caveats {
     if (agentKey !== "default") throw stockIgnores(ONE_AGENT);
   }
 
-  threadStarted(threadId: string): void {
-    if (this.#isStock) this.#due.set(threadId, [[], [NO_MEMORY]]);
+  /** Gives a thread's next turn a warning. */
+  warnNextTurn(threadId: string, warning: Warning): void {
+    this.#due.set(threadId, warning);
   }
 
   turnStarted(threadId: string): Warning[] {
-    const [now = [], ...later] = this.#due.get(threadId) ?? [];
-    if (later.length > 0) this.#due.set(threadId, later);
-    else this.#due.delete(threadId);
-    return this.#log(now);
+    const due = this.#due.get(threadId);
+    this.#due.delete(threadId);
+    return this.#log(due ? [due] : []);
   }
 
   acceptedForSession({ threadId, turnId, toolName }: Approval): void {

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import * as z from "zod";
+import { RECAP_SHORTENED, recapOf } from "../../conversations/recap.js";
 import type { Notice, Request } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
@@ -10,7 +11,7 @@ import type { ServerOptions, ThreadSettings } from "../contract/settings.js";
 import type { Thread } from "../contract/thread.js";
 import { type MessageReader, openJsonRpc } from "../json-rpc.js";
 import { maybe, reading, text } from "../wire.js";
-import { Caveats } from "./caveats.js";
+import { Caveats, isStock } from "./caveats.js";
 import { explainMissing, readHistory } from "./history.js";
 import { readNotification } from "./notifications.js";
 import { readRequest } from "./requests.js";
@@ -91,7 +92,8 @@ export class VvClient implements Client, MessageReader {
       version: /\/(\d+\.\d+\.\d+\S*)/.exec(userAgent ?? "")?.[1],
       userAgent,
       capabilities: {
-        ...{ steer: true, followUp: true, history: this.#lifecycle, models },
+        // The stock command would start a follow-up with no recap.
+        ...{ steer: true, followUp: !isStock(this.#options.args), history: this.#lifecycle, models },
         ...{ hostTools: false, compaction: false, fork: false, rewind: false, review: false, account: false },
       },
     });
@@ -111,7 +113,6 @@ export class VvClient implements Client, MessageReader {
     return this.#connection.request("thread/start", { agentKey, cwd, metadata }, (result) => {
       const { threadId } = readStarted(result);
       this.#started.set(threadId, memo);
-      this.#caveats.threadStarted(threadId);
       return this.#thread(threadId, memo);
     });
   }
@@ -132,6 +133,18 @@ export class VvClient implements Client, MessageReader {
   }
 
   #thread(id: string, memo: string | undefined): Thread {
-    return new VvThread(this.#connection, this.#trails, { id, memo, unloads: this.#lifecycle });
+    const recap = isStock(this.#options.args) ? () => this.#recap(id) : undefined;
+    return new VvThread(this.#connection, this.#trails, { id, memo, unloads: this.#lifecycle, recap });
+  }
+
+  /** The stock command gives its model no earlier turn, so each turn's input begins with a recap of them. */
+  async #recap(threadId: string): Promise<string> {
+    const { turns } = await readHistory(this.#connection, threadId, {
+      limit: Number.POSITIVE_INFINITY,
+      order: "oldest",
+    });
+    const { text, isShortened } = recapOf(turns);
+    if (isShortened) this.#caveats.warnNextTurn(threadId, RECAP_SHORTENED);
+    return text;
   }
 }

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
+import { RECAP_OPENING } from "../../conversations/recap.js";
 import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
@@ -66,7 +67,9 @@ function toTurn({ turnId, status, input, result }: z.output<typeof turnShape>, e
     if (call) calls.set(call.id, call);
     if (event.type === "agentMessage") said = event.payload.text ?? said + (event.payload.delta ?? "");
   }
-  const question = input.flatMap((part) => part.text ?? []).join("\n");
+  const texts = input.flatMap((part) => part.text ?? []);
+  const hasRecap = texts.length > 1 && texts[0]?.startsWith(RECAP_OPENING);
+  const question = texts.slice(hasRecap ? 1 : 0).join("\n");
   const answer = (ending && "text" in ending ? ending.text : undefined) ?? said;
   const items: HistoryItem[] = [{ type: "message", role: "user", text: question }, ...calls.values()];
   if (answer !== "") items.push({ type: "message", role: "assistant", text: answer });

@@ -15,29 +15,36 @@ const ANOTHER_TURN = -32031;
 const readStarted = reading(z.object({ turnId: z.string() }));
 const readVerdict = reading(z.object({ queued: maybe(z.boolean()), cancelled: maybe(z.boolean()) }).catch({}));
 
+/** `recap` gives the text that must go before a turn's input, on a server that forgets the earlier ones. */
+type Opened = { id: string; memo?: string; unloads: boolean; recap?: () => Promise<string> };
+
 /** A thread loaded in `vv-agent app-server`. */
 export class VvThread implements Thread {
   readonly id: string;
   readonly model = undefined;
   readonly memo: string | undefined;
   readonly #unloads: boolean;
+  readonly #recap: Opened["recap"];
   readonly #connection: Connection;
   readonly #trails: Trails;
 
-  constructor(connection: Connection, trails: Trails, opened: { id: string; memo?: string; unloads: boolean }) {
+  constructor(connection: Connection, trails: Trails, opened: Opened) {
     this.#connection = connection;
     this.#trails = trails;
     this.id = opened.id;
     this.memo = opened.memo;
     this.#unloads = opened.unloads;
+    this.#recap = opened.recap;
   }
 
   async startTurn(
-    input: Parts,
+    own: Parts,
     receipt: string | undefined,
     _settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void> {
+    const recap = this.#recap && (await this.#recap());
+    const input = recap ? [recap, ...own] : own;
     // The turn before may have been given up on, with no `turn/completed`.
     this.#trails.drop(this.id);
     const takeBack = this.#trails.of(this.id).expect(input, receipt);

@@ -2,33 +2,30 @@
 // the store, where `history` finds them, and the new agent is told them in notes.
 
 import { randomUUID } from "node:crypto";
+import type { Progress } from "../../conversations/events.js";
 import type { HistoryTurn } from "../../conversations/history.js";
+import { RECAP_SHORTENED } from "../../conversations/recap.js";
 import { DIALECTS, type DialectName } from "../../dialects/index.js";
 import { unlessMissing } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
 import { readPage, sourcesOf } from "../../keys/history.js";
-import { toNote } from "../../keys/inbox/notes.js";
 import type { Key } from "../../keys/key.js";
 import { placeIn } from "../../keys/server.js";
 import { type Loaded, ownThreads, unlessLost } from "../../keys/thread.js";
 import type { Supervisor } from "../../servers/supervisor.js";
 import { put, remove, trim } from "../../store/record-store.js";
-import type { ConversationRecord, InboxEntry } from "../../store/records.js";
+import type { ConversationRecord } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
-import { RECAP, recapOf } from "./recap.js";
+import { isOfShortenedRecap, isRecap, notesOn } from "./recap-notes.js";
 
 /** Carries conversations from server to server. */
 export const moving: Feature = {
   move,
   turn: (key) => ({
-    before(loaded) {
-      const { hasHistory, context } = key.records.conversation ?? {};
-      return hasHistory && context?.estimate === 0 ? recapAgain(key, loaded) : undefined;
-    },
+    before: (loaded, prelude) =>
+      key.records.conversation?.context.estimate === 0 ? seeToRecap(key, loaded, prelude) : undefined,
   }),
-  async erased({ name, records, shared }) {
-    if ((await shared.store.count("past", name)) > 0) await records.write("fact", [trim("past", name, 0)]);
-  },
+  discard: ({ name }) => [trim("past", name, 0)],
 };
 
 async function move(key: Key, to: Supervisor): Promise<void> {
@@ -37,10 +34,12 @@ async function move(key: Key, to: Supervisor): Promise<void> {
   if (!record) return;
   const from = server.placeOf(record);
   const { needsTranscript, forgetsThreads } = DIALECTS[from.dialect as DialectName] ?? {};
-  const keepsThreads = !needsTranscript && !forgetsThreads && record.threadId !== "";
+  const keepsThreads = !forgetsThreads && record.threadId !== "";
   // A copied thread keeps its id, so that alone would not tell one server's row from another's.
-  const left = keepsThreads ? [put("left", name, randomUUID(), { server: from, threads: ownThreads(record) })] : [];
-  if (from.dialect === to.setting.dialect && keepsThreads && (await copy(key, record, to, left))) return;
+  const leftId = randomUUID();
+  const left = keepsThreads ? [put("left", name, leftId, { server: from, threads: ownThreads(record) })] : [];
+  const mayCopy = from.dialect === to.setting.dialect && keepsThreads && !needsTranscript;
+  if (mayCopy && (await copy(key, record, to, left))) return;
 
   const before = await shared.store.list("past", name);
   const latest = needsTranscript || !record.hasHistory ? [] : await turnsOf(await server.at(from), record);
@@ -63,31 +62,32 @@ async function move(key: Key, to: Supervisor): Promise<void> {
     ...stale.map(({ id }) => remove("inbox", name, id)),
     ...notes.map((note) => put("inbox", name, note.id, note)),
   ]);
-  if (!needsTranscript || record.threadId === "") return;
+  if (!needsTranscript || left.length === 0) return;
   try {
-    await (await (await server.at(from)).session()).client.deletion?.deleteThread(record.threadId);
+    const { client } = await (await server.at(from)).session();
+    await client.deletion?.deleteThread(record.threadId);
+    await records.write("fact", [remove("left", name, leftId)]);
   } catch (err) {
-    shared.log("warn", { key: name, err }, "the thread that the conversation has left could not be deleted");
+    shared.log("warn", { key: name, err }, "the thread that the conversation has left stays until the key is deleted");
   }
+}
+
+/** Before a thread's first turn: has any recap ready, and warns if it leaves something out. */
+async function seeToRecap(key: Key, loaded: Loaded, prelude: Progress[]): Promise<void> {
+  if ((await key.shared.store.count("past", key.name)) === 0) return;
+  if (key.records.conversation?.hasHistory) await recapAgain(key, loaded);
+  const isShortened = (await key.records.inbox()).some(isOfShortenedRecap);
+  if (isShortened && !prelude.includes(RECAP_SHORTENED)) prelude.push(RECAP_SHORTENED);
 }
 
 /** A recap is part of the first turn after a move. If a rewind or a fork has dropped that turn, the next gets a new one. */
 async function recapAgain({ name, records, server, shared }: Key, { session, thread }: Loaded): Promise<void> {
-  if (server.current.dialect.needsTranscript || (await shared.store.count("past", name)) === 0) return;
+  if (server.current.dialect.needsTranscript) return;
   const page = await session.client
     .history?.(thread.id, { limit: 1, order: "oldest" }, thread.memo)
     .catch(unlessMissing);
   if (page?.turns[0] || (await records.inbox()).some(isRecap)) return;
   await records.addEntries(notesOn(await shared.store.list("past", name)));
-}
-
-function notesOn(turns: HistoryTurn[]): InboxEntry[] {
-  return recapOf(turns).map((text) => toNote(RECAP + randomUUID(), text, "next"));
-}
-
-/** The host may give its own entries any id, but none of them is a result. */
-function isRecap({ id, result }: InboxEntry): boolean {
-  return result !== undefined && id.startsWith(RECAP);
 }
 
 /** Gives a server of the same dialect the conversation's thread. False if it cannot take one. */

@@ -11,7 +11,7 @@ import type { InboxEntry } from "../../store/records.js";
 import type { Change } from "../../store/store.js";
 import { toJson } from "../../tools/results.js";
 import { ignore } from "../../waiting.js";
-import { RECAP } from "./recap.js";
+import { isRecap } from "./recap-notes.js";
 
 /** The turn that each key is running. */
 const running = new WeakMap<Key, { turn(): HistoryTurn; answer(result: LateResult): void }>();
@@ -47,7 +47,7 @@ export const transcribing: Feature = {
       },
       // An entry is written down as it leaves the inbox. One that was in both after a crash would be told twice.
       recorded(entries) {
-        const more = entries.filter(({ id }) => !id.startsWith(RECAP));
+        const more = entries.filter((entry) => !isRecap(entry));
         if (!items || more.length === 0) return [];
         const goesFirst = own && opening?.some(({ id }) => id === more[0]?.id);
         items.splice(own && goesFirst ? items.indexOf(own) : items.length, 0, ...more.map(toItem));
@@ -59,7 +59,7 @@ export const transcribing: Feature = {
           if (call && Object.assign(call, { status: success ? "completed" : "failed", output })) void save();
         };
         if (items) running.set(key, { turn: () => ({ ...turnOf(), status: "running" }), answer });
-        void save();
+        return save();
       },
       handedOver({ callId: id, name, arguments: given }) {
         if (items?.push({ type: "tool", id, name, status: "running", arguments: given })) void save();

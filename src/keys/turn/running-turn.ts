@@ -104,9 +104,10 @@ export class RunningTurn implements TurnHandle {
     const { session } = this;
     this.#id = id;
     this.request.note({ turnId: id });
-    for (const hooks of this.request.hooks) hooks.named?.(this);
+    const storing = this.request.hooks.flatMap((hooks) => hooks.named?.(this) ?? []);
     this.shared.feeds.add(this.key, id, this.stream.log);
-    this.named.resolve();
+    if (storing.length === 0) this.named.resolve();
+    else void Promise.all(storing).then(() => this.named.resolve());
     session.perform(session.machine.confirm(this, id));
   }
 

@@ -1,0 +1,14 @@
+import { expect, test } from "vitest";
+import { open } from "../support/open.js";
+import { startVv } from "./vv.js";
+
+test("the stock command's model is told each earlier turn once, and the history has only what was said", async () => {
+  const told = [];
+  const fake = await startVv({}, { onTurn: (turn) => turn.complete(`A${told.push(turn.input.join("\n"))}`) });
+  const adapter = await open({ ...fake.options, args: [...fake.options.args, "app-server", "--settings=s.py"] });
+  await adapter.run("alpha", "Q1");
+  await Promise.all(["Q2", "Q3"].map((input) => adapter.run("alpha", input, { whenBusy: "queue" })));
+  expect(told.map((text) => text.match(/[QA]\d/g).join(" "))).toEqual(["Q1", "Q1 A1 Q2", "Q1 A1 Q2 A2 Q3"]);
+  const { turns } = await adapter.history("alpha");
+  expect(turns.map(({ items }) => items[0].text)).toEqual(["Q1", "Q2", "Q3"]);
+});
