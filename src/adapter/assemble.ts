@@ -252,8 +252,7 @@ async function close(
   closing.abort(closed);
   const quiet = keys.quiet().then(() => parts.mailbox.answered());
   await Promise.all([stopped, within(quiet, timeouts.toolStopMs + timeouts.closeMs)]);
-  leaveWaking(parts);
-  await Promise.all([within(parts.feeds.close(), timeouts.closeMs), ...closeRest()]);
+  await Promise.all([within(Promise.all([leaveWaking(parts), parts.feeds.close()]), timeouts.closeMs), ...closeRest()]);
   keys.close();
   await store
     .close()

@@ -1,16 +1,14 @@
 // The points at which a feature attaches to a key. The core calls these, and imports no feature.
 
-import type { Metered, Outcome } from "../conversations/effects.js";
+import type { Metered, } from "../conversations/effects.js";
 import type { Item, Progress, ToolCall } from "../conversations/events.js";
 import type { HistoryTurn } from "../conversations/history.js";
-import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
+import type { LateResult, ToolAnswer } from "../conversations/input.js";
 import type { ThreadSettings } from "../dialects/contract/settings.js";
 import type { Supervisor } from "../servers/supervisor.js";
-import type { InboxEntry, Remembered, TurnRecord } from "../store/records.js";
+import type { Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
-import type { Invocation } from "../tools/dispatch.js";
-import type { CallResult } from "../tools/results.js";
 import type { Conclusion } from "./feed/event-log.js";
 import type { Key } from "./key.js";
 import type { Loaded } from "./thread.js";
@@ -45,7 +43,9 @@ export interface Feature {
   stores?(key: Key, record: TurnRecord, ending: Remembered): Change[];
   /** The server has reported usage while no turn was running. */
   metered?(key: Key, metered: Metered): void;
-  /** The key's conversation has been closed, deleted or replaced. */
+  /** The key's conversation is being closed, deleted or replaced. This gives what to store in the write that does it. */
+  discard?(key: Key): Change[] | Promise<Change[]>;
+  /** That write is over, so what the conversation had outside the store may go. */
   erased?(key: Key): Promise<void>;
 }
 
@@ -57,8 +57,8 @@ export interface TurnHooks {
   before?(loaded: Loaded, prelude: Progress[]): Promise<void> | undefined;
   /** The turn is on its way to the server. */
   sent?(turn: RunningTurn): void;
-  /** The server has named the turn. */
-  named?(turn: RunningTurn): void;
+  /** The server has named the turn. The caller gets it once this resolves, and it must not reject. */
+  named?(turn: RunningTurn): Promise<void> | void;
   /** Sees each event before the consumer does. */
   event?(event: Progress): void;
   /** These inbox entries go into the turn. */

@@ -9,6 +9,7 @@ import type { Servers } from "../servers/pool.js";
 import type { Limits, Timeouts } from "../settings/limits.js";
 import type { SettingsSource } from "../settings/settings.js";
 import type { RecordStore } from "../store/record-store.js";
+import type { Change } from "../store/store.js";
 import type { Sandbox } from "../tools/code-mode/sandbox.js";
 import { ignore } from "../waiting.js";
 import { Contexts } from "./contexts.js";
@@ -197,6 +198,11 @@ export class Key implements RunnerHooks {
   declined(turnId: string, id: string, work: Call | Proposal): void {
     const item = declinedItem(id, work);
     if (item) for (const feature of this.shared.features) feature.declined?.(this, turnId, item);
+  }
+
+  /** What the features store in the write that closes, deletes or replaces the key's conversation. */
+  async discard(): Promise<Change[]> {
+    return (await Promise.all(this.shared.features.map((feature) => feature.discard?.(this) ?? []))).flat();
   }
 
   /** Tells the features that the key's conversation has been closed, deleted or replaced. */

@@ -140,9 +140,10 @@ export class KeyRecords {
   }
 
   /** Ends the conversation. Its `threads` are kept on record, so that deleting the key still reaches them. */
-  async endConversation(threads: string[], entries: InboxEntry[]): Promise<void> {
+  async endConversation(threads: string[], entries: InboxEntry[], also: Change[]): Promise<void> {
     const { key } = this;
     const ending = [
+      ...also,
       trim("conversation", key, 0),
       trim("delivery", key, 0),
       trim("description", key, 0),

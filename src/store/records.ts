@@ -225,6 +225,8 @@ export interface Records {
   rewinding: Record<string, never>;
   /** Names the folder, under the server's home, that has a conversation's checkpoints. */
   repository: { id: string };
+  /** The `repository` of a conversation that has ended, until its folders are deleted. It outlasts its key. */
+  discarded: { id: string };
   checkpoint: Checkpoint;
   approval: ApprovalRecord;
   /** The answer to the `approval` with this id, from any process, until the key's owner has acted on it. */
@@ -255,6 +257,8 @@ export interface Records {
   unrecorded: Unrecorded;
   /** Under the key whose tool has called it, a key that is waited for, and the address of the process that waits. */
   wait: { for: string; from: string };
+  /** By address, the processes that have had an inbox entry to start a turn for. These rows belong to no key. */
+  waker: Record<string, never>;
   mail: Letter;
   /** Under the id `head`, the numbers of the first page and of the next. Under its address, each process that watches. */
   feed: { first?: number; next?: number };

@@ -9,8 +9,9 @@ import { AdapterError } from "../../errors.js";
 import type { Key, Shared } from "../../keys/key.js";
 import type { Supervisor } from "../../servers/supervisor.js";
 import type { Settings } from "../../settings/settings.js";
-import { put, type RecordStore, trim } from "../../store/record-store.js";
+import { put, type RecordStore, remove, trim } from "../../store/record-store.js";
 import type { Checkpoint } from "../../store/records.js";
+import type { Change } from "../../store/store.js";
 import { ignore, within } from "../../waiting.js";
 import type { Place, Step } from "../../workspace/index.js";
 import { closedTo } from "../../workspace/ours.js";
@@ -54,10 +55,14 @@ export class Checkpoints {
   }
 
   /** Starts to delete what killed hosts have left under the server's home. */
-  open({ servers: { own: supervisor }, log }: Shared): void {
+  open({ servers: { own: supervisor }, keys, closed, log }: Shared): void {
     if (!supervisor.home) return;
-    const sweeping = new Folders(supervisor.home).sweep();
-    this.#track(sweeping).catch((err) => log("warn", { err }, "the checkpoints of a killed host could not be deleted"));
+    const sweeping = new Folders(supervisor.home).sweep().then(async () => {
+      for (const { key } of await this.#store.scan("discarded")) await keys.use(key, (it) => this.erase(it));
+    });
+    this.#track(sweeping).catch((err) => {
+      if (!closed.aborted) log("warn", { err }, "the checkpoints of a killed host could not be deleted");
+    });
   }
 
   /** Gives the turns that are ending a moment for their last checkpoint, and then stops all work. */
@@ -163,13 +168,20 @@ export class Checkpoints {
     return (await this.#folders("isolation")).keyHome(await this.#idFor(key));
   }
 
-  /** Deletes a conversation's checkpoints, its HOME, and what its rewinds have saved. */
-  async erase(key: Key): Promise<void> {
-    const [found] = await this.#store.scan("repository", key.name);
-    if (!found) return;
-    await (await this.#folders()).erase(found.record.id);
-    this.#unstored.delete(found.record.id);
-    await key.records.write("intent", [trim("repository", key.name, 0), trim("checkpoint", key.name, 0)]);
+  /** The changes that take a conversation's checkpoints from it, and note its folders for `erase`. */
+  async discard({ name }: Key): Promise<Change[]> {
+    const found = await this.#store.scan("repository", name);
+    const noted = found.map(({ record }) => put("discarded", name, record.id, record));
+    return [trim("repository", name, 0), trim("checkpoint", name, 0), ...noted];
+  }
+
+  /** Deletes the folders that a key has discarded: its checkpoints, its HOME, and what its rewinds have saved. */
+  async erase({ name, records }: Key): Promise<void> {
+    for (const { id } of await this.#store.scan("discarded", name)) {
+      await (await this.#folders()).erase(id);
+      this.#unstored.delete(id);
+      await records.write("fact", [remove("discarded", name, id)]);
+    }
   }
 
   #all(key: Key): Promise<TurnCheckpoint[]> {

@@ -8,6 +8,7 @@ import type { Checkpoints, Folder, TurnCheckpoint } from "./checkpoints.js";
 /** Takes the state of a key's folder before and after each turn, where its settings ask for that. */
 export function checkpointing(checkpoints: Checkpoints): Feature {
   return {
+    discard: (key) => checkpoints.discard(key),
     erased: (key) => checkpoints.erase(key),
     turn: (key, request) => hooksFor(checkpoints, key, request),
   };

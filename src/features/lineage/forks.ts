@@ -9,23 +9,24 @@ import { put, remove } from "../../store/record-store.js";
 import type { Records } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 
-type Noted = Records["closed"];
-
 /** Whether one of a key's closed records names a thread, and not a fork that was begun. */
-export function isThread({ fork }: Noted): boolean {
+export function isThread({ fork }: Records["closed"]): boolean {
   return fork === undefined;
 }
 
 /** Notes that a thread is about to be forked. What it gives takes the note away. */
 export async function noteFork({ name, records, shared }: Key, threadId: string): Promise<() => Promise<void>> {
   const from = Date.now();
-  const note: Noted = { id: randomUUID(), fork: { of: threadId, from, to: from + shared.timeouts.requestMs } };
+  const note: Records["closed"] = {
+    id: randomUUID(),
+    fork: { of: threadId, from, to: from + shared.timeouts.requestMs },
+  };
   await records.write("intent", [put("closed", name, note.id, note)]);
   return () => records.write("fact", [remove("closed", name, note.id)]).catch(ignore);
 }
 
 /** Deletes the threads of the noted forks that no key was given. */
-export async function deleteStrayForks({ shared }: Key, archive: Archive, noted: Noted[]): Promise<void> {
+export async function deleteStrayForks({ shared }: Key, archive: Archive, noted: Records["closed"][]): Promise<void> {
   const unused = await Promise.all(noted.map(({ fork }) => fork && archive.unusedForks?.(fork.of, fork.from, fork.to)));
   const suspects = new Set(unused.flatMap((ids) => ids ?? []));
   if (suspects.size === 0) return;

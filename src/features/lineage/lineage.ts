@@ -20,41 +20,54 @@ import { deleteStrayForks, isNeededByFork, isThread, noteFork } from "./forks.js
 import { warnOfUnnoted } from "./unnoted.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
-export async function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
+export function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
   const { store, settings } = source.shared;
+  return whileForking(source, target, beforeTurnId, async (record, client) => {
+    const own = await settings(source.name);
+    const done = await noteFork(source, record.threadId);
+    const thread = await client.archive
+      ?.forkThread(record.threadId, own.thread, record.memo, beforeTurnId)
+      .catch((error) => unlessLost(record, error));
+    if (!thread) throw noConversation(source.name);
+    // Its first turn loads it with the new key's own settings.
+    await thread.unload();
+    const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
+    const forked = {
+      ...newRecord(thread, record.fingerprint, source.server.placeOf(record)),
+      hasHistory: true,
+      formerThreads,
+      context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
+    };
+    const past = await store.list("past", source.name);
+    await target.records.setConversation(forked, [
+      ...past.map((turn) => put("past", target.name, turn.id, turn)),
+      ...withResults(target, await resultsOf(source)),
+      ...(await copyUnrecorded(source, target.name)),
+    ]);
+    await done();
+  });
+}
+
+/** Runs `work` with both keys of a fork to itself, once it is known that the fork can be made. */
+export async function whileForking<Result>(
+  source: Key,
+  target: Key,
+  beforeTurnId: string | undefined,
+  work: (record: ConversationRecord, client: Client) => Promise<Result>,
+): Promise<Result> {
+  const { store } = source.shared;
   const supervisor = await source.server.holding(await store.get("conversation", source.name));
   await supervisor.sessionWith("fork", "forks");
   return target.whileIdle(async () => {
     refuseExisting(target);
     // Checked before the second key is taken, so that two opposite forks cannot wait for each other.
     if (!(await store.get("conversation", source.name))?.hasHistory) throw noConversation(source.name);
-    await source.whileIdle(async () => {
+    return source.whileIdle(async () => {
       const record = source.records.conversation;
       if (!record) throw noConversation(source.name);
-      const own = await settings(source.name);
       const { client } = await supervisor.session();
       if (beforeTurnId !== undefined) await turnsFrom(client, record, beforeTurnId);
-      const done = await noteFork(source, record.threadId);
-      const thread = await client.archive
-        ?.forkThread(record.threadId, own.thread, record.memo, beforeTurnId)
-        .catch((error) => unlessLost(record, error));
-      if (!thread) throw noConversation(source.name);
-      // Its first turn loads it with the new key's own settings.
-      await thread.unload();
-      const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
-      const forked = {
-        ...newRecord(thread, record.fingerprint, source.server.placeOf(record)),
-        hasHistory: true,
-        formerThreads,
-        context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
-      };
-      const past = await store.list("past", source.name);
-      await target.records.setConversation(forked, [
-        ...past.map((turn) => put("past", target.name, turn.id, turn)),
-        ...withResults(target, await resultsOf(source)),
-        ...(await copyUnrecorded(source, target.name)),
-      ]);
-      await done();
+      return work(record, client);
     });
   });
 }
@@ -99,7 +112,6 @@ export function close(key: Key): Promise<void> {
   return key.whileIdle(async () => {
     await key.endWork();
     await noteClosing(key);
-    await key.erased();
     await inbox.inOrder(async () => {
       const results = (await records.inbox()).filter(({ result }) => result);
       const record = records.conversation;
@@ -109,9 +121,11 @@ export function close(key: Key): Promise<void> {
           ? ownThreads(record).reverse()
           : [],
         results,
+        await key.discard(),
       );
     });
     await thread.unload();
+    await key.erased();
   });
 }
 
@@ -157,17 +171,18 @@ export function erase(key: Key): Promise<void> {
     await warnOfUnnoted(key, [...current, ...closed]);
     await key.endWork();
     await deleteLeft();
-    await key.erased();
+    const also = await key.discard();
     await Promise.all([feeds.forget(name), mailbox.sweep(name)]);
     recovery.forget(name);
     await inbox.inOrder(async () => {
       try {
         // With this write the key is gone. After a crash, the next adapter or the next delete sees to its threads.
         const gone = [...KINDS.map((kind) => trim(kind, name, 0)), ...ids.toReversed().map((id) => spare(key, id))];
-        if (ids.length > 0) await records.write("fact", gone, { withAllFacts: true });
+        await records.write("fact", [...gone, ...also], { withAllFacts: true });
         for (; ids[0]; ids.shift()) await archive?.deleteThread(ids[0]);
       } finally {
         await records.erase(ids.toReversed());
+        await key.erased();
       }
     });
   }, true);

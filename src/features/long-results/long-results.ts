@@ -26,7 +26,7 @@ export const longResults: Feature = {
     name === READ_RESULT.name && key.thread.loaded?.thread.results?.offersReader
       ? read(key, args).catch((error) => ({ success: false, output: messageOf(error) }))
       : undefined,
-  erased: ({ name, records }) => records.write("fact", [trim("result", name, 0)]),
+  discard: ({ name }) => [trim("result", name, 0)],
 };
 
 /** A key's long results by call id, oldest first. They go wherever its history does. */

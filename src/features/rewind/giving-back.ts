@@ -25,7 +25,7 @@ export const remembering: Feature = {
       },
     };
   },
-  erased: ({ name, records }) => records.write("fact", [trim("took", name, 0)]),
+  discard: ({ name }) => [trim("took", name, 0)],
 };
 
 /** The changes that forget what these turns took and, with `giveBack`, put it ahead of the entries that wait. */

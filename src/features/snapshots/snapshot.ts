@@ -114,7 +114,11 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
       const isShared = unused.length > 1 && (await isNeededByFork(key, unused));
       await key.records.setConversation(
         threadId ? { ...given, threadId, formerThreads, server: placeIn(supervisor) } : undefined,
-        [...unused.map((id) => (isShared ? put("closed", key.name, id, { id }) : spare(key, id))), ...rows],
+        [
+          ...(replaced ? await key.discard() : []),
+          ...unused.map((id) => (isShared ? put("closed", key.name, id, { id }) : spare(key, id))),
+          ...rows,
+        ],
       );
     } catch (error) {
       for (const id of ids) await archive.deleteThread(id).catch(ignore);
@@ -122,8 +126,6 @@ export function importConversation(key: Key, snapshot: Snapshot, replace: boolea
     }
     await key.thread.unload();
     if (replaced) await key.erased();
-    // `erased` has dropped the parts of the history that the store keeps, the new ones too, so those are written again.
-    if (replaced && rows[0]) await key.records.write("fact", rows);
     if (unused.length > 0) await deleteSpares(key, archive);
   });
 }

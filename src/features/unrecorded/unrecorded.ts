@@ -37,7 +37,7 @@ export const unrecorded: Feature = {
     return turns.map((turn) => kept.reduce((sofar, { record }) => withItem(sofar, record), turn));
   },
 
-  erased: ({ name, records }) => records.write("fact", [trim("unrecorded", name, 0)]),
+  discard: ({ name }) => [trim("unrecorded", name, 0)],
 };
 
 /** The changes that give a fork the items of its source. */

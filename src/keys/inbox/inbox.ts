@@ -12,7 +12,7 @@ import type { Change } from "../../store/store.js";
 import { ignore, within } from "../../waiting.js";
 import { isSameContext } from "../contexts.js";
 import type { Key } from "../key.js";
-import { tellOwner } from "../resuming.js";
+import { enlistAsWaker, tellOwner } from "../resuming.js";
 import { turnEnded } from "../turn/handle.js";
 import type { TurnRequest } from "../turn/request.js";
 import type { RunningTurn } from "../turn/running-turn.js";
@@ -340,9 +340,15 @@ export class KeyInbox {
         urgent.map((entry) => ({ ...entry, deliver: "wake" })),
         [],
       );
-      this.#key.runner.dispatch({ type: "wantTurn", entries: urgent.map(({ id }) => id) });
+      await this.#wantTurn(urgent.map(({ id }) => id));
     }
     return entries.filter(mayGo);
+  }
+
+  /** Has these entries start a turn: here or, if this process dies first, in another. */
+  #wantTurn(entries: string[]): Promise<void> | undefined {
+    this.#key.runner.dispatch({ type: "wantTurn", entries });
+    return enlistAsWaker(this.#key.shared);
   }
 
   /** As many entries as fit in one message with the turn's own input. The rest wait for the next turn. */
@@ -374,7 +380,7 @@ export class KeyInbox {
   async #passOn(added: InboxEntry[]): Promise<void> {
     const records = this.#key.records;
     const wakes = added.filter(({ deliver }) => deliver === "wake").map(({ id }) => id);
-    if (wakes.length > 0) this.#key.runner.dispatch({ type: "wantTurn", entries: wakes });
+    if (wakes.length > 0) await this.#wantTurn(wakes);
     if (!this.#behind && added.every(({ deliver }) => deliver === "next")) return;
     const turn = this.#key.runner.active?.running;
     const wasBehind = this.#behind;
