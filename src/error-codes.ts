@@ -47,6 +47,7 @@ type HostCode =
   | "promptBlocked"
   | "providerMissing"
   | "repositoryMended"
+  | "repositoryUnchecked"
   | "restarted"
   | "resumeRefused"
   | "serverTooOld"

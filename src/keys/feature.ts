@@ -1,6 +1,6 @@
 // The points at which a feature attaches to a key. The core calls these, and imports no feature.
 
-import type { Metered, } from "../conversations/effects.js";
+import type { Metered } from "../conversations/effects.js";
 import type { Item, Progress, ToolCall } from "../conversations/events.js";
 import type { HistoryTurn } from "../conversations/history.js";
 import type { LateResult, ToolAnswer } from "../conversations/input.js";

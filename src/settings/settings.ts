@@ -12,6 +12,7 @@ import type { Tool } from "../tools/tool.js";
 import { prepareTools, type Queues, type Toolbox } from "../tools/toolbox.js";
 import { deferred } from "../waiting.js";
 import { gitFoldersOf } from "../workspace/git-folders.js";
+import { accessAroundPrograms } from "../workspace/git-programs.js";
 import { checkConfinement, withDefaults, withIsolationRemedy } from "./defaults.js";
 import { hiddenPaths } from "./hidden.js";
 import type { Isolation } from "./isolation.js";
@@ -129,10 +130,13 @@ export async function openSettings(
       if (given.builtinTools === false && !given.isolation) return settings;
       const isolation = given.isolation ? await allowedPathsOf(key, given.isolation, settings) : undefined;
       const hidden = hiddenPaths(options.store?.path, options.env?.HOME);
-      const paths = { isolation, hidden, readable: given.readable?.map(realOr) };
       // What a key may do in its repository is worked out when its thread is loaded, so a new repository reloads that.
       const mayUseGit = isolation || given.sandbox === "workspace-write";
-      const repository = mayUseGit && gitFoldersOf(realOr(settings.thread.cwd ?? "."));
+      const top = mayUseGit ? realOr(settings.thread.cwd ?? ".") : undefined;
+      const repository = top && gitFoldersOf(top);
+      const isGuarded = repository && given.sandbox === "workspace-write" && process.platform === "linux";
+      const gitPrograms = isGuarded ? await accessAroundPrograms(top, repository, hidden) : undefined;
+      const paths = { isolation, hidden, readable: given.readable?.map(realOr), gitPrograms };
       // The homes of other servers are left out of the hash, or each new server would reload every thread.
       return {
         ...settings,

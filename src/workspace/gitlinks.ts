@@ -4,9 +4,11 @@ import { copyFile, mkdtemp, open, rename, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { execa } from "execa";
+import { AdapterError } from "../errors.js";
 import { isWithin } from "../paths.js";
 import { pathIn } from "./git-folders.js";
 import { ownName } from "./leftovers.js";
+import { locateGit } from "./locate-git.js";
 import { look, packed, toBytes, toText } from "./names.js";
 
 /** The gitlinks of an index as it was last read, so that an unchanged one is not read again. */
@@ -25,12 +27,15 @@ export async function unstageNested(cwd: string, own: string, since: bigint, see
   const stamp = `${own} ${stats.ino} ${stats.ctimeNs}`;
   if (seen.stamp === stamp && untrusted().length === 0) return [];
 
+  const program = locateGit(cwd);
+  if (!program)
+    throw new AdapterError("Unsupported", "PATH has no git outside the working folder", { code: "gitMissing" });
   // Git works on a copy, since the agent can leave a link in the index's place, or a lock beside it.
   const scratch = await mkdtemp(join(tmpdir(), "codex-host-index-"));
   const copy = join(scratch, "index");
   const git = async (args: string[], paths: string[] = []): Promise<string> => {
     const config = ["core.fsmonitor=false", "core.hooksPath=/dev/null", "core.splitIndex=false"];
-    const { stdout } = await execa("git", [...config.flatMap((each) => ["-c", each]), ...args], {
+    const { stdout } = await execa(program, [...config.flatMap((each) => ["-c", each]), ...args], {
       cwd,
       env: { PATH: process.env.PATH, GIT_DIR: own, GIT_WORK_TREE: cwd, GIT_INDEX_FILE: copy },
       extendEnv: false,

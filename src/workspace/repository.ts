@@ -1,22 +1,14 @@
 import { spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import {
-  accessSync,
-  constants,
-  mkdirSync,
-  readdirSync,
-  readFileSync,
-  realpathSync,
-  renameSync,
-  writeFileSync,
-} from "node:fs";
+import { mkdirSync, readdirSync, readFileSync, realpathSync, renameSync, writeFileSync } from "node:fs";
 import { rm } from "node:fs/promises";
-import { delimiter, dirname, isAbsolute, join, resolve } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import type { Readable, Writable } from "node:stream";
 import { AdapterError } from "../errors.js";
 import { isWithin } from "../paths.js";
 import { ignore } from "../waiting.js";
 import { ownName } from "./leftovers.js";
+import { locateGit } from "./locate-git.js";
 import { look } from "./names.js";
 import { matcherOf } from "./ours.js";
 import { Pace } from "./pace.js";
@@ -98,7 +90,7 @@ export class Repository {
     this.limits = limits;
     this.pace = new Pace(signal);
     this.cwd = realpathSync.native(cwd);
-    this.#git = locateGit(this.cwd);
+    this.#git = locateGit(this.cwd) ?? gitMissing();
     this.#scratch = join(scratch, ownName());
     mkdirSync(path, { recursive: true, mode: 0o700 });
     this.path = realpathSync.native(path);
@@ -211,20 +203,7 @@ export class Repository {
   }
 }
 
-/** The first git on `PATH` that the agent cannot have put there. */
-function locateGit(cwd: string): string {
-  // Every program lies in the root of the file system, so that cannot count against one.
-  const isAgents = (path: string) => cwd !== dirname(cwd) && isWithin(path, cwd);
-  for (const folder of (process.env.PATH ?? "").replaceAll('"', "").split(delimiter).filter(isAbsolute)) {
-    try {
-      const file = join(folder, WINDOWS ? "git.exe" : "git");
-      accessSync(file, constants.X_OK);
-      const real = realpathSync.native(file);
-      if (look(real)?.isFile() && ![folder, realpathSync.native(folder), real].some(isAgents)) return file;
-    } catch {
-      // Not in this folder.
-    }
-  }
+function gitMissing(): never {
   throw new AdapterError(
     "Unsupported",
     "checkpoints need the git program, and PATH has none outside the working folder. Install git, or turn `checkpoints` off",

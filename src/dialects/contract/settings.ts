@@ -34,6 +34,8 @@ export interface ThreadSettings {
   hidden?: string[];
   /** The paths that commands may read although they are hidden, with links resolved. */
   readable?: string[];
+  /** In a writable `cwd`, the files that the host's git would run, to `read`, and the folders that lead to them. */
+  gitPrograms?: Record<string, "read" | "write">;
   network?: { allow: readonly string[] };
   sandbox?: "read-only" | "workspace-write" | "danger-full-access";
   approvalPolicy?: "untrusted" | "on-request" | "never";

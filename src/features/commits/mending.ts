@@ -1,8 +1,10 @@
-// A key that commits can leave two things in its repository that the sandbox cannot prevent, and that would make the
-// host's git act for it: a nested repository in the index, and links among git's files. Both go when the turn ends.
+// A key that commits can leave things in its repository that the sandbox cannot prevent, and that would make the host's
+// git act for it: a nested repository in the index, links among git's files, and commands among the steps of a rebase.
+// They go when the turn ends.
 
 import { join } from "node:path";
-import { messageOf } from "../../errors.js";
+import type { Outcome } from "../../conversations/effects.js";
+import { AdapterError, messageOf } from "../../errors.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
 import { realOr } from "../../paths.js";
@@ -25,13 +27,20 @@ export const mendingRepositories: Feature = {
         if (sandbox !== "workspace-write" || process.platform !== "linux") return undefined;
         // A child that has died may not have reported its last command.
         if (!worked && turn.session.alive) return undefined;
-        const warn = (message: string): void => {
-          key.shared.log("warn", { key: key.name, code: "repositoryMended" }, message);
-          turn.emit({ type: "warning", code: "repositoryMended", message });
+        const warn = (message: string, code = "repositoryMended"): void => {
+          key.shared.log("warn", { key: key.name, code }, message);
+          turn.emit({ type: "warning", code, message });
         };
-        return mend(key, realOr(cwd), warn)
-          .catch((error) => warn(`the key's repository could not be checked: ${messageOf(error)}`))
-          .then(() => outcome);
+        const unchecked = (cause: unknown): Outcome => {
+          const message = `the key's repository could not be checked, so git there may run what the agent has left. Look at it before you run git in it: ${messageOf(cause)}`;
+          const code = "repositoryUnchecked";
+          warn(message, code);
+          // A host that has no git runs none.
+          if (outcome.status === "failed" || Object(cause).code === "gitMissing") return outcome;
+          const details = { code, cause, retryable: false, text: outcome.summary.text };
+          return { status: "failed", error: new AdapterError("Unavailable", message, details) };
+        };
+        return mend(key, realOr(cwd), warn).then(() => outcome, unchecked);
       },
     };
   },
@@ -42,18 +51,31 @@ async function mend(key: Key, cwd: string, warn: (message: string) => void): Pro
   // This file is read-only to agents, and is made before any may commit. What is older is the host's.
   const since = folders && look(join(folders.own, "commondir"))?.ctimeNs;
   if (!folders || !since) return;
-  const [{ removeStrayLinks }, { unstageNested }] = await Promise.all([
+  const [{ removeStrayLinks }, { disarmRebase }, { unstageNested }] = await Promise.all([
     import("../../workspace/stray-links.js"),
+    import("../../workspace/rebase-steps.js"),
     import("../../workspace/gitlinks.js"),
   ]);
   const seen = indexes.get(key) ?? {};
   indexes.set(key, seen);
-  try {
-    const links = await removeStrayLinks(folders, since);
-    if (links[0]) warn(`the links ${JSON.stringify(links)} were deleted, since git would write through them`);
-  } finally {
-    const nested = await unstageNested(cwd, folders.own, since, seen);
-    if (nested[0])
-      warn(`the repositories ${JSON.stringify(nested)} were unstaged, since git would run what their config names`);
-  }
+  const failures: unknown[] = [];
+  // One step that fails must not keep the others from being taken.
+  const step = (mending: Promise<string[]>, said: (paths: string) => string): Promise<unknown> =>
+    mending.then(
+      (paths) => paths[0] && warn(said(JSON.stringify(paths))),
+      (error) => failures.push(error),
+    );
+  await step(
+    removeStrayLinks(folders, since),
+    (it) => `the links ${it} were deleted, since git would write through them`,
+  );
+  await step(
+    disarmRebase(folders.own, since),
+    (it) => `the commands in ${it} were taken out, since git would run them`,
+  );
+  await step(
+    unstageNested(cwd, folders.own, since, seen),
+    (it) => `the repositories ${it} were unstaged, since git would run what their config names`,
+  );
+  if (failures.length > 0) throw failures[0];
 }

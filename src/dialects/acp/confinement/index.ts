@@ -91,13 +91,15 @@ export class Confinement {
 
   /** A later mount covers an earlier one, so outer paths go first and, of two that are the same, the hidden one last. */
   #mounts(mayWrite: boolean): string[] {
-    const { cwd, hidden, readable } = this.files;
+    const { cwd, hidden, readable, gitPrograms } = this.files;
     const bind = (flag: string) => (path: string) => ({ path, args: [flag, path, path] });
     const mounts = [
       bind(mayWrite ? "--bind" : "--ro-bind")(cwd),
       bind("--bind")(this.temp),
+      ...gitPrograms.write.map(bind("--bind-try")),
       ...[
         ...PROTECTED.map((name) => join(cwd, name)).filter((path) => realOr(path) === path),
+        ...gitPrograms.read,
         "/run/current-system",
       ].map(bind("--ro-bind-try")),
       // The sockets of the machine's services are under /run.

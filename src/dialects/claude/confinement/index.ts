@@ -52,7 +52,7 @@ export class Confinement {
       // The agent moves a command's long output into the thread's folder.
       readable: [join(realOr(folder), "tool-results")],
     });
-    const { cwd, isSandboxed, mayWrite, hidden, readable } = this.files;
+    const { cwd, isSandboxed, mayWrite, hidden, readable, gitPrograms } = this.files;
     this.cwd = cwd;
     this.isSandboxed = isSandboxed;
     const repository = isolation ? repositoryAccess(this.cwd, mayWrite) : { read: [], write: [] };
@@ -97,10 +97,11 @@ export class Confinement {
       filesystem: {
         denyRead: [...(isolation ? ["/"] : []), ...hidden],
         allowRead: [...readable, ...shown, this.#temp],
-        allowWrite: writable,
-        denyWrite: isolation
-          ? repository.read.filter((path) => writable.some((each) => isWithin(path, each)))
-          : guarded,
+        allowWrite: [...writable, ...gitPrograms.write],
+        denyWrite: [
+          ...(isolation ? repository.read.filter((path) => writable.some((each) => isWithin(path, each))) : guarded),
+          ...gitPrograms.read,
+        ],
       },
       // `hidden` already has the user's credentials, less those that the host has made `readable`.
       credentials: { preset: "none", envVars: withheld.map((name) => ({ name, mode: "deny" })) },

@@ -81,6 +81,7 @@ function isolated(
   const filesystem = {
     ...access([":minimal", ...programs, ...named], "read"),
     ...(settings.sandbox === "workspace-write" ? accessToCommit(cwd, true) : accessToRead(cwd)),
+    ...settings.gitPrograms,
     ...access([own ?? [], writable].flat(), "write"),
     // Only with something denied does a command that the operator's rules allow stay in the sandbox.
     ...access([join(realOr(home), "sessions"), ...hidden], "deny"),
@@ -124,6 +125,7 @@ function shared(settings: ThreadSettings, site: ProfileInputs): Draft {
     extends: ":workspace",
     filesystem: {
       ...(!isHidden && git),
+      ...settings.gitPrograms,
       ...access(more, "write"),
       ...access([noTmpdir ? ":tmpdir" : [], noSlashTmp ? ":slash_tmp" : []].flat(), "read"),
       ...filesystem,

@@ -15,6 +15,8 @@ export class FileRules {
   readonly mayWrite: boolean;
   readonly hidden: string[];
   readonly readable: string[];
+  /** What the host's git would run, which is read-only, and the folders that lead there, which must not be moved. */
+  readonly gitPrograms: Record<"read" | "write", string[]> = { read: [], write: [] };
 
   /** `own` is what the dialect adds to the thread's lists. */
   constructor(thread: ThreadSettings, own: { hidden: string[]; readable: string[] }) {
@@ -23,6 +25,7 @@ export class FileRules {
     this.mayWrite = thread.sandbox === "workspace-write";
     this.hidden = outermost([...(thread.hidden ?? []), ...own.hidden]);
     this.readable = [...(thread.readable ?? []), ...own.readable];
+    for (const [path, mode] of Object.entries(thread.gitPrograms ?? {})) this.gitPrograms[mode].push(path);
   }
 
   /** Whether a file tool may use a path as it is, only with an approval, or not at all. */
@@ -35,6 +38,7 @@ export class FileRules {
     // Under /proc are the agent's own variables and open files.
     if (isIn([...this.hidden, "/proc", "/sys", "/dev"])) return "never";
     if (!writes) return "free";
+    if (isIn(this.gitPrograms.read)) return "approval";
     const names = relative(this.cwd, path).toLowerCase().split(sep);
     return this.mayWrite && isIn([this.cwd]) && !names.some((name) => PROTECTED.includes(name)) ? "free" : "approval";
   }
