@@ -1,14 +1,16 @@
 // The points at which a feature attaches to a key. The core calls these, and imports no feature.
 
-import type { Metered } from "../conversations/effects.js";
+import type { Metered, Outcome } from "../conversations/effects.js";
 import type { Item, Progress, ToolCall } from "../conversations/events.js";
 import type { HistoryTurn } from "../conversations/history.js";
-import type { LateResult, ToolAnswer } from "../conversations/input.js";
+import type { LateResult, Parts, ToolAnswer } from "../conversations/input.js";
 import type { ThreadSettings } from "../dialects/contract/settings.js";
 import type { Supervisor } from "../servers/supervisor.js";
-import type { Remembered, TurnRecord } from "../store/records.js";
+import type { InboxEntry, Remembered, TurnRecord } from "../store/records.js";
 import type { Change } from "../store/store.js";
 import type { AnswerFormat } from "../tools/answer-format.js";
+import type { Invocation } from "../tools/dispatch.js";
+import type { CallResult } from "../tools/results.js";
 import type { Conclusion } from "./feed/event-log.js";
 import type { Key } from "./key.js";
 import type { Loaded } from "./thread.js";
