@@ -155,13 +155,18 @@ test("a key that loses its built-in tools has none left", async () => {
   expect(toolsIn(model.requests[1])).toEqual([]);
 });
 
-test("a key that gets its built-in tools back can run a command", async () => {
+test("a key that gets its built-in tools back can run a command, and has sub-agents", async () => {
   const cwd = scratch();
-  const { adapter, settings } = await changing(touching, { builtinTools: false }, { cwd, sandbox: "workspace-write" });
+  const { adapter, settings, model } = await changing(
+    touching,
+    { builtinTools: false },
+    { cwd, sandbox: "workspace-write" },
+  );
   await adapter.run("alpha", "first");
   settings.now = { builtinTools: true };
   await adapter.run("alpha", "second");
   expect(["first", "second"].map((name) => existsSync(join(cwd, name)))).toEqual([false, true]);
+  expect(toolsIn(model.requests.at(-1))).toContain("spawn_agent");
 });
 
 test.each([[{ model: "mine" }], [{ reasoningEffort: "high" }], [{ config: { "features.view_image": false } }]])(

@@ -4,7 +4,7 @@ import type { Archive } from "../contract/client.js";
 import type { ThreadSettings } from "../contract/settings.js";
 import type { Thread } from "../contract/thread.js";
 import { declares, declareTools, wantsReader } from "./host-tools.js";
-import type { ThreadLoader } from "./loading.js";
+import { lacksSubAgents, type ThreadLoader } from "./loading.js";
 import { readMemo, writeMemo } from "./memo.js";
 import { explainThread, forked, pathOf, turnsFrom } from "./queries.js";
 import type { Server } from "./server.js";
@@ -78,6 +78,11 @@ export class CodexArchive implements Archive {
     const opening = {
       dynamic_tools: declareTools(settings, layout),
       model_provider: providerId,
+      ...((await lacksSubAgents(path, settings)) && {
+        multi_agent_version: (await this.#facts.setup())?.subAgentsOf(
+          settings.model ?? settings.config?.model?.toString(),
+        ),
+      }),
       // The key's own base instructions are sent with each load, so the file needs none.
       ...(changed.includes("baseInstructions") && { base_instructions: undefined }),
     };

@@ -108,7 +108,8 @@ export class ThreadLoader {
     const wanted = await this.layoutFor(settings);
     // A model with cells would never call a plain tool that is named like one of its own.
     const lacks = (wanted === "namespace" && layout === "plain") || (wantsReader(settings) && !declaration.hasReader);
-    const isOutdated = !!wanted && lacks && isHere(opened.thread.path ?? "");
+    const { path = "" } = opened.thread;
+    const isOutdated = isHere(path) && ((!!wanted && lacks) || (await lacksSubAgents(path, settings)));
     return this.#toThread(opened, params, settings, { ...declaration, isOutdated });
   }
 
@@ -216,4 +217,9 @@ export class ThreadLoader {
       hooks["hooks.state"] ?? byPath(settings.config)["hooks.state"] ?? byPath(this.#options.config)["hooks.state"];
     return { "hooks.state": { ...(await this.#spawnTrust), ...Object(others) } };
   }
+}
+
+/** A thread that began with no built-in tools is marked as having no sub-agents, and the server never lifts that mark. */
+export async function lacksSubAgents(path: string, { builtinTools }: ThreadSettings): Promise<boolean> {
+  return builtinTools !== false && (await metaOf(path)).multi_agent_version === "disabled";
 }

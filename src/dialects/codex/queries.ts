@@ -43,6 +43,7 @@ const model = z.object({
   displayName: text,
   description: text,
   isDefault: maybe(z.boolean()),
+  multiAgentVersion: text,
   inputModalities: maybe(z.array(z.string())),
   supportedReasoningEfforts: maybe(z.array(z.object({ reasoningEffort: z.string() }))),
 });

@@ -46,6 +46,8 @@ export interface Setup {
   /** The kinds of input that the server passes on to a model, if it says. */
   modalitiesOf(model: string | undefined): string[] | undefined;
   modelsTaking(modality: string): string[];
+  /** The server's name for the kind of sub-agents that a model has, if it says. */
+  subAgentsOf(model: string | undefined): string | undefined;
 }
 
 /** The server's configuration, from its files and its command line. */
@@ -59,17 +61,23 @@ export async function setupOf(server: Server, asked = configOf(server)): Promise
     asked,
     catalogueOf(server, { includeHidden: true }).catch(unlessRefused),
   ]);
-  const known = catalogue.map((each) => ({ id: each.model ?? each.id, modalities: each.inputModalities }));
+  const known = catalogue.map((each) => ({
+    id: each.model ?? each.id,
+    modalities: each.inputModalities,
+    isDefault: each.isDefault,
+    subAgents: each.multiAgentVersion,
+  }));
   const entryOf = (model = config.model ?? undefined) =>
     known
       .filter(({ id }) => model === undefined || model.replace(/^[\w-]+\//, "").startsWith(id))
-      .sort((a, b) => b.id.length - a.id.length)[0];
+      .sort((a, b) => (model === undefined ? Number(b.isDefault) - Number(a.isDefault) : b.id.length - a.id.length))[0];
   return {
     config,
     knows: (model) => entryOf(model) !== undefined,
     // A model that the server does not know gets images, and no audio.
     modalitiesOf: (model) =>
       model && known[0] ? (entryOf(model) ?? { modalities: ["text", "image"] }).modalities : undefined,
+    subAgentsOf: (model) => entryOf(model)?.subAgents,
     modelsTaking: (modality) => known.flatMap(({ id, modalities }) => (modalities?.includes(modality) ? id : [])),
   };
 }

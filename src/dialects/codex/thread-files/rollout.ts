@@ -34,6 +34,7 @@ const openingShape = z.object({
     history_base: z.object({ thread_id: z.string(), end_byte_offset: z.number() }).nullish(),
     parent_thread_id: text,
     model_provider: text,
+    multi_agent_version: text,
     base_instructions: maybe(z.object({ text })),
     dynamic_tools: maybe(z.array(z.record(z.string(), z.unknown()))),
   }),
