@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { open } from "../support/open.js";
-import { startVv } from "./vv.js";
+import { onVv, startVv } from "./vv.js";
 
 test("the stock command's model is told each earlier turn once, and the history has only what was said", async () => {
   const told = [];
@@ -11,4 +11,13 @@ test("the stock command's model is told each earlier turn once, and the history 
   expect(told.map((text) => text.match(/[QA]\d/g).join(" "))).toEqual(["Q1", "Q1 A1 Q2", "Q1 A1 Q2 A2 Q3"]);
   const { turns } = await adapter.history("alpha");
   expect(turns.map(({ items }) => items[0].text)).toEqual(["Q1", "Q2", "Q3"]);
+});
+
+test("the history has a steer, which the server does not record", async () => {
+  const { adapter, start } = await onVv();
+  const { turn, server } = await start();
+  await turn.steer("turn left");
+  server.complete("done");
+  await turn.result();
+  expect((await adapter.history("alpha")).turns[0].items.map(({ text }) => text)).toEqual(["go", "turn left", "done"]);
 });

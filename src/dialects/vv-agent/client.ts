@@ -78,7 +78,7 @@ export class VvClient implements Client, MessageReader {
     if (this.#lifecycle) {
       this.history = async (id, query, memo) => {
         this.#refuseNamesake(id, memo);
-        return readHistory(connection, id, query);
+        return readHistory(connection, this.#trails, id, query);
       };
     }
     if (models) {
@@ -139,7 +139,7 @@ export class VvClient implements Client, MessageReader {
 
   /** The stock command gives its model no earlier turn, so each turn's input begins with a recap of them. */
   async #recap(threadId: string): Promise<string> {
-    const { turns } = await readHistory(this.#connection, threadId, {
+    const { turns } = await readHistory(this.#connection, this.#trails, threadId, {
       limit: Number.POSITIVE_INFINITY,
       order: "oldest",
     });

@@ -6,7 +6,7 @@ import { AdapterError, detailsOf } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
 import { maybe, reading, refused, text } from "../wire.js";
 import { resultShape, toEnding } from "./ending.js";
-import { eventShape, Trail, type WireEvent } from "./trail.js";
+import { eventShape, Trail, type Trails, type WireEvent } from "./trail.js";
 
 const THREAD_NOT_FOUND = -32020;
 const THREAD_ARCHIVED = -32021;
@@ -25,7 +25,12 @@ const snapshotShape = z.object({
 });
 
 /** One page of a thread's turns. The server only gives them all, so the cursor is the id of the page's first. */
-export async function readHistory(connection: Connection, threadId: string, query: HistoryQuery): Promise<HistoryPage> {
+export async function readHistory(
+  connection: Connection,
+  trails: Trails,
+  threadId: string,
+  query: HistoryQuery,
+): Promise<HistoryPage> {
   const { cursor, limit, order } = query;
   const { turns, items } = await readThread(connection, threadId);
   if (order === "newest") turns.reverse();
@@ -36,7 +41,7 @@ export async function readHistory(connection: Connection, threadId: string, quer
   const events = new Map<string | undefined, WireEvent[]>(page.map(({ turnId }) => [turnId, []]));
   for (const event of items) if (event) events.get(event.turnId)?.push(event);
   return defined({
-    turns: page.map((turn) => toTurn(turn, events.get(turn.turnId) ?? [])),
+    turns: page.map((turn) => toTurn(turn, events.get(turn.turnId) ?? [], trails.steersIn(threadId, turn.turnId))),
     nextCursor: turns[start + limit]?.turnId,
   });
 }
@@ -57,7 +62,11 @@ export function explainMissing(error: unknown): never {
   throw error;
 }
 
-function toTurn({ turnId, status, input, result }: z.output<typeof turnShape>, events: WireEvent[]): HistoryTurn {
+function toTurn(
+  { turnId, status, input, result }: z.output<typeof turnShape>,
+  events: WireEvent[],
+  steers: string[],
+): HistoryTurn {
   const ending = status === "running" ? undefined : toEnding({ ...result, status });
   const trail = new Trail();
   const calls = new Map<string, HistoryItem>();
@@ -71,7 +80,8 @@ function toTurn({ turnId, status, input, result }: z.output<typeof turnShape>, e
   const hasRecap = texts.length > 1 && texts[0]?.startsWith(RECAP_OPENING);
   const question = texts.slice(hasRecap ? 1 : 0).join("\n");
   const answer = (ending && "text" in ending ? ending.text : undefined) ?? said;
-  const items: HistoryItem[] = [{ type: "message", role: "user", text: question }, ...calls.values()];
+  const items: HistoryItem[] = [question, ...steers].map((text) => ({ type: "message", role: "user", text }));
+  items.push(...calls.values());
   if (answer !== "") items.push({ type: "message", role: "assistant", text: answer });
   return { id: turnId, status: ending?.status ?? "running", items };
 }

@@ -59,7 +59,7 @@ export class VvThread implements Thread {
   }
 
   steer(turnId: string, input: Parts, receipt: string): Promise<boolean> {
-    const queued = (): unknown => this.#trails.of(this.id).steers.push(receipt);
+    const queued = (): unknown => this.#trails.noteSteer(this.id, turnId, input, receipt);
     return this.#control("turn/steer", turnId, { input: toInput(input) }, queued);
   }
 

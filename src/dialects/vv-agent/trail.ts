@@ -92,6 +92,18 @@ export class Trail {
 /** The trail of the running turn on each of a child's threads. */
 export class Trails {
   readonly #byThread = new Map<string, Trail>();
+  /** The text of the steers, by thread and turn. The server's own history lacks them. */
+  readonly #steered = new Map<string, string[]>();
+
+  /** The server has queued a steer. */
+  noteSteer(threadId: string, turnId: string, input: Parts, receipt: string): void {
+    this.of(threadId).steers.push(receipt);
+    this.#steered.set(`${threadId} ${turnId}`, [...this.steersIn(threadId, turnId), input.join("\n")]);
+  }
+
+  steersIn(threadId: string, turnId: string): string[] {
+    return this.#steered.get(`${threadId} ${turnId}`) ?? [];
+  }
 
   of(threadId: string): Trail {
     const trail = this.#byThread.get(threadId) ?? new Trail();
