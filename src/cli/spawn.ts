@@ -51,10 +51,6 @@ async function start(prompt: string, own: Flags, workspace: Workspace, given: Gi
   await Tasks.use(given.session ?? given.fork, async (tasks) => {
     const earlier = earlierTask(tasks, workspace, given);
     const flags = withInherited(own, given, earlier?.flags, output);
-    if (flags.failOnDecline && flags.approvalPolicy === "never")
-      throw usageError(
-        "--fail-on-decline cannot go with --approval never, as the server then refuses without telling us. Give --approval on-request,decline",
-      );
     const goesOn = given.fork === undefined ? earlier : undefined;
     const conversation = goesOn?.conversation ?? randomUUID();
     if (earlier && !goesOn) {

@@ -167,7 +167,7 @@ export class Key implements RunnerHooks {
       .catch(ignore)
       .then(() => (runner.state.leftovers ? this.thread.endWork() : undefined));
     shared.questions.drop(this.name);
-    await Promise.all([stopped ?? this.thread.endWork(), this.jobs.cancel("cancelled")]);
+    await Promise.all([stopped ?? this.thread.endWork(), this.jobs.cancel("dropped")]);
     const stopWaking = async (): Promise<void> => {
       if (!(await records.inbox()).some(({ deliver }) => deliver === "wake")) return;
       await ownership.own();

@@ -64,7 +64,7 @@ test("interrupting a key stops its turn, drops its queue and its jobs, and spare
   finish.open();
   expect((await other.result()).status).toBe("completed");
   await adapter.run("alpha", "again");
-  expect(JSON.stringify(model.requests.at(-1).body.input).match(/<late>|<queued>/g)).toEqual(["<late>"]);
+  expect(JSON.stringify(model.requests.at(-1).body.input)).not.toMatch(/<late>|<queued>/);
 });
 
 test("interrupting a key catches a turn that is still being prepared, and is harmless on an idle key", async () => {

@@ -93,18 +93,14 @@ test("a cancelled job that ignores its signal is reported all the same, and its 
   expect(itemsWith("BUILT", model.requests.at(-1))).toEqual([]);
 });
 
-test.each(["interrupt", "closeConversation"])(
-  "%s ends a key's jobs, and a model that goes on is told",
-  async (method) => {
-    const { adapter } = await onJob((_, { signal }) => untilAborted(signal));
-    await adapter.run("alpha", "go");
-    await adapter[method]("alpha");
-    expect(adapter.jobs()).toEqual([]);
-    const told = method === "interrupt" ? [{ result: { output: expect.stringContaining("was cancelled") } }] : [];
-    expect(await adapter.inbox("alpha").list()).toMatchObject(told);
-    expect(await adapter.journal("alpha")).toMatchObject([{ status: "unknown" }]);
-  },
-);
+test.each(["interrupt", "closeConversation"])("%s drops a key's jobs without a word to the model", async (method) => {
+  const { adapter } = await onJob((_, { signal }) => untilAborted(signal));
+  await adapter.run("alpha", "go");
+  await adapter[method]("alpha");
+  expect(adapter.jobs()).toEqual([]);
+  expect(await adapter.inbox("alpha").size()).toBe(0);
+  expect(await adapter.journal("alpha")).toMatchObject([{ status: "unknown" }]);
+});
 
 test("a job can ask permission after its turn has ended, and its failure reaches the model", async () => {
   const later = gate();
