@@ -39,6 +39,12 @@ test("the command line imports only the package's entry points and the shared he
   expect(inner).toEqual([]);
 });
 
+test("the Shim and the integrations drive an adapter only through its public methods", () => {
+  const fronts = files.filter(({ path }) => /^(shim|integrations)\//.test(path));
+  const inner = /^import (?!type )[^;]*from "[./]*\/(keys|features|servers|dialects|process|rpc)\/|\binternals\b/m;
+  expect(fronts.filter(({ text }) => inner.test(text)).map(({ path }) => path)).toEqual([]);
+});
+
 test("no dialect imports from another", () => {
   const dialectOf = (path) => /^dialects\/(?!shared\/|contract\/)([^/]+)\//.exec(path)?.[1];
   const crossing = files

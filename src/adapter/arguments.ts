@@ -229,7 +229,10 @@ export function checkCloseOptions(given: { drainMs?: number }, method = "close")
 }
 
 /** Checks input, and returns a copy of it as a list. */
-export function checkInput(input: Input, { maxInputBytes, maxLineBytes }: Limits): Parts {
+export function checkInput(
+  input: Input,
+  { maxInputBytes, maxLineBytes }: Pick<Limits, "maxInputBytes" | "maxLineBytes">,
+): Parts {
   const list = typeof input === "string" ? [input] : (check(parts, input, "input") as Parts);
   const bytes = list.reduce(
     (sum, part) => sum + Buffer.byteLength(typeof part === "string" ? part : "url" in part ? part.url : part.path),

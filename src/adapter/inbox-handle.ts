@@ -7,6 +7,7 @@ import { AdapterError } from "../errors.js";
 import type { TimedEntries } from "../features/timed-entries/timed-entries.js";
 import type { Key } from "../keys/key.js";
 import type { Deliver } from "../store/records.js";
+import { checkInput } from "./arguments.js";
 
 /** A key's ordered queue of input, kept in the store and drained by any turn on that key. */
 export interface Inbox<Context = unknown> {
@@ -35,6 +36,11 @@ export interface EntryOptions<Context = unknown> {
   deliver?: Deliver;
   /** JSON. The entry goes only into a turn with an equal `context`, and a turn that it starts has this one. */
   context?: Context;
+  /**
+   * For input whose sender can no longer be told of a refusal. The entry is stored even in a full inbox. If it is past
+   * a limit or the server would refuse it, the next turn sets it aside with a warning.
+   */
+  force?: boolean;
 }
 
 /** An entry of an inbox. */
@@ -50,12 +56,15 @@ export interface WaitingEntry {
   refused?: string;
 }
 
+const NO_LIMITS = { maxInputBytes: Number.POSITIVE_INFINITY, maxLineBytes: Number.POSITIVE_INFINITY };
+
 const inboxOptions = z
   .strictObject({
     deliver: z.enum(["next", "now", "wake"]),
     context: z.unknown(),
     id: z.string().min(1).max(1024),
     at: z.date(),
+    force: z.boolean(),
   })
   .partial();
 
@@ -66,7 +75,8 @@ export function inboxOf(
 ): Inbox {
   const addAll: Inbox["addAll"] = (inputs, options = {}) =>
     enter((key) => {
-      const { id, at, deliver = at ? "wake" : "next", context: json } = check(inboxOptions, options, "inbox option");
+      const checked = check(inboxOptions, options, "inbox option");
+      const { id, at, deliver = at ? "wake" : "next", context: json, force } = checked;
       if (json !== undefined && !isJson(json)) {
         const message =
           "an inbox entry is stored, so its `context` must be JSON. Pass an id, and look the rest up in your tool";
@@ -74,16 +84,17 @@ export function inboxOf(
       }
       const context = json === undefined ? undefined : { json: structuredClone(json) };
       const entries = inputs.map((given, index) => {
-        const input = key.shared.checkInput(given);
+        const input = force ? checkInput(given, NO_LIMITS) : key.shared.checkInput(given);
         if (input.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
+        const entry = { id: (index === 0 && id) || randomUUID(), deliver, context, input };
+        if (force) return key.inbox.checked(entry);
         key.server.current.dialect.checkEntry?.(input);
-        return { id: (index === 0 && id) || randomUUID(), deliver, context, input };
+        return entry;
       });
-      return timed.add(key, entries, { id, at: at?.getTime() });
+      return timed.add(key, entries, { id, at: at?.getTime() }, force);
     });
   const list = async ({ name, inbox, shared }: Key): Promise<WaitingEntry[]> => {
-    // Timed entries are read first, so that one which comes due between the reads is found twice rather than not at
-    // all.
+    // Timed entries are read first. One that comes due between the reads is then found twice, and not missed.
     const [later, waiting] = await Promise.all([shared.store.list("timed", name), inbox.list()]);
     const entries = new Map([...waiting, ...later.sort((a, b) => a.at - b.at)].map((entry) => [entry.id, entry]));
     return Array.from(entries.values(), ({ context, at, ...entry }) =>

@@ -92,6 +92,24 @@ test("a full inbox, an empty entry and an unknown way to deliver are refused who
   expect(await inbox.size()).toBe(0);
 });
 
+test("a forced entry is stored in a full inbox, and one that cannot be sent is set aside by the next turn", async () => {
+  const { adapter } = await onCodex(echo, { limits: { maxInboxEntries: 1, maxInputBytes: 1000 } });
+  const inbox = adapter.inbox("alpha");
+  await inbox.add("one");
+  await expect(inbox.add("two")).rejects.toMatchObject({ kind: "LimitExceeded" });
+  await inbox.addAll(["two", "x".repeat(1001)], { force: true });
+  await inbox.addAll(["later", "later still"], { force: true, at: new Date(Date.now() + 3_600_000) });
+  await expect(inbox.add(42, { force: true })).rejects.toMatchObject({ kind: "InvalidArgument" });
+  const { text, warnings } = await adapter.run("alpha", "go");
+  expect(text).toBe("heard one\ntwo\ngo");
+  expect(warnings).toMatchObject([{ code: "entrySetAside" }]);
+  expect(await inbox.list()).toMatchObject([
+    { refused: expect.stringContaining("maxInputBytes") },
+    { input: ["later"] },
+    { input: ["later still"] },
+  ]);
+});
+
 test("a job's result that reaches the server as its turn ends stays in the inbox until the turn it starts records it", async () => {
   const [finish, adopted] = [gate(), gate()];
   const tools = [{ name: "job", description: "", inputSchema: {}, background: true, execute: () => finish.opened }];

@@ -21,15 +21,18 @@ export class TimedEntries {
     this.#shared = shared;
   }
 
-  /** Adds entries, at once or `at` a time. With an `id` that the key has had before, it adds nothing. */
-  add(key: Key, entries: InboxEntry[], { id, at }: { id?: string; at?: number }, wasCounted = false): Promise<void> {
+  /**
+   * Adds entries, at once or `at` a time, and with `force` past the limit on their number. With an `id` that the key
+   * has had before, it adds nothing.
+   */
+  add(key: Key, entries: InboxEntry[], { id, at }: { id?: string; at?: number }, force = false): Promise<void> {
     const { name, inbox, records, shared } = key;
     const { store, limits } = shared;
     const taken = id === undefined ? [] : [put("taken", name, id, {}), trim("taken", name, limits.maxEntryIds)];
     const write = async (): Promise<void> => {
       if (id !== undefined && (await store.get("taken", name, id))) return;
-      if (at === undefined) return inbox.add(entries, taken, wasCounted);
-      if ((await store.count("timed", name)) + entries.length > limits.maxInboxEntries) {
+      if (at === undefined) return inbox.add(entries, taken, force);
+      if (!force && (await store.count("timed", name)) + entries.length > limits.maxInboxEntries) {
         const message = `at most ${limits.maxInboxEntries} entries can wait for their time (limits.maxInboxEntries). Remove some`;
         throw new AdapterError("LimitExceeded", message);
       }

@@ -1,7 +1,5 @@
-import { randomUUID } from "node:crypto";
 import type { Context } from "@temporalio/activity";
 import type { Client } from "@temporalio/client";
-import { internals } from "../../adapter/adapter.js";
 import { adapterOptionsIn } from "../../adapter/arguments.js";
 import type { Decision, Input, Store, Turn, TurnResult } from "../../index.js";
 import { Adapter, AdapterError, type AdapterOptions, type ApprovalRequest } from "../../index.js";
@@ -71,7 +69,7 @@ export class WorkerActivities {
     try {
       const former = this.#running.get(key);
       if (former && former.message.id !== message.id) {
-        // Its workflow has given it up.
+        // The workflow has given up the former message.
         former.stop.abort();
         await former.outcome.catch(ignore);
       }
@@ -91,16 +89,16 @@ export class WorkerActivities {
     try {
       if ("requestId" in control) return await this.#decide(control);
       if ("stop" in control) {
-        // The workflow has dropped those that it had not asked for yet.
+        // The workflow has dropped the woken turns that it had not asked for yet.
         for (const [id, { turn }] of this.#woken) if (turn.key === key) this.#woken.delete(id);
         return void (await this.adapter.interrupt(key));
       }
       await this.#steer(key, control, this.#running.get(key)?.message);
     } catch (error) {
       const { kind, message } = toFailure(error);
-      // Sending any other again would hold up every later turn of the key.
+      // Only a passing fault is retried. Retrying any other would hold up every later turn of the key.
       if (kind === "Store" || kind === "Unavailable" || kind === "Timeout") throw error;
-      log.warn(`a decision or an interrupt was refused: ${message}`);
+      log.warn(`a steer, a decision or an interrupt was refused: ${message}`);
     }
     return undefined;
   }
@@ -179,20 +177,14 @@ export class WorkerActivities {
   #steer(key: string, { steer, id }: { steer: Input; id?: string }, running: Message | undefined): Promise<void> {
     // An entry joins only a turn with its own context, and one with none waits for whichever comes next.
     const deliver = running ? "now" : "next";
-    const context = running?.context === undefined ? undefined : { json: running.context };
-    return internals.guard(this.adapter, ({ keys, timed }) =>
-      keys.use(key, (it) => {
-        const entry = it.inbox.checked({ id: id ?? randomUUID(), deliver, context, input: [steer].flat() });
-        return timed.add(it, [entry], { id }, true);
-      }),
-    );
+    return this.adapter.inbox(key).add(steer, { id, deliver, context: running?.context, force: true });
   }
 
   /** The workflow starts the turn that tells the model, if the one that asked is gone. */
   async #decide({ requestId, decision, reason }: Verdict): Promise<"told" | undefined> {
     const asked = this.#asked.get(requestId);
     this.#asked.delete(requestId);
-    // The request is stored only after that.
+    // The request is stored only once the workflow has been told of it.
     await asked?.told.catch(ignore);
     const give = (answer: Decision) => this.adapter.decide(requestId, { decision: answer, reason }, { wake: false });
     // The workflow lists the request no longer, so a decision that is not on offer must still end it.
