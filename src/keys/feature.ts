@@ -23,7 +23,7 @@ export interface Feature {
   owned?(key: Key): Promise<void> | undefined;
   /** A turn or a task is about to begin, and has the key to itself. */
   beforeWork?(key: Key): Promise<void> | undefined;
-  /** The key's thread is out of reach for good, or on another server than `to`. This gives the conversation a new start there. */
+  /** The key's thread is lost, or is on another server than `to`. This gives the conversation a new start on `to`. */
   move?(key: Key, to: Supervisor): Promise<void>;
   /** The key's thread is about to be loaded. This gives the settings to load it with. */
   loading?(key: Key, settings: ThreadSettings): Promise<ThreadSettings>;
@@ -45,6 +45,10 @@ export interface Feature {
   stores?(key: Key, record: TurnRecord, ending: Remembered): Change[];
   /** The server has reported usage while no turn was running. */
   metered?(key: Key, metered: Metered): void;
+  /** `source` is being forked. This gives what to store for `target`, in the write that gives it its conversation. */
+  forked?(source: Key, target: Key): Promise<Change[]>;
+  /** A rewind has dropped these turns. This gives what to store in the write that ends the rewind. */
+  rewound?(key: Key, turnIds: string[]): Promise<Change[]>;
   /** The key's conversation is being closed, deleted or replaced. This gives what to store in the write that does it. */
   discard?(key: Key): Change[] | Promise<Change[]>;
   /** That write is over, so what the conversation had outside the store may go. */

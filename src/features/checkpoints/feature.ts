@@ -2,12 +2,14 @@ import { AdapterError, messageOf } from "../../errors.js";
 import type { Feature, TurnHooks } from "../../keys/feature.js";
 import type { Key } from "../../keys/key.js";
 import type { RunningTurn } from "../../keys/turn/running-turn.js";
+import { remove } from "../../store/record-store.js";
 import type { Activity } from "./activity.js";
 import type { Checkpoints, Folder, TurnCheckpoint } from "./checkpoints.js";
 
 /** Takes the state of a key's folder before and after each turn, where its settings ask for that. */
 export function checkpointing(checkpoints: Checkpoints): Feature {
   return {
+    rewound: async ({ name }, turnIds) => turnIds.map((id) => remove("checkpoint", name, id)),
     discard: (key) => checkpoints.discard(key),
     erased: (key) => checkpoints.erase(key),
     turn: (key, request) => hooksFor(checkpoints, key, request),
@@ -20,7 +22,7 @@ function hooksFor(checkpoints: Checkpoints, key: Key, request: { signal: AbortSi
   let before: string | AdapterError | undefined;
   let begun: Promise<TurnCheckpoint | AdapterError | undefined> | undefined;
 
-  /** What is in the folder can make a checkpoint fail. The turn must run all the same, or nothing could mend that. */
+  /** What is in the folder can make a checkpoint fail. The turn must run all the same, or nothing could repair the folder. */
   const takeOrFailure = (folder: Folder): Promise<string | AdapterError> =>
     checkpoints.take(key, folder, { signal: request.signal }).catch((error) => {
       if (error instanceof AdapterError && error.code === "checkpointFailed") return error;

@@ -13,15 +13,13 @@ import { FOREIGN, newRecord, ownThreads, unlessLost } from "../../keys/thread.js
 import { put, remove, trim } from "../../store/record-store.js";
 import { type ConversationRecord, type Description, KINDS } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
-import { resultsOf, withResults } from "../long-results/long-results.js";
 import { checkLeft, noteClosing } from "../moving/left-threads.js";
-import { copyUnrecorded } from "../unrecorded/unrecorded.js";
 import { deleteStrayForks, isNeededByFork, isThread, noteFork } from "./forks.js";
 import { warnOfUnnoted } from "./unnoted.js";
 
 /** Gives `target` a conversation that starts with the history of `source`, or with its part before a turn. */
 export function fork(source: Key, target: Key, beforeTurnId?: string): Promise<void> {
-  const { store, settings } = source.shared;
+  const { settings, features } = source.shared;
   return whileForking(source, target, beforeTurnId, async (record, client) => {
     const own = await settings(source.name);
     const done = await noteFork(source, record.threadId);
@@ -29,7 +27,7 @@ export function fork(source: Key, target: Key, beforeTurnId?: string): Promise<v
       ?.forkThread(record.threadId, own.thread, record.memo, beforeTurnId)
       .catch((error) => unlessLost(record, error));
     if (!thread) throw noConversation(source.name);
-    // Its first turn loads it with the new key's own settings.
+    // The fork's first turn loads it again, with the new key's own settings.
     await thread.unload();
     const formerThreads = record.formerThreads?.map(({ id }) => ({ id, own: false }));
     const forked = {
@@ -38,12 +36,8 @@ export function fork(source: Key, target: Key, beforeTurnId?: string): Promise<v
       formerThreads,
       context: beforeTurnId === undefined ? { ...record.context } : { estimate: 0, correction: 0 },
     };
-    const past = await store.list("past", source.name);
-    await target.records.setConversation(forked, [
-      ...past.map((turn) => put("past", target.name, turn.id, turn)),
-      ...withResults(target, await resultsOf(source)),
-      ...(await copyUnrecorded(source, target.name)),
-    ]);
+    const copies = await Promise.all(features.map((feature) => feature.forked?.(source, target) ?? []));
+    await target.records.setConversation(forked, copies.flat());
     await done();
   });
 }

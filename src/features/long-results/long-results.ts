@@ -26,6 +26,7 @@ export const longResults: Feature = {
     name === READ_RESULT.name && key.thread.loaded?.thread.results?.offersReader
       ? read(key, args).catch((error) => ({ success: false, output: messageOf(error) }))
       : undefined,
+  forked: async (source, fork) => withResults(fork, await resultsOf(source)),
   discard: ({ name }) => [trim("result", name, 0)],
 };
 
@@ -108,7 +109,7 @@ function startOf(text: string, bytes: number): string {
   return text.slice(0, new TextEncoder().encodeInto(text, new Uint8Array(Math.floor(bytes))).read);
 }
 
-/** The same for its end. */
+/** As much of a text's end as takes at most this many bytes. */
 function endOf(text: string, bytes: number): string {
   const characters = [...text.slice(-Math.floor(bytes))].reverse().join("");
   return text.slice(text.length - startOf(characters, bytes).length);

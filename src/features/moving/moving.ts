@@ -25,6 +25,8 @@ export const moving: Feature = {
     before: (loaded, prelude) =>
       key.records.conversation?.context.estimate === 0 ? seeToRecap(key, loaded, prelude) : undefined,
   }),
+  forked: async ({ name, shared }, fork) =>
+    (await shared.store.list("past", name)).map((turn) => put("past", fork.name, turn.id, turn)),
   discard: ({ name }) => [trim("past", name, 0)],
 };
 

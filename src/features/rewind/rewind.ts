@@ -9,7 +9,6 @@ import { put, remove } from "../../store/record-store.js";
 import { ignore } from "../../waiting.js";
 import type { Checkpoints, Rewound } from "../checkpoints/checkpoints.js";
 import { noConversation, turnsFrom } from "../lineage/lineage.js";
-import { dropUnrecorded } from "../unrecorded/unrecorded.js";
 import { dropTaken } from "./giving-back.js";
 
 /** Drops a turn and all after it from a key's conversation and, with `files`, undoes them in its folder. */
@@ -74,14 +73,9 @@ async function finishRewind(checkpoints: Checkpoints, key: Key): Promise<Rewound
   const end = (dropped: string[]): Promise<void> =>
     key.inbox.inOrder(async () => {
       const entries = await dropTaken(key, dropped, inbox);
-      const unrecorded = await dropUnrecorded(shared, name, dropped);
+      const others = await Promise.all(shared.features.map((feature) => feature.rewound?.(key, dropped) ?? []));
       records.update({ rewinding: undefined });
-      await records.saveConversation([
-        remove("rewinding", name, ""),
-        ...dropped.map((id) => remove("checkpoint", name, id)),
-        ...entries,
-        ...unrecorded,
-      ]);
+      await records.saveConversation([remove("rewinding", name, ""), ...entries, ...others.flat()]);
     });
   // The server takes its usage total back too, and says the new one only when the thread is resumed.
   await thread.unload();

@@ -5,11 +5,10 @@ import type { Item } from "../../conversations/events.js";
 import type { HistoryItem, HistoryTurn } from "../../conversations/history.js";
 import { defined } from "../../defined.js";
 import type { Feature } from "../../keys/feature.js";
-import type { Key, Shared } from "../../keys/key.js";
+import type { Key } from "../../keys/key.js";
 import type { RunningTurn } from "../../keys/turn/running-turn.js";
 import { put, remove, trim } from "../../store/record-store.js";
 import type { Unrecorded } from "../../store/records.js";
-import type { Change } from "../../store/store.js";
 import { ignore } from "../../waiting.js";
 
 /** How many such items a key keeps. The oldest go first. */
@@ -37,19 +36,18 @@ export const unrecorded: Feature = {
     return turns.map((turn) => kept.reduce((sofar, { record }) => withItem(sofar, record), turn));
   },
 
+  async forked({ name, shared }, fork) {
+    const kept = await shared.store.scan("unrecorded", name);
+    return kept.map(({ id, record }) => put("unrecorded", fork.name, id, record));
+  },
+
+  async rewound({ name, shared }, turnIds) {
+    const kept = await shared.store.scan("unrecorded", name);
+    return kept.flatMap(({ id, record }) => (turnIds.includes(record.turnId) ? remove("unrecorded", name, id) : []));
+  },
+
   discard: ({ name }) => [trim("unrecorded", name, 0)],
 };
-
-/** The changes that give a fork the items of its source. */
-export async function copyUnrecorded({ name, shared }: Key, fork: string): Promise<Change[]> {
-  return (await shared.store.scan("unrecorded", name)).map(({ id, record }) => put("unrecorded", fork, id, record));
-}
-
-/** The changes that delete the items of turns that a rewind has dropped. */
-export async function dropUnrecorded(shared: Shared, name: string, turnIds: string[]): Promise<Change[]> {
-  const kept = await shared.store.scan("unrecorded", name);
-  return kept.flatMap(({ id, record }) => (turnIds.includes(record.turnId) ? remove("unrecorded", name, id) : []));
-}
 
 function keepDeclined(key: Key, turnId: string, item: Item): void {
   const turn = key.runner.active?.running;

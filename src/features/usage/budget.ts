@@ -84,7 +84,7 @@ class Spending {
     const limit = this.#budget[name];
     if (limit === undefined || this.#used[name] + next <= limit) return undefined;
     const { modelCalls, tokens } = this.#used;
-    const message = `the turn was stopped at its budget.${name} of ${limit}, after ${modelCalls} model calls and ${tokens} in and out. Raise that, or go on in another turn`;
+    const message = `the turn was stopped at its budget.${name} of ${limit}, after ${modelCalls} model calls and ${tokens} tokens in and out. Raise that, or go on in another turn`;
     return new AdapterError("LimitExceeded", message, { code: "budgetExceeded" });
   }
 }
