@@ -6,7 +6,7 @@ import { AdapterError, asAdapterError, withDiagnostics } from "../errors.js";
 import { checkingStops } from "../features/before-stop/before-stop.js";
 import { Checkpoints } from "../features/checkpoints/checkpoints.js";
 import { checkpointing } from "../features/checkpoints/feature.js";
-import { mendingRepositories } from "../features/commits/mending.js";
+import { repairingRepositories } from "../features/commits/repair.js";
 import { compacting } from "../features/compaction/compaction.js";
 import { keepingUnreadResults } from "../features/compaction/unread-results.js";
 import { delegate, delegation } from "../features/delegation/delegation.js";
@@ -160,7 +160,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
       ...(options.beforeStop ? [checkingStops(options.beforeStop.bind(options))] : []),
       ...(compaction ? [compacting(compaction)] : []),
       keepingUnreadResults,
-      mendingRepositories,
+      repairingRepositories,
       checkpointing(checkpoints),
       keepingHomes(checkpoints),
       moving,

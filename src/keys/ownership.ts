@@ -109,7 +109,7 @@ export class KeyOwnership {
       shared.questions.drop(name);
       this.#key.wantNoTurn();
       const requests = runner.requests.filter(({ elsewhere }) => !elsewhere).reverse();
-      // It gets its place in line first, so that no new turn starts on what this process has in memory.
+      // The clean-up takes its place in line first, so that no new turn starts on what this process has in memory.
       const stopping = runner.maintain(async () => {
         await Promise.all([this.#taking?.catch(ignore), runner.turnOver()]);
         await Promise.all([cancelled, thread.unload()]);

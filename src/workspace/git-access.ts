@@ -13,13 +13,13 @@ export type Access = Record<string, "read" | "write">;
 // In these lists a folder's name ends in a slash.
 /** What a commit writes in the common folder. */
 const DATA = ["objects/", "refs/", "logs/"];
-/** The same, in a repository that uses the feature. */
+/** What a commit also writes there, in a repository that has these folders. */
 const OPTIONAL_DATA = ["reftable/", "lfs/", "rr-cache/"];
 /** What else git reads in the common folder. That is not shown whole, as a bare repository may hold other worktrees. */
 const SHARED = ["HEAD", "config", "packed-refs", "shallow", "hooks/", "info/"];
 const GUARDED_IN_WORKTREE = ["commondir", "gitdir", "config.worktree", "modules/"];
 const GUARDED_IN_CLONE = ["commondir", "config", "config.worktree", "hooks/", "info/", "modules/", "worktrees/"];
-/** It holds `alternates`, the list of other repositories whose objects git reads. */
+/** This folder holds `alternates`, the list of other repositories whose objects git reads. */
 const OBJECTS_INFO = "objects/info/";
 
 /** What a key whose `cwd` is read-only needs to see of a repository that lies outside it. */
@@ -79,7 +79,7 @@ function ensure(folder: string, name: string): boolean {
     // Git refuses an empty `commondir`. This one names the folder that it is in, and so changes nothing.
     else writeFileSync(path, name === "commondir" ? "./\n" : "", { flag: "wx" });
   } catch {
-    // It exists, or the host cannot write there.
+    // The path exists already, or the host cannot write there.
   }
   return isPresent(folder, name);
 }

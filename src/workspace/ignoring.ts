@@ -135,7 +135,7 @@ function readSmall(file: string): Promise<Buffer | undefined> {
 
 /**
  * Where a repository keeps its own files, and those that its worktrees share. In a linked worktree or a submodule,
- * `.git` is a file that names the place. The agent may have written that file, so a place beyond its reach counts
+ * `.git` is a file that names the place. The agent may have written that file, so a place outside its folder counts
  * only if it names this worktree in turn.
  */
 async function gitFoldersOf(top: string, cwd: string): Promise<{ own: string; common: string }> {

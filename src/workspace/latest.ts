@@ -63,6 +63,7 @@ export class Watched {
   }
 }
 
+/** Reads what the latest state left behind. It gives nothing if that is missing, damaged or made on other terms. */
 export async function loadLatest(repository: Repository): Promise<Latest | undefined> {
   try {
     const file = join(repository.path, "latest");
@@ -78,6 +79,7 @@ export async function loadLatest(repository: Repository): Promise<Latest | undef
   }
 }
 
+/** Stores a state as the latest, and deletes the index of the one before. */
 export async function saveLatest(
   repository: Repository,
   listing: string,
@@ -94,7 +96,7 @@ export async function saveLatest(
   for (const name of await readdir(indexes)) if (name !== heading.index) await rm(join(indexes, name), { force: true });
 }
 
-/** These looks, git's too, may pass through a link that the agent has just made. All they can learn is "walk again". */
+/** Whether the folder is unchanged. These checks may follow a link that the agent has just made, which is safe, as they can only cause a full walk. */
 async function holds(repository: Repository, index: string, watched: Buffer): Promise<boolean> {
   const { cwd, pace } = repository;
   const stop = new AbortController();

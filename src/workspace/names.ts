@@ -2,9 +2,16 @@
 // the working folder and with forward slashes. That of a folder ends in a slash, and the working folder's is empty.
 import { type BigIntStats, lstatSync } from "node:fs";
 
+/** A text as a path with one character for each byte. */
 export const toBytes = (text: string): string => Buffer.from(text).toString("latin1");
+
+/** A path as text for the host, read as UTF-8. */
 export const toText = (path: string): string => Buffer.from(path, "latin1").toString();
+
+/** Whether a path is a folder's, and so ends in a slash. */
 export const isFolder = (path: string): boolean => path.endsWith("/");
+
+/** A path without the slash that ends a folder's. */
 export const withoutSlash = (path: string): string => (isFolder(path) ? path.slice(0, -1) : path);
 
 /** The folders that lead to a path, outermost first. */
@@ -27,6 +34,7 @@ export function* unpacked(output: Buffer): Generator<string, undefined> {
   }
 }
 
+/** Whether an error is the system's, with one of these codes. */
 export function hasCode(error: unknown, ...codes: string[]): boolean {
   return codes.includes((error as NodeJS.ErrnoException).code ?? "");
 }

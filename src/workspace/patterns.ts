@@ -7,6 +7,7 @@ type Wild<Part> = (Part | typeof STAR)[];
 /** A pattern for one name. Each part matches one character. */
 type Glob = Wild<string | RegExp>;
 
+/** One line of a .gitignore file. */
 export interface Pattern {
   negated: boolean;
   foldersOnly: boolean;
@@ -16,8 +17,18 @@ export interface Pattern {
 
 const ANY = /./s;
 const CLASSES: Record<string, string> = {
-  ...{ alnum: "0-9A-Za-z", alpha: "A-Za-z", blank: " \\t", cntrl: "\\0-\\x1f\\x7f", digit: "0-9", graph: "!-~" },
-  ...{ lower: "a-z", print: " -~", punct: "!-/:-@\\[-`{-~", space: " \\t\\n\\r", upper: "A-Z", xdigit: "0-9A-Fa-f" },
+  alnum: "0-9A-Za-z",
+  alpha: "A-Za-z",
+  blank: " \\t",
+  cntrl: "\\0-\\x1f\\x7f",
+  digit: "0-9",
+  graph: "!-~",
+  lower: "a-z",
+  print: " -~",
+  punct: "!-/:-@\\[-`{-~",
+  space: " \\t\\n\\r",
+  upper: "A-Z",
+  xdigit: "0-9A-Fa-f",
 };
 const TOKEN = /\\.|\[[!^]?\]?(?:\[:[a-z]+:\]|\\.|[^\]\\])*\]|./gs;
 const MAX_LINE = 1024;

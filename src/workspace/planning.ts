@@ -46,6 +46,7 @@ export interface Target {
   isSetAside(path: string): boolean;
 }
 
+/** What these turns (oldest first) changed, each and in all. */
 export async function sumUp(states: States, steps: Step[]): Promise<Sum> {
   const { pace } = states.repository;
   const turns: Sum["turns"] = [];
@@ -86,6 +87,7 @@ export async function doubtfulPaths(states: States, { turns }: Sum): Promise<Set
   return doubtful;
 }
 
+/** Works out which changes can be undone and which conflict. It changes nothing. */
 export async function plan(target: Target, net: Difference[], doubtful: Set<string>): Promise<Plan> {
   const { repository, top } = target;
   const { pace } = repository;

@@ -11,7 +11,10 @@ import type { Repository } from "./repository.js";
 
 const ID = /^2:([0-9a-f]{40}):(\d+)$/;
 
+/** The id of the state with this listing, taken at this time. */
 export const stateId = (listing: string, time: bigint): string => `2:${listing}:${time}`;
+
+/** An entry as a line of its folder's listing. */
 export const lineOf = (name: string, { mode, blob }: Entry): string => `${mode.toString(8)} ${blob} ${name}\0`;
 
 /** When a state was taken. One in format 1 does not say. */

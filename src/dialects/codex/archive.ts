@@ -3,10 +3,12 @@ import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Archive } from "../contract/client.js";
 import type { ThreadSettings } from "../contract/settings.js";
 import type { Thread } from "../contract/thread.js";
+import { turnsFrom } from "./history.js";
 import { declares, declareTools, wantsReader } from "./host-tools.js";
 import { lacksSubAgents, type ThreadLoader } from "./loading.js";
 import { readMemo, writeMemo } from "./memo.js";
-import { explainThread, forked, pathOf, turnsFrom } from "./queries.js";
+import { pathOf } from "./queries.js";
+import { explainThread, forked } from "./refusals.js";
 import type { Server } from "./server.js";
 import type { ServerFacts } from "./server-facts.js";
 import {

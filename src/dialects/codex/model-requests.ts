@@ -24,11 +24,10 @@ interface Turn {
   /** Whether we have sent a steer since that request was due. */
   isSteered: boolean;
   isStopped: boolean;
-  /** A review has none, and its reviewer's last message is never finished. */
+  /** Whether the server announced the turn's start. It does not for a review, whose last message is never finished. */
   hasStart: boolean;
-  isCompacting: boolean;
-  /** What `request` was when a compaction began. */
-  resumesWith: Turn["request"];
+  /** The compaction that is running, with what `request` was when it began. */
+  compaction: { resumesWith: Turn["request"] } | undefined;
   /** How many requests the server has reported, and the thread's total input after them. */
   reported: number;
   total: number | undefined;
@@ -110,12 +109,16 @@ export class ModelRequests {
         where: { threadId, turnId },
         // A sub-agent's task is not listed as input.
         request: this.#threads.has(threadId) || notice.type === "recorded" ? "none" : "due",
-        resumesWith: "none",
         seen: { notices: 0, log: 0 },
         heardAt: 0,
         hasStart: notice.type === "started",
-        ...{ isSteered: false, isStopped: false, isCompacting: false },
-        ...{ reported: 0, retries: 0, total: undefined, hasCommand: false },
+        isSteered: false,
+        isStopped: false,
+        compaction: undefined,
+        reported: 0,
+        retries: 0,
+        total: undefined,
+        hasCommand: false,
       });
     }
     const turn = this.#turns.get(threadId);
@@ -167,11 +170,12 @@ export class ModelRequests {
       if (afterSilence && attempts > 1 && Date.now() - turn.heardAt >= this.#stalledMs)
         emit({ type: "quiet", ...turn.where, error: stalled(this.#stalledMs) });
     } else if (event.type === "compaction") {
-      turn.isCompacting = event.status === "running";
-      if (turn.isCompacting) turn.resumesWith = turn.request;
+      const isStarting = event.status === "running";
       // The server gives no counts for a compaction that the provider did.
-      else this.#cutShort(turn, emit);
-      turn.request = turn.isCompacting ? "due" : turn.resumesWith;
+      if (!isStarting) this.#cutShort(turn, emit);
+      const next = isStarting ? "due" : (turn.compaction?.resumesWith ?? "none");
+      turn.compaction = isStarting ? { resumesWith: turn.request } : undefined;
+      turn.request = next;
     } else if (event.type === "item" && event.item.status === "running") {
       if (event.item.type === "command") turn.hasCommand = true;
       // Word of a sub-agent's end comes at any time.
@@ -185,7 +189,7 @@ export class ModelRequests {
     turn.total = total?.inputTokens;
     turn.reported++;
     turn.retries = 0;
-    const isAnswer = turn.request === "message" || turn.isCompacting;
+    const isAnswer = turn.request === "message" || turn.compaction !== undefined;
     // A turn that only answers is spared the reading.
     if (!isAnswer) this.#findCommands(turn, false, emit);
     turn.request = isAnswer || turn.isStopped ? "none" : "due";

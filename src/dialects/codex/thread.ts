@@ -20,13 +20,15 @@ import type {
 } from "../contract/thread.js";
 import { inlineFiles } from "../shared/input-files.js";
 import { maybe, reading, refused, text } from "../wire.js";
+import { listTurns, turnsFrom } from "./history.js";
 import { withoutServerGit } from "./isolation.js";
 import { checkModalities, locateFiles } from "./media.js";
 import { type Declaration, writeMemo } from "./memo.js";
 import type { ModelRequests } from "./model-requests.js";
 import { toEnding } from "./notifications.js";
 import { toContext, toInput, toLateOutput, withExtra } from "./outgoing.js";
-import { checkSkills, explainThread, listTurns, turnsFrom } from "./queries.js";
+import { checkSkills } from "./queries.js";
+import { explainThread } from "./refusals.js";
 import { type Missed, rejoin, rejoinSubAgent } from "./rejoining.js";
 import type { Reviews } from "./reviews.js";
 import type { Params, Server } from "./server.js";

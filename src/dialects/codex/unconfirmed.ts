@@ -4,7 +4,8 @@
 import type { Notice } from "../../conversations/signals.js";
 import { AdapterError, messageOf } from "../../errors.js";
 import type { UnconfirmedDelivery } from "../contract/thread.js";
-import { listTurns, pathOf } from "./queries.js";
+import { listTurns } from "./history.js";
+import { pathOf } from "./queries.js";
 import type { Server } from "./server.js";
 import { lacks, traceOf } from "./thread-files/index.js";
 

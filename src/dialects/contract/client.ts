@@ -125,7 +125,7 @@ export interface Line {
   ping(): void;
   /** Fails all that waits, now and later, and stops listening. */
   close(error: AdapterError): void;
-  /** Where the line is JSON-RPC: for the host's raw access, and to mend a link that has dropped. */
+  /** Where the line is JSON-RPC: for the host's raw access, and to reconnect a link that has dropped. */
   readonly rpc?: Connection;
 }
 

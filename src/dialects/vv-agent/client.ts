@@ -93,8 +93,16 @@ export class VvClient implements Client, MessageReader {
       userAgent,
       capabilities: {
         // The stock command would start a follow-up with no recap.
-        ...{ steer: true, followUp: !isStock(this.#options.args), history: this.#lifecycle, models },
-        ...{ hostTools: false, compaction: false, fork: false, rewind: false, review: false, account: false },
+        steer: true,
+        followUp: !isStock(this.#options.args),
+        history: this.#lifecycle,
+        models,
+        hostTools: false,
+        compaction: false,
+        fork: false,
+        rewind: false,
+        review: false,
+        account: false,
       },
     });
   }

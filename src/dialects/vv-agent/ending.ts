@@ -14,8 +14,12 @@ const cache = maybe(z.object({ status: text, readInputTokens: count, read_tokens
 /** A turn's usage, in snake case up to server 0.7.2 and camel case since. Null counts are unknown. */
 export const usageShape = z
   .object({
-    ...{ inputTokens: count, outputTokens: count, cacheUsage: cache },
-    ...{ input_tokens: count, output_tokens: count, cache_usage: cache },
+    inputTokens: count,
+    outputTokens: count,
+    cacheUsage: cache,
+    input_tokens: count,
+    output_tokens: count,
+    cache_usage: cache,
   })
   .transform((given): Usage | undefined => {
     const inputTokens = given.inputTokens ?? given.input_tokens;

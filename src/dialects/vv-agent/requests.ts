@@ -12,7 +12,12 @@ const DECISIONS = { accept: "allow", acceptForSession: "allow_session", decline:
 // Read leniently: a request that says little is still declined in due form.
 const approvalShape = z
   .object({
-    ...{ threadId: text, turnId: text, requestId: text, toolCallId: text, toolName: text, preview: text },
+    threadId: text,
+    turnId: text,
+    requestId: text,
+    toolCallId: text,
+    toolName: text,
+    preview: text,
     arguments: z.unknown().optional(),
   })
   .catch({});

@@ -75,6 +75,8 @@ export interface Signals {
 
 /** The workflow's one update. It carries a signal that may not fit, so that it can be refused before it is in the history. */
 export const LARGE = "large";
+
+/** The signal that the update `LARGE` carries. */
 export type Large = { signal: "message"; value: Message } | { signal: "control"; value: Control };
 
 /** The workflow's queries. */

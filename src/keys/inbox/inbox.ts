@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 import PQueue from "p-queue";
 import { closeAsFound, closeByReceipt, type OpenDelivery } from "../../conversations/deliveries.js";
 import type { Progress } from "../../conversations/events.js";
-import { joinInputs, LINE_MARGIN, lengthOf, type Parts, wireBytes } from "../../conversations/input.js";
+import { joinInputs, type Parts } from "../../conversations/input.js";
 import type { Thread, TurnSettings } from "../../dialects/contract/thread.js";
 import { AdapterError, messageOf, unlessMissing } from "../../errors.js";
 import type { InboxEntry } from "../../store/records.js";
@@ -16,9 +16,7 @@ import { enlistAsWaker, tellOwner } from "../resuming.js";
 import { turnEnded } from "../turn/handle.js";
 import type { TurnRequest } from "../turn/request.js";
 import type { RunningTurn } from "../turn/running-turn.js";
-
-/** What the server adds to each part of a message when it repeats it. */
-const PART_BYTES = 48;
+import { fitting, formFor, onlyInforms } from "./selection.js";
 
 /** An entry that the host added. */
 export type Message = InboxEntry & { input: Parts; result?: undefined };
@@ -26,7 +24,7 @@ export type Message = InboxEntry & { input: Parts; result?: undefined };
 /** What a new turn is sent: the waiting entries, and then its own input. */
 export interface Opening {
   input: Parts;
-  /** Of the entries in `input`. */
+  /** The receipt of the entries in `input`. */
   receipt: string | undefined;
   late: TurnSettings["late"];
   messages: Message[];
@@ -73,7 +71,7 @@ export class KeyInbox {
   remove(id: string): Promise<boolean> {
     const records = this.#key.records;
     return this.inOrder(async () => {
-      // In this order, as a delivery can close at any time and none can open.
+      // The deliveries are read before the entries, as one can close at any time and none can open.
       if ((await records.sentEntries()).has(id)) return false;
       if (![...(await records.inbox()), ...(await records.aside())].some((entry) => entry.id === id)) return false;
       await records.removeEntry(id);
@@ -188,7 +186,7 @@ export class KeyInbox {
       const waking = (await records.inbox()).filter(
         ({ id, deliver }) => deliver === "wake" && ids?.includes(id) !== false,
       );
-      // One that was recorded while the inbox was read must not be written back.
+      // An entry that was recorded while the inbox was read must not be written back.
       const after = sent();
       const left = waking.filter(({ id }) => !before.has(id) || after.has(id));
       await records.editEntries(
@@ -250,7 +248,8 @@ export class KeyInbox {
         await this.confirm(delivery.id);
         for (const hooks of request.hooks) hooks.injected?.(injected);
       }
-      const messages = this.#fitting(
+      const messages = fitting(
+        this.#key,
         entries.filter((entry) => entry.result === undefined),
         own,
       );
@@ -261,7 +260,9 @@ export class KeyInbox {
         input: joinInputs([...messages.map(({ input }) => input), own]),
         receipt: said?.id,
         late: late && { results: carried.map(({ result }) => result), receipt: late.id },
-        ...{ messages, warnings, deliveries },
+        messages,
+        warnings,
+        deliveries,
       };
     });
   }
@@ -351,22 +352,6 @@ export class KeyInbox {
     return enlistAsWaker(this.#key.shared);
   }
 
-  /** As many entries as fit in one message with the turn's own input. The rest wait for the next turn. */
-  #fitting<Entry extends { input: Parts }>(messages: Entry[], own: Parts): Entry[] {
-    const { limits } = this.#key.shared;
-    const { maxMessageLength = Number.POSITIVE_INFINITY } = this.#key.server.current.dialect;
-    if (messages.length === 0) return messages;
-    let characters = maxMessageLength - lengthOf(own) + (own.length > 0 ? 0 : 1);
-    let bytes = Math.min(limits.maxInputBytes, limits.maxLineBytes - LINE_MARGIN) - wireBytes(own);
-    const overflow = messages.findIndex(({ input }, index) => {
-      characters -= lengthOf(input) + 1;
-      bytes -= wireBytes(input) + PART_BYTES * input.length;
-      // Each entry was within the limits when it was added, so one alone can always go.
-      return characters < 0 || (bytes < 0 && index + own.length > 0);
-    });
-    return overflow < 0 ? messages : messages.slice(0, overflow);
-  }
-
   async #store(entries: InboxEntry[], also: Change[] = [], wasCounted = false): Promise<void> {
     const { maxInboxEntries } = this.#key.shared.limits;
     if (!wasCounted && (await this.#key.records.inboxSize()) + entries.length > maxInboxEntries) {
@@ -412,7 +397,7 @@ export class KeyInbox {
       let turnId: string | undefined;
       if (entry.result) turnId = await thread.results?.handIn(result ?? entry.result, delivery.id);
       else if (!(await thread.steer(turn.id, entry.input, delivery.id))) return false;
-      // Only now, for a turn's success says nothing of input that the server has not accepted.
+      // The delivery is tied to its turn only once the server has accepted it, as a turn's success proves no more.
       delivery.turn = turnId ?? turn;
       if (turnId !== undefined && turnId !== turn.id) turn.yieldTo(turnId);
       refused = false;
@@ -438,16 +423,4 @@ export class KeyInbox {
     this.#sent.push({ delivery, entries });
     return delivery;
   }
-}
-
-/** Whether an entry only informs: a job's result that wakes nobody, or a note for whichever turn comes next. */
-function onlyInforms({ result, deliver, context }: InboxEntry): boolean {
-  return !context && (result ? deliver !== "wake" : deliver === "next");
-}
-
-/** A server with no tools of the host's has no way to take a result, so a note goes to it as a message. */
-function formFor(thread: Thread, entry: InboxEntry): InboxEntry {
-  return entry.result && !thread.results
-    ? { id: entry.id, deliver: entry.deliver, input: [entry.result.output] }
-    : entry;
 }

@@ -27,7 +27,7 @@ export interface Detached {
   artifacts: Artifact[];
   wake: boolean;
   fromCell: boolean;
-  /** Of its turn, for the turn that its result may wake. */
+  /** The context of the call's turn, for the turn that its result may wake. */
   context(): StoredContext | undefined;
 }
 

@@ -14,8 +14,8 @@ import { look } from "../../workspace/names.js";
 
 const indexes = new WeakMap<Key, Seen>();
 
-/** Mends the repository of a key's writable `cwd` after each turn in which the agent ran something. */
-export const mendingRepositories: Feature = {
+/** Repairs the repository of a key's writable `cwd` after each turn in which the agent ran something. */
+export const repairingRepositories: Feature = {
   turn(key) {
     let worked = false;
     return {
@@ -40,13 +40,13 @@ export const mendingRepositories: Feature = {
           const details = { code, cause, retryable: false, text: outcome.summary.text };
           return { status: "failed", error: new AdapterError("Unavailable", message, details) };
         };
-        return mend(key, realOr(cwd), warn).then(() => outcome, unchecked);
+        return repair(key, realOr(cwd), warn).then(() => outcome, unchecked);
       },
     };
   },
 };
 
-async function mend(key: Key, cwd: string, warn: (message: string) => void): Promise<void> {
+async function repair(key: Key, cwd: string, warn: (message: string) => void): Promise<void> {
   const folders = gitFoldersOf(cwd);
   // This file is read-only to agents, and is made before any may commit. What is older is the host's.
   const since = folders && look(join(folders.own, "commondir"))?.ctimeNs;
@@ -60,8 +60,8 @@ async function mend(key: Key, cwd: string, warn: (message: string) => void): Pro
   indexes.set(key, seen);
   const failures: unknown[] = [];
   // One step that fails must not keep the others from being taken.
-  const step = (mending: Promise<string[]>, said: (paths: string) => string): Promise<unknown> =>
-    mending.then(
+  const step = (repairing: Promise<string[]>, said: (paths: string) => string): Promise<unknown> =>
+    repairing.then(
       (paths) => paths[0] && warn(said(JSON.stringify(paths))),
       (error) => failures.push(error),
     );
