@@ -60,7 +60,7 @@ export const vvAgent: DialectFront = {
         `${refused.join(", ")}. Set up an agent on the server, and choose it by \`agentKey\``,
         "vv-agent",
       );
-    // It would show the model an image's JSON as text.
+    // The server would show the model an image's JSON as text.
     if (input.some((part) => typeof part !== "string")) throw unsupported("image input. Send text only", "vv-agent");
   },
 

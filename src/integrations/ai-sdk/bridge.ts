@@ -60,7 +60,7 @@ export class Bridge {
     return this.#turn ? undefined : this.#first;
   }
 
-  /** Its `turnId` is empty until the server has accepted the turn. */
+  /** Which turn the parts come from. Its `turnId` is empty until the server has accepted the turn. */
   get source(): Source {
     return { turnId: this.#turn?.id ?? "", ...(isAlone(this.#first) && { alone: true }) };
   }
@@ -90,7 +90,7 @@ export class Bridge {
     }
     // Nothing tells a model that its caller has stopped stepping.
     this.#waiting = { calls, timer: setTimeout(() => void this.stop(), this.#shared.toolResultMs).unref() };
-    // Only now, so that the caller runs no tool for a turn that has ended.
+    // The calls are given last, so that the caller runs no tool for a turn that has ended.
     for (const call of calls) yield { type: "toolCall", call };
   }
 

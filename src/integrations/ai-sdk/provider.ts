@@ -19,7 +19,7 @@ export interface CodexHostOptions extends AdapterOptions {
 /** Gives the AI SDK a language model for each key. */
 export interface CodexHostProvider extends ProviderV3, AsyncDisposable {
   (key: string, settings?: ModelSettings): LanguageModelV3;
-  /** The same, under the name that a provider registry calls. */
+  /** A key's model, under the name that a provider registry calls. */
   languageModel(key: string, settings?: ModelSettings): LanguageModelV3;
   /** The adapter behind the models, for history, interrupts and the like. */
   readonly adapter: Adapter;

@@ -89,6 +89,9 @@ export interface Queries {
 export interface Activities {
   place(key: string): Promise<Placement>;
   turn(key: string, message: Message): Promise<Report>;
-  /** It gives `"told"` if a running turn has taken a decision, so that no other is needed to tell the model. */
+  /**
+   * Hands over a control. It gives `"told"` if a running turn has taken a decision, so that no other is needed to tell
+   * the model.
+   */
   control(key: string, control: Control): Promise<"told" | undefined>;
 }

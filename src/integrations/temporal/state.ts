@@ -22,7 +22,7 @@ export interface State {
   /** Steers and decisions that no worker has yet. */
   controls: Control[];
   approvals: ApprovalRequest[];
-  /** Those of them that are in the store, by id, each with the options of the message that led to it. */
+  /** The approvals that are in the store, by id, each with the options of the message that led to it. */
   deferred?: Record<string, MessageOptions>;
   /** The latest outcomes, oldest first. */
   settled: { id: string; outcome: Outcome }[];
@@ -33,7 +33,7 @@ export interface State {
 
 // Temporal refuses a payload over 2 MB.
 const MAX_STATE_BYTES = 1_500_000;
-// It ends a workflow whose history passes 50 MB.
+// Temporal ends a workflow whose history passes 50 MB.
 const MAX_HISTORY_BYTES = 30_000_000;
 const MAX_SETTLED_BYTES = 500_000;
 /** How much input may wait behind the message that is running. */

@@ -63,7 +63,8 @@ export class StoredFeed {
   async join(): Promise<void> {
     const { store, mailbox, keys } = this.#shared;
     const feed = this.#feed;
-    // Both at once, so that a turn which starts just after this finds the row.
+    // The row is written without waiting for the sign of life, so that a turn which starts just after this finds the
+    // row.
     await Promise.all([mailbox.showLife(), store.write([put("feed", this.#name, mailbox.address, {})])]);
     const reply = await keys.use(this.#name, async ({ ownership }) => {
       const answer = await ownership.ask({ type: "watch" });

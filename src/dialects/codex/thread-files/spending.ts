@@ -29,7 +29,7 @@ export async function spendingOf(path: string, rootTurnId: string): Promise<Usag
   return calls;
 }
 
-/** The same, in some of its lines. */
+/** What each model call in some lines of a thread has spent on behalf of a turn. */
 export function spendingIn(lines: RolloutLine[], rootTurnId: string | undefined): Usage[] {
   return lines.flatMap(({ type, payload }) => {
     const call = type === "token_usage_record" ? record.safeParse(payload).data : undefined;
