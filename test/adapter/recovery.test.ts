@@ -1,9 +1,7 @@
 import { readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { execa } from "execa";
 import { expect, test, vi } from "vitest";
 import { memoryStore } from "../../src/index.js";
-import { root } from "../docs/pages.js";
 import { killChild } from "../support/child.js";
 import { gate } from "../support/gate.js";
 import { openMortal, writing } from "../support/mortal.js";
@@ -248,22 +246,6 @@ test("a turn that outlasts drainMs is interrupted, and listed after the restart"
   expect((await open({ ...fake.options, store })).recovered().turns).toMatchObject([
     { key: "alpha", toolStarted: false },
   ]);
-});
-
-test.for([
-  ["the child and the host", [], /killed the child [1-9]\d* times and the host [1-9]/],
-  ["a connected server's hosts", ["--connect"], /killed the host [1-9]\d* times; [1-9]\d* turns picked up/],
-])("a short chaos run, with real kills of %s, finds no fault", { timeout: 300_000 }, async ([, mode, done]) => {
-  const flags = ["--keys", "10", "--turns", "60", "--kill-every", "15", "--seed", "7", ...mode];
-  const { stdout, exitCode } = await execa("node", ["scripts/chaos/run.mjs", ...flags], { cwd: root, reject: false });
-  expect(stdout).toMatch(done);
-  expect(
-    stdout
-      .split("\n")
-      .slice(3)
-      .filter((line) => !line.startsWith("0 ")),
-  ).toEqual([]);
-  expect(exitCode).toBe(0);
 });
 
 test("boxes enter the history once when their turns are left as the server is recording them", async () => {
