@@ -25,7 +25,9 @@ function treeOf(folder) {
     const [path, stats] = [join(folder, name), lstatSync(join(folder, name))];
     return stats.isSymbolicLink() ? readlinkSync(path) : [stats.mode, stats.isFile() && readFileSync(path, "hex")];
   };
-  return Object.fromEntries(readdirSync(folder, { recursive: true }).map((name) => [name, describeOne(name)]));
+  // After loading a thread the server reads its folder in a sandbox, whose mount points are there for a moment.
+  const names = readdirSync(folder, { recursive: true }).filter((name) => !/^\.(git|codex|agents|aws)$/.test(name));
+  return Object.fromEntries(names.map((name) => [name, describeOne(name)]));
 }
 
 describe("rewind", () => {

@@ -1,3 +1,5 @@
+import { mkdirSync, readdirSync } from "node:fs";
+import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { execa } from "execa";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
@@ -35,6 +37,17 @@ describe.skipIf(process.platform !== "linux")("work that outlives its turn", () 
       await untilGone(...pids);
     },
   );
+
+  test("leaves no mount point of its sandbox in the folder when it is killed, and a user's empty folder stays", async () => {
+    const cwd = scratch({ pid: "" });
+    mkdirSync(join(cwd, ".agents"));
+    const { adapter } = await onCodex([serving("pid"), "Done"], { cwd, sandbox: "workspace-write" });
+    await adapter.run("alpha", "start");
+    await pidIn(cwd, "pid");
+    expect(readdirSync(cwd)).toContain(".codex");
+    await adapter.close();
+    expect(readdirSync(cwd).sort()).toEqual([".agents", "pid"]);
+  });
 
   test("keeps its key loaded, and a sub-agent's tokens are reported as long as it runs", async () => {
     const [late, reported] = [gate(), gate()];

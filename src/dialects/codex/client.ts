@@ -167,11 +167,15 @@ class CodexClient implements Client, MessageReader {
     if (!this.#options.connected) this.#host.requests.abandon((notice) => this.#child.receive(notice));
     this.#hooks?.close();
     this.accounts.close();
+    const { transport, bounds } = this.#child;
+    // Once the child is gone, stopping it only waits for what it has left running.
+    void transport.gone.then(() => transport.stop(bounds.closeMs)).then(() => this.#loader.folders.close());
   }
 
   notice(method: string, params: unknown, receive: (notice: Notice) => void): void {
     if (method === "account/login/completed") return void this.accounts.complete(params);
     if (method === "turn/completed") this.#cells.forget(Object(params).threadId);
+    if (method === "thread/closed") this.#loader.folders.unloaded(Object(params).threadId);
     const hooks = this.#hooks;
     if (hooks?.relay?.takes(method, params)) return;
     if (hooks && method.startsWith("hook/")) hooks.noteRun(params, method === "hook/completed");

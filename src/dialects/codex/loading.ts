@@ -5,6 +5,7 @@ import type { Config, ServerOptions, ThreadSettings } from "../contract/settings
 import type { Thread } from "../contract/thread.js";
 import { unsupported } from "../dialect.js";
 import { refused } from "../wire.js";
+import { FoldersInUse } from "./confinement/folders-in-use.js";
 import { disabledSkills } from "./confinement/operator.js";
 import { explainSandbox } from "./confinement/sandbox.js";
 import { checkIsolates } from "./confinement/served.js";
@@ -35,8 +36,11 @@ export interface Loading {
   env: NodeJS.ProcessEnv;
 }
 
+type Opened = ReturnType<typeof readThread>;
+
 /** Loads the threads of one server. */
 export class ThreadLoader {
+  readonly folders = new FoldersInUse();
   readonly #server: Server;
   readonly #host: ThreadHost;
   readonly #options: ServerOptions;
@@ -64,8 +68,9 @@ export class ThreadLoader {
       environments: settings.builtinTools === false ? [] : moved,
       dynamicTools: declareTools(settings, layout),
     };
-    const opened = await this.#server
-      .request("thread/start", withExtra(params, extra), readThread)
+    const opened = await this.#inFolder(settings, () =>
+      this.#server.request("thread/start", withExtra(params, extra), readThread),
+    )
       .catch(explainThread)
       .catch(explainSandbox);
     return this.#toThread(opened, shared, settings, {
@@ -89,8 +94,8 @@ export class ThreadLoader {
     const params = { threadId, ...own, ...more, config: own.config ?? {}, excludeTurns: true };
     // The server also keeps a service tier that the thread once had, unless it is given one.
     if (this.#facts.version) params.serviceTier ??= await this.#configuredTier(settings);
-    const open = (): Promise<ReturnType<typeof readThread>> =>
-      onceUnloaded(() => this.#server.request(method, params, readThread));
+    const open = (): Promise<Opened> =>
+      this.#inFolder(settings, () => onceUnloaded(() => this.#server.request(method, params, readThread)));
     const opened = await open()
       .catch(async (error) => {
         if (!refused(error, /is archived/)) throw error;
@@ -127,8 +132,12 @@ export class ThreadLoader {
     return given?.toString() ?? (await configOf(this.#server)).model_provider ?? "openai";
   }
 
+  #inFolder(settings: ThreadSettings, load: () => Promise<Opened>): Promise<Opened> {
+    return this.#host.isLocal && this.#facts.version ? this.folders.during(settings, load) : load();
+  }
+
   async #toThread(
-    opened: ReturnType<typeof readThread>,
+    opened: Opened,
     asked: ThreadParams,
     settings: ThreadSettings,
     declaration: Declaration & { isOutdated?: boolean },

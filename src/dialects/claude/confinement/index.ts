@@ -14,9 +14,10 @@ import { type Access, accessToCommit, accessToRead } from "../../../workspace/gi
 import type { ThreadSettings } from "../../contract/settings.js";
 import { unsupported } from "../../dialect.js";
 import { FileRules, PROTECTED } from "../../shared/confinement/file-rules.js";
+import { useFolder } from "../../shared/confinement/mount-points.js";
 import { NO_GIT } from "../../shared/confinement/no-git.js";
 import { quoted } from "../../shared/quoted.js";
-import { useFolder } from "./mount-points.js";
+import { MOUNT_POINTS } from "./mount-points.js";
 
 /** The only variables that an isolated key's commands get. */
 const PLAIN = /^(PATH|HOME|SHELL|TERM|TZ|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TMPDIR)$/;
@@ -106,7 +107,7 @@ export class Confinement {
       // `hidden` already has the user's credentials, less those that the host has made `readable`.
       credentials: { preset: "none", envVars: withheld.map((name) => ({ name, mode: "deny" })) },
     };
-    this.#leaveFolder = this.isSandboxed && !isolation ? useFolder(this.cwd) : undefined;
+    this.#leaveFolder = this.isSandboxed && !isolation ? useFolder(this.cwd, MOUNT_POINTS) : undefined;
     this.settings = this.isSandboxed ? { sandbox } : {};
   }
 

@@ -9,7 +9,7 @@ import { reading, text } from "../../wire.js";
 import type { Server } from "../server.js";
 
 /** What the sandbox keeps read-only in a writable folder, which it cannot do for a link. */
-const PROTECTED = [".git", ".codex", ".agents", ".aws"];
+export const PROTECTED = [".git", ".codex", ".agents", ".aws"];
 
 const readRun = reading(z.object({ exitCode: z.number(), stdout: text, stderr: text }));
 
