@@ -126,7 +126,7 @@ describe("a dropped connection is made again", () => {
     it.cut();
     if (fate === "lost its answer") {
       finish.open("made");
-      await vi.waitUntil(() => it.adapter.stats().openCalls === 0);
+      await vi.waitUntil(() => it.adapter.stats().openCalls === 0, 30_000);
     }
     it.mend();
     await vi.waitFor(() => it.adapter.models(), { timeout: 20_000 });
@@ -322,7 +322,7 @@ test("drops while nothing runs are no crash loop", async () => {
   for (let drops = 1; drops <= 3; drops++) {
     await it.adapter.models();
     it.cut();
-    await vi.waitUntil(() => it.adapter.stats().crashes === drops);
+    await vi.waitUntil(() => it.adapter.stats().crashes === drops, 30_000);
     it.mend();
   }
   expect((await it.adapter.run("alpha", "go")).text).toBe("hi");

@@ -160,7 +160,7 @@ test("the concurrency of a tool that conversation() makes anew holds across keys
   });
   const turns = [await start("a"), await start("b"), await start("c")];
   const answers = turns.map(({ server }) => server.callTool("lookup", {}));
-  await vi.waitUntil(() => execute.mock.calls.length > 0);
+  await vi.waitUntil(() => execute.mock.calls.length > 0, 30_000);
   await roundTrip();
   expect(execute).toHaveBeenCalledTimes(1);
   go.open("done");

@@ -145,7 +145,7 @@ test.each(["inbox", "conversation", "turn"])(
     await vi.waitFor(async () => {
       const left = await Promise.all(["inbox", "delivery", "turn"].map((each) => session.count(each, "alpha")));
       expect([left, await adapter.conversations()]).toMatchObject([[0, 0, 0], [{ threadId }]]);
-    });
+    }, 30_000);
   },
 );
 

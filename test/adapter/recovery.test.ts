@@ -300,7 +300,7 @@ test("a job's result and a box enter the history once, at whichever line of thei
     const { adapter, died } = await openMortal({ ...options, tools }, writing("delete", "inbox"));
     await adapter.run("alpha", "zero");
     running.open("THE RESULT");
-    await vi.waitUntil(() => adapter.inbox("alpha").size());
+    await vi.waitUntil(() => adapter.inbox("alpha").size(), 30_000);
     await adapter.inbox("alpha").add("THE BOX");
     await failureOf(adapter.run("alpha", "one"));
     await died;

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
+import { removeDatabases } from "../support/databases.js";
 import { startCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
 import { shell } from "../support/steps.js";
@@ -115,7 +116,8 @@ test("away from a terminal, an approval is declined", async () => {
 });
 
 test("20 spawns at once in a new workspace lose no task", { timeout: 240_000 }, async () => {
-  const { run, list } = await startShell();
+  const { run, list, codex } = await startShell();
+  removeDatabases(codex.home.path);
   const prompts = Array.from({ length: 20 }, (_, index) => `task ${index}`);
   const results = await Promise.all(prompts.map((prompt) => run(["spawn", prompt])));
   expect(results.map(({ stdout, stderr }) => stdout || stderr)).toEqual(prompts.map((prompt) => `heard ${prompt}`));

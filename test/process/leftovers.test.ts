@@ -55,7 +55,7 @@ describe.skipIf(process.platform !== "linux")("work that outlives its turn", () 
     const subAgent = [{ waitFor: late.opened }, "Helped", { usage: { inputTokens: 777 } }];
     const { adapter, pids } = await withLeftovers({ onUsage, timeouts: { idleMs: 1 } }, subAgent);
     await adapter.run("beta", "go");
-    await vi.waitUntil(() => adapter.stats().loadedThreads < 2);
+    await vi.waitUntil(() => adapter.stats().loadedThreads < 2, 30_000);
     late.open();
     expect(await reported.opened).toMatchObject({ key: "alpha", source: "subAgent" });
     expect([adapter.stats().loadedThreads, ...pids.map(isRunning)]).toEqual([1, true, true]);

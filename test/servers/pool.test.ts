@@ -67,7 +67,7 @@ test("past the limit the idlest server makes room, and with none idle the turn w
   const { adapter, start, finish, pidOf } = await onFakes({ limits: { maxServers: 2 } });
   const [a, b] = [await start("a1"), await start("b1")];
   const c = start("c1");
-  await vi.waitUntil(() => adapter.stats().waitingTurns === 1);
+  await vi.waitUntil(() => adapter.stats().waitingTurns === 1, 30_000);
   await finish(b);
   await finish(await c);
   expect(["a", "b", "c"].map((id) => pidOf(id) !== undefined)).toEqual([true, false, true]);

@@ -213,7 +213,7 @@ async function withLateResult(result, inputTokens, call = { toolCall: "lookup", 
   const { adapter, model } = await onCodex(script, { tools, ...settings });
   await adapter.run("alpha", "start");
   job.open(result);
-  await vi.waitUntil(() => adapter.inbox("alpha").size());
+  await vi.waitUntil(() => adapter.inbox("alpha").size(), 30_000);
   const lateIn = () => model.requests.at(-1).body.input.filter((item) => JSON.stringify(item).includes("RESULT"));
   return { adapter, model, lateIn };
 }

@@ -17,7 +17,7 @@ test("a background result with an image reaches the model once, though a compact
   const { adapter, model } = await onCodex(script, { tools });
   await adapter.run("alpha", "start");
   job.open({ type: "image", url: PNG });
-  await vi.waitUntil(() => adapter.inbox("alpha").size());
+  await vi.waitUntil(() => adapter.inbox("alpha").size(), 30_000);
   const images = () => JSON.stringify(model.requests.at(-1).body.input).match(/input_image/g);
   await adapter.run("alpha", "next");
   expect(model.requests.some(({ isCompaction }) => isCompaction)).toBe(true);

@@ -6,7 +6,10 @@ export function teardown() {
   const { CODEX_HOST_TEST_POSTGRES: postgres, CODEX_HOST_TEST_TEMPORAL: temporal } = process.env;
   const leftOut = (what, how) => console.log(`Left out: ${what}. To include them${how}`);
   if (process.env.npm_lifecycle_event !== "test:long") {
-    leftOut("the long tests (other vendors' agents, Temporal, chaos, browsers, installs)", ": npm run test:long");
+    leftOut(
+      "the long tests (the command line, samples, several hosts, workspaces, integrations, other agents)",
+      ": npm run test:long",
+    );
     if (!postgres) leftOut("the tests that need PostgreSQL", ": .ci/with-servers npm test");
     return;
   }

@@ -1,6 +1,7 @@
 import { onTestFinished } from "vitest";
 import { Adapter } from "../../src/index.js";
 import { fakeServer, offlineCodex } from "../../src/testkit/index.js";
+import { copyDatabases } from "./databases.js";
 import { scratch } from "./scratch.js";
 
 /** Whether these tests run on the stock server. */
@@ -27,6 +28,7 @@ export async function startFake(handlers = {}, options = {}) {
 export async function startCodex(script, kind = { stock: STOCK }) {
   const codex = await offlineCodex(script, kind);
   onTestFinished(() => codex.close());
+  if (!kind.home) copyDatabases(codex.home.path);
   // The server starts a login shell for each thread, which should not run the profile of whoever runs the tests.
   codex.options.env.HOME = scratch();
   return codex;

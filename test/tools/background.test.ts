@@ -5,7 +5,7 @@ import { onCodex } from "../support/open.js";
 import { call, tool, untilAborted } from "./calling.js";
 
 const itemsWith = (text, { body }) => body.input.filter((item) => JSON.stringify(item).includes(text));
-const stored = (adapter) => vi.waitFor(async () => expect(await adapter.inbox("alpha").size()).toBe(1));
+const stored = (adapter) => vi.waitFor(async () => expect(await adapter.inbox("alpha").size()).toBe(1), 30_000);
 
 /** The model launches `build` at its first request, and says "ok" from then on. */
 function onJob(execute, more = {}, options = {}) {

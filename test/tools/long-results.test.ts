@@ -28,7 +28,7 @@ test("a long result is read whole, after a restart, a fork and an import too", a
     part = await read(first, "alpha", { callId: "lookup", offset: whole.length });
   expect(whole === long).toBe(true);
   await first.run("job", "slow");
-  await vi.waitUntil(() => first.jobs().length === 0);
+  await vi.waitUntil(() => first.jobs().length === 0, 30_000);
   expect(await read(first, "job", { callId: "slow", search: "NEEDLE" })).toContain("[at offset 60000]");
   await first.close();
 

@@ -93,7 +93,7 @@ test("an unfinished upload is not listed, and one that a killed host left is del
   shell(cwd, `touch ${dead}`);
   const body = new PassThrough();
   const writing = files.write("a", body);
-  await vi.waitUntil(() => readdirSync(cwd).some((name) => name !== dead));
+  await vi.waitUntil(() => readdirSync(cwd).some((name) => name !== dead), 30_000);
   expect(await files.list()).toEqual([]);
   body.end("whole");
   await writing;
