@@ -117,9 +117,10 @@ export class Adapter<Context = unknown> implements AsyncDisposable {
     input: Input,
     options?: Omit<TurnOptions<Context>, "outputSchema"> & { outputSchema?: Given },
   ): Promise<Turn<OutputOf<Given>>> {
-    return this.#on(key, ({ starter }, { dialect, checkInput }) => {
-      if (options !== undefined) dialect.check(checkTurnOptions(options));
-      return starter.start({ input: checkInput(input), options: { ...options } }) as Promise<Turn<OutputOf<Given>>>;
+    return this.#on(key, ({ starter }, { checkTurn }) => {
+      return starter.start({ input: checkTurn(input, options), options: { ...options } }) as Promise<
+        Turn<OutputOf<Given>>
+      >;
     });
   }
 

@@ -1,6 +1,7 @@
 // Where an adapter's parts are made and each is given what it uses, and where they are taken down again.
 
 import { checkKey } from "../checking.js";
+import type { Input, Parts } from "../conversations/input.js";
 import type { Dialect } from "../dialects/dialect.js";
 import { AdapterError, asAdapterError, withDiagnostics } from "../errors.js";
 import { checkingStops } from "../features/before-stop/before-stop.js";
@@ -37,6 +38,7 @@ import { KeyRegistry } from "../keys/registry.js";
 import { leaveWaking, resumeWaking } from "../keys/resuming.js";
 import { DeferredApprovals } from "../keys/turn/deferred-approvals.js";
 import { Questions } from "../keys/turn/questions.js";
+import type { TurnOptions } from "../keys/turn/turn.js";
 import { callHost } from "../log.js";
 import { Transcript } from "../rpc/transcript.js";
 import { Servers } from "../servers/pool.js";
@@ -66,6 +68,8 @@ export interface Assembly extends Shared {
   handlers: Map<string, (params: unknown) => Promise<unknown>>;
   /** The host's own members for the request that starts a thread or a turn. */
   extras: Map<"thread" | "turn", (origin: { key: string; context: unknown }) => object | undefined>;
+  /** Checks a turn's input and options, and returns a copy of the input as a list. */
+  checkTurn(input: Input, options: TurnOptions | undefined): Parts;
   /** Lets running turns finish for `drainMs`, fails the rest, and stops the child. */
   close(drainMs: number): Promise<void>;
 }
@@ -176,8 +180,7 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
     },
     timed: new TimedEntries(shared),
     delegate: async (caller, key, input, given) => {
-      dialect.check(checkTurnOptions(given));
-      return delegate(parts, caller, checkKey(key), parts.checkInput(input), given);
+      return delegate(parts, caller, checkKey(key), parts.checkTurn(input, given), given);
     },
     recovery: new Recovery(store, supervisor.outlivesHosts),
     approvals: new DeferredApprovals(store),
@@ -186,9 +189,16 @@ export async function assemble(start: HeadStart, dialect: Dialect, call: MethodC
     mailbox: new Mailbox(store, new KeyOwner(shared, call), log, closed.signal),
     extra: (what, key, context) => extraMembers(() => parts.extras.get(what)?.({ key, context })),
     addDiagnostics: (error) => withDiagnostics(error, diagnostics.read),
-    checkInput(input) {
+    checkInput(input, its) {
       const list = checkInput(input, limits);
-      dialect.check({}, list);
+      its?.check({}, list);
+      return list;
+    },
+    checkTurn(input, given) {
+      if (given !== undefined) checkTurnOptions(given);
+      const list = checkInput(input, limits);
+      // A key with settings of its own may have another dialect. Its turn is checked once those have been read.
+      if (!parts.hasKeySettings) dialect.check(given ?? {}, list);
       return list;
     },
     close: (drainMs) => close(parts, closed, drainMs, () => [reports?.close(), sandbox?.then((it) => it.close())]),

@@ -84,7 +84,7 @@ export function inboxOf(
       }
       const context = json === undefined ? undefined : { json: structuredClone(json) };
       const entries = inputs.map((given, index) => {
-        const input = force ? checkInput(given, NO_LIMITS) : key.shared.checkInput(given);
+        const input = force ? checkInput(given, NO_LIMITS) : key.shared.checkInput(given, key.server.current.dialect);
         if (input.length === 0) throw new AdapterError("InvalidArgument", "an inbox entry cannot be empty");
         const entry = { id: (index === 0 && id) || randomUUID(), deliver, context, input };
         if (force) return key.inbox.checked(entry);

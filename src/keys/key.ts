@@ -3,6 +3,7 @@ import type { TurnResult } from "../conversations/events.js";
 import type { Input, LateResult, Parts } from "../conversations/input.js";
 import type { Activity, TurnStatus } from "../conversations/key-machine.js";
 import type { Proposal } from "../conversations/requests.js";
+import type { DialectFront } from "../dialects/dialect.js";
 import { AdapterError } from "../errors.js";
 import type { Log } from "../log.js";
 import type { Servers } from "../servers/pool.js";
@@ -67,8 +68,8 @@ export interface Shared extends Handlers, Hooks {
   delegate(caller: TurnRequest, key: string, input: Input, options: TurnOptions): Promise<TurnResult<unknown>>;
   /** The host's own members for the request that starts a thread or a turn. */
   extra(what: "thread" | "turn", key: string, context?: unknown): object | undefined;
-  /** Checks input against our limits and the server's, and returns a copy of it as a list. */
-  checkInput(input: Input): Parts;
+  /** Checks input against our limits and, if one is given, a dialect's. It returns a copy of the input as a list. */
+  checkInput(input: Input, dialect?: DialectFront): Parts;
   addDiagnostics(error: unknown): unknown;
 }
 

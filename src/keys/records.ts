@@ -156,18 +156,13 @@ export class KeyRecords {
     this.#deliveries = NONE;
   }
 
-  /** Deletes every record, but for a note of the `threads` that are still to be deleted. */
-  async erase(threads: string[]): Promise<void> {
+  /** Deletes every record. Only `left` is stored then: by default, notes of the `threads` that are still to be deleted. */
+  async erase(threads: string[], left = this.#toDelete(threads)): Promise<void> {
     this.#conversation = undefined;
     this.#deliveries = NONE;
     this.#approvals = NONE;
     const all = KINDS.map((kind) => trim(kind, this.key, 0));
-    await this.write("fact", [...all, ...this.#toDelete(threads)], { withAllFacts: true });
-  }
-
-  /** Notes threads that the key no longer uses, and that are `gone` from the server or still to be deleted. */
-  retireThreads(threads: string[], gone: boolean): Promise<void> {
-    return this.write("fact", gone ? threads.map((id) => remove("closed", this.key, id)) : this.#toDelete(threads));
+    await this.write("fact", [...all, ...left], { withAllFacts: true, also: (it) => it.erasing(this.#key, threads) });
   }
 
   addEntries(entries: InboxEntry[], also: Change[] = []): Promise<void> {
@@ -314,13 +309,6 @@ export class KeyRecords {
     return done;
   }
 
-  /** The one write that deletes all of a key's `closed` rows is the one that erases it, and it notes its threads anew. */
-  #ifErasing(changes: Change[]): How["also"] {
-    if (!this.#key.shared.writeHooks || !changes.some(({ op, kind }) => op === "trim" && kind === "closed")) return;
-    const threads = changes.flatMap((change) => (change.op === "put" && change.kind === "closed" ? change.id : []));
-    return (hooks) => hooks.erasing(this.#key, threads);
-  }
-
   #ended(calls: JournalEntry[], reports: InboxEntry[]): Change[] {
     const { key } = this;
     const { maxJournalArgumentBytes, maxJournalEntries } = this.#key.shared.limits;
@@ -389,7 +377,7 @@ export class KeyRecords {
     before: Promise<void> | undefined,
     kind: "intent" | "fact",
     given: Change[],
-    { withAllFacts, undo, sync, also = this.#ifErasing(given) }: How,
+    { withAllFacts, undo, sync, also }: How,
   ): Promise<void> {
     const { runner, ownership, shared } = this.#key;
     let changes = given;

@@ -105,7 +105,9 @@ export async function dial({ url, token }: Address, handshakeTimeout: number, ma
   const where = path ?? new URL(url).host;
   return new Promise((resolve, reject) => {
     const socket = new WebSocket(path ? "ws://localhost/" : url, {
-      ...{ handshakeTimeout, maxPayload, perMessageDeflate: false },
+      handshakeTimeout,
+      maxPayload,
+      perMessageDeflate: false,
       ...(token !== undefined && { headers: { authorization: `Bearer ${token}` } }),
       ...(path && { createConnection: () => connect(path) }),
     });

@@ -106,7 +106,11 @@ export class ServerSession {
     this.machine = new Machine(limits);
     this.overruns = new Overruns(timeouts);
     this.client = dialect.connect(setup.server, {
-      ...{ transport, pid: transport.pid, env, transcript: setup.transcript, log: setup.log },
+      transport,
+      pid: transport.pid,
+      env,
+      transcript: setup.transcript,
+      log: setup.log,
       bounds: { maxLineBytes: limits.maxLineBytes, ...timeouts },
       admit: async (action) => listener.admit(await this.#ownerOf(action.threadId), action),
       beforeStop: async (threadId, signal) => listener.beforeStop(await this.#ownerOf(threadId), signal),
@@ -131,6 +135,11 @@ export class ServerSession {
       if (this.alive) setup.transcript?.add({ dir: "exit" });
       this.#fail(error);
     });
+  }
+
+  /** Whether someone else started the server, so that its turns go on when this process ends. */
+  get outlivesHosts(): boolean {
+    return this.replayFilter !== undefined;
   }
 
   get alive(): boolean {

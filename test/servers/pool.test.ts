@@ -131,3 +131,15 @@ test("a conversation that changes dialect across a restart is told to the new ag
   await second.deleteConversation("alpha");
   expect(rollouts(codex)).toEqual([]);
 });
+
+test("a turn is refused what its key's own server lacks, and not what the adapter's does", async () => {
+  const [vv, fake] = [await startVv(), await startFake()];
+  const conversation = (key) =>
+    key === "other" ? { server: { id: "other", dialect: "codex", ...fake.options } } : undefined;
+  const adapter = await open({ ...vv.options, conversation });
+  const options = { outputSchema: { type: "object", properties: {} } };
+  await expect(adapter.run("own", "go", options)).rejects.toMatchObject({ kind: "Unsupported" });
+  const image = { type: "image", url: "data:image/png;base64,AAAA" };
+  await adapter.startTurn("other", [image], options);
+  expect(fake.paramsOf("turn/start")).toMatchObject([{ input: [image], outputSchema: { type: "object" } }]);
+});

@@ -3,8 +3,9 @@ import { AdapterError, unlessMissing } from "../../errors.js";
 import type { Archive } from "../contract/client.js";
 import type { ThreadSettings } from "../contract/settings.js";
 import type { Thread } from "../contract/thread.js";
+import { offersReader } from "../shared/host-tools.js";
 import { turnsFrom } from "./history.js";
-import { declares, declareTools, wantsReader } from "./host-tools.js";
+import { declares, declareTools } from "./host-tools.js";
 import { lacksSubAgents, type ThreadLoader } from "./loading.js";
 import { readMemo, writeMemo } from "./memo.js";
 import { pathOf } from "./queries.js";
@@ -89,7 +90,7 @@ export class CodexArchive implements Archive {
       ...(changed.includes("baseInstructions") && { base_instructions: undefined }),
     };
     await reviseThread(home, path, { id: copy, opening, sameProvider: providerId === former });
-    return writeMemo({ layout: layout ?? "plain", hasReader: !!layout && wantsReader(settings) }, providerId);
+    return writeMemo({ layout: layout ?? "plain", hasReader: !!layout && offersReader(settings) }, providerId);
   }
 
   async deleteThread(threadId: string): Promise<void> {

@@ -9,6 +9,7 @@ import { isDeepStrictEqual } from "node:util";
 import { AdapterError } from "../../errors.js";
 import { READ_RESULT } from "../../tools/read-result.js";
 import type { ThreadSettings } from "../contract/settings.js";
+import { offersReader } from "../shared/host-tools.js";
 import type { DynamicToolFunctionSpec, DynamicToolSpec } from "./generated/protocol.js";
 import { spellOut } from "./tool-schema.js";
 
@@ -47,14 +48,9 @@ export function checkToolNames({ tools = [], builtinTools }: Partial<ThreadSetti
   }
 }
 
-/** Whether a thread with these settings is given our `read_result`. A host's own tool of that name takes its place. */
-export function wantsReader({ tools }: ThreadSettings): boolean {
-  return tools.length > 0 && tools.every(({ name }) => name !== READ_RESULT.name);
-}
-
 /** The host's tools, and ours that go with them. */
 export function toolsOf(settings: ThreadSettings): Declared[] {
-  return wantsReader(settings) ? [...settings.tools, READ_RESULT] : settings.tools;
+  return offersReader(settings) ? [...settings.tools, READ_RESULT] : settings.tools;
 }
 
 /** The `dynamicTools` of a new thread. With no layout, as for a server that names no version, they go as they are. */

@@ -4,6 +4,7 @@ import { ignore } from "../../waiting.js";
 import type { Config, ServerOptions, ThreadSettings } from "../contract/settings.js";
 import type { Thread } from "../contract/thread.js";
 import { unsupported } from "../dialect.js";
+import { offersReader } from "../shared/host-tools.js";
 import { refused } from "../wire.js";
 import { FoldersInUse } from "./confinement/folders-in-use.js";
 import { disabledSkills } from "./confinement/operator.js";
@@ -11,7 +12,7 @@ import { explainSandbox } from "./confinement/sandbox.js";
 import { checkIsolates } from "./confinement/served.js";
 import { withProviderValues } from "./confinement/variables.js";
 import type { HookChannel } from "./hooks.js";
-import { declares, declareTools, directNamespaces, HOST, type Layout, wantsReader } from "./host-tools.js";
+import { declares, declareTools, directNamespaces, HOST, type Layout } from "./host-tools.js";
 import { type Declaration, readMemo } from "./memo.js";
 import { withExtra } from "./outgoing.js";
 import { pathOf } from "./queries.js";
@@ -75,7 +76,7 @@ export class ThreadLoader {
       .catch(explainSandbox);
     return this.#toThread(opened, shared, settings, {
       layout: layout ?? "plain",
-      hasReader: !!layout && wantsReader(settings),
+      hasReader: !!layout && offersReader(settings),
     });
   }
 
@@ -113,7 +114,7 @@ export class ThreadLoader {
       .catch(explainSandbox);
     const wanted = await this.layoutFor(settings);
     // A model with cells would never call a plain tool that is named like one of its own.
-    const lacks = (wanted === "namespace" && layout === "plain") || (wantsReader(settings) && !declaration.hasReader);
+    const lacks = (wanted === "namespace" && layout === "plain") || (offersReader(settings) && !declaration.hasReader);
     const { path = "" } = opened.thread;
     const isOutdated = isHere(path) && ((!!wanted && lacks) || (await lacksSubAgents(path, settings)));
     return this.#toThread(opened, params, settings, { ...declaration, isOutdated });

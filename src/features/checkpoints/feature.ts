@@ -57,7 +57,7 @@ function hooksFor(checkpoints: Checkpoints, key: Key, request: { signal: AbortSi
       const { session, settings } = turn;
       const checkpoint = await begun;
       // The turn of a server that outlives its hosts runs on without us.
-      if (!checkpoint || (!session.alive && session.replayFilter)) return outcome;
+      if (!checkpoint || (!session.alive && session.outlivesHosts)) return outcome;
       if (!session.alive) {
         // A child that is on its way out may not have reported its commands, and they may still be writing.
         activity?.act();

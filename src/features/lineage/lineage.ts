@@ -10,8 +10,8 @@ import type { Key, Shared } from "../../keys/key.js";
 import { placeIn } from "../../keys/server.js";
 import { deleteSpares, isSpare, spare } from "../../keys/spare-threads.js";
 import { FOREIGN, newRecord, ownThreads, unlessLost } from "../../keys/thread.js";
-import { put, remove, trim } from "../../store/record-store.js";
-import { type ConversationRecord, type Description, KINDS } from "../../store/records.js";
+import { put, remove } from "../../store/record-store.js";
+import type { ConversationRecord, Description } from "../../store/records.js";
 import { ignore } from "../../waiting.js";
 import { checkLeft, noteClosing } from "../moving/left-threads.js";
 import { deleteStrayForks, isNeededByFork, isThread, noteFork } from "./forks.js";
@@ -171,8 +171,8 @@ export function erase(key: Key): Promise<void> {
     await inbox.inOrder(async () => {
       try {
         // With this write the key is gone. After a crash, the next adapter or the next delete sees to its threads.
-        const gone = [...KINDS.map((kind) => trim(kind, name, 0)), ...ids.toReversed().map((id) => spare(key, id))];
-        await records.write("fact", [...gone, ...also], { withAllFacts: true });
+        const threads = ids.toReversed();
+        await records.erase(threads, [...threads.map((id) => spare(key, id)), ...also]);
         for (; ids[0]; ids.shift()) await archive?.deleteThread(ids[0]);
       } finally {
         await records.erase(ids.toReversed());

@@ -20,13 +20,13 @@ export const pickingUp: Feature = {
   owned: pickUp,
   turn: ({ records, shared }, request) => ({
     async before({ session }) {
-      if (!session.replayFilter) return;
+      if (!session.outlivesHosts) return;
       const { budget, outputSchema } = request.options;
       const schema = outputSchema && toJsonSchema(outputSchema, "outputSchema");
       request.note({ outlives: true, budget, context: request.storeContext(), outputSchema: schema });
     },
     named(turn) {
-      if (!turn.session.replayFilter) return;
+      if (!turn.session.outlivesHosts) return;
       request.note({ outlives: true });
       records.saveTurn(request.record).then(
         () => shared.store.notices.send(TOPIC),

@@ -89,7 +89,7 @@ class Meter {
     }
     if (!spent && !uncounted) return;
     // Where a turn can outlive its host, the next one goes through all of its model calls again.
-    const position = turn?.session.replayFilter && metered.position;
+    const position = turn?.session.outlivesHosts ? metered.position : undefined;
     if (turn && position) {
       const { metered: earlier } = records.conversation;
       const positions = earlier?.turnId === turn.id ? earlier.positions : {};

@@ -138,7 +138,7 @@ export class KeyInbox {
   checked(entry: Message): Message {
     const { shared, server } = this.#key;
     try {
-      const input = shared.checkInput(entry.input);
+      const input = shared.checkInput(entry.input, server.current.dialect);
       server.current.dialect.checkEntry?.(input);
       return entry;
     } catch (refusal) {

@@ -50,7 +50,9 @@ export class Calls {
     const wrappers = request.hooks.flatMap(({ around }) => around ?? []);
     this.#turn = turn;
     this.#scope = {
-      ...{ key, context, gate: turn.actions },
+      key,
+      context,
+      gate: turn.actions,
       emit: (event) => turn.emit(event),
       around: (invocation, work) =>
         shared.keys.runTool(

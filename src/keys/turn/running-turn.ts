@@ -203,7 +203,7 @@ export class RunningTurn implements TurnHandle {
 
   /** Adds a message from the user to the turn. */
   async steer(input: Input): Promise<void> {
-    return this.parts.inbox.steer(this, this.shared.checkInput(input));
+    return this.parts.inbox.steer(this, this.shared.checkInput(input, this.parts.server.current.dialect));
   }
 
   /** Adds a note of our own to the turn. It never rejects. */

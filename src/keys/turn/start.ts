@@ -3,7 +3,9 @@
 import type { Progress } from "../../conversations/events.js";
 import { joinInputs, type Parts } from "../../conversations/input.js";
 import { offered } from "../../dialects/dialect.js";
+import { DIALECTS } from "../../dialects/index.js";
 import { AdapterError, asAdapterError, unretryable } from "../../errors.js";
+import type { Settings } from "../../settings/settings.js";
 import { type AnswerFormat, answerFormat } from "../../tools/answer-format.js";
 import { ignore, unlessAborted, within } from "../../waiting.js";
 import type { Conclusion } from "../feed/event-log.js";
@@ -100,7 +102,7 @@ export class TurnStarter {
     const { runner, records, thread, turns, shared } = this.#key;
     await ahead.started.catch(ignore);
     // What the server would not do for a follow-up: apply new settings, and drain the inbox.
-    const [settings, waiting] = await Promise.all([shared.settings(records.key), records.inboxSize()]);
+    const [settings, waiting] = await Promise.all([this.#settingsFor(work), records.inboxSize()]);
     const { loaded } = thread;
     const { running } = ahead;
     if (!running?.steerable || runner.state.queue[0]?.work !== work) return false;
@@ -132,6 +134,15 @@ export class TurnStarter {
     }
   }
 
+  /** The key's settings. They may name the dialect, so this rejects if that cannot take the turn. */
+  async #settingsFor({ options, input }: TurnRequest): Promise<Settings> {
+    const { name, shared } = this.#key;
+    const settings = await shared.settings(name);
+    const dialect = settings.server?.dialect ?? shared.servers.own.setting.dialect;
+    if (shared.hasKeySettings) DIALECTS[dialect].check(options, input);
+    return settings;
+  }
+
   async #prepare(work: TurnRequest, origin: "caller" | "tool" | "inbox"): Promise<void> {
     const key = this.#key;
     const { name, runner, records, inbox, thread, ownership, shared } = key;
@@ -153,15 +164,13 @@ export class TurnStarter {
     if (records.approvals.length > 0) await shared.approvals.carryOut(key);
     for (const { beforeWork } of shared.features) if (beforeWork) await beforeWork(key);
     if (!review && input.length === 0 && (await records.inboxSize()) === 0) throw nothingToSay();
-    const settings = await unlessAborted(shared.settings(name), signal);
+    const settings = await unlessAborted(this.#settingsFor(work), signal);
     if (review && settings.thread.builtinTools === false)
       throw new AdapterError(
         "Unsupported",
         "a review needs the built-in tools, and this key has none. Give it a `cwd`, and leave out `builtinTools: false`",
       );
     const supervisor = await key.server.named(settings, signal);
-    // The adapter has checked these against its own dialect only.
-    if (settings.server) supervisor.dialect.check(options, input);
     const prelude: Progress[] = [];
     const isIdle = (): boolean =>
       keys
@@ -226,7 +235,7 @@ export class TurnStarter {
     const ask: Ask = (input, receipt, accepted) =>
       loaded.thread.startTurn(
         input,
-        receipt ?? (loaded.session.replayFilter && record.id),
+        receipt ?? (loaded.session.outlivesHosts ? record.id : undefined),
         { ...settings, extra: shared.extra("turn", turn.key, turn.context) },
         (id) => {
           accepted?.();

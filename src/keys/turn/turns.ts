@@ -143,7 +143,7 @@ export class KeyTurns {
       outcome = { ...outcome, summary: { ...outcome.summary, text, ...(warnings[0] && { warnings }) } };
     }
     const conclusion = await this.#store(turn, outcome, format);
-    if (session.replayFilter && (!session.alive || session.outage) && shared.state !== "closed") {
+    if (session.outlivesHosts && (!session.alive || session.outage) && shared.state !== "closed") {
       // Whoever takes the key next, which may be this adapter, stops the turn on the server.
       await records.saveTurn({ ...work.record, givenUp: true }).catch(ignore);
       thread.forget();

@@ -20,7 +20,7 @@ export function providerVariables({ model_providers: providers = {} }: ServerCon
 }
 
 /** The variables from which the providers in a key's own config take a key or a header. */
-export function ownProviderVariables(config: Config = {}): string[] {
+function ownProviderVariables(config: Config = {}): string[] {
   return leaves(config).flatMap(([path, value]) => (OWN_VARIABLE.test(path) ? String(value) : []));
 }
 
