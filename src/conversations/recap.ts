@@ -6,7 +6,7 @@ const ALL_CHARACTERS = 200_000;
 const [MESSAGE_CHARACTERS, WORK_CHARACTERS] = [50_000, 2000];
 
 /** How every recap begins. */
-export const RECAP_OPENING =
+const RECAP_OPENING =
   "You are taking over this conversation from another agent. This is its record so far, an entry of JSON on each line. Go on from it as your own, and do not do again what was done.";
 
 /** The warning for a turn whose model has only a recap that `isShortened`. */

@@ -21,3 +21,13 @@ test("the history has a steer, which the server does not record", async () => {
   await turn.result();
   expect((await adapter.history("alpha")).turns[0].items.map(({ text }) => text)).toEqual(["go", "turn left", "done"]);
 });
+
+test("a conversation with the stock command goes on once its recaps add up to more than a line may hold", async () => {
+  const fake = await startVv({}, { onTurn: (turn) => turn.complete("A".repeat(1000)) });
+  const args = [...fake.options.args, "app-server", "--settings=s.py"];
+  const adapter = await open({ ...fake.options, args, limits: { maxLineBytes: 100_000, maxLoadedThreads: 1 } });
+  for (let count = 0; count < 15; count++) for (const key of ["alpha", "beta"]) await adapter.run(key, `Q${count}`);
+  const { turns } = await adapter.history("alpha");
+  expect(turns).toHaveLength(15);
+  expect(turns[14]).toMatchObject({ status: "completed", items: [{ text: "Q14" }, { text: "A".repeat(1000) }] });
+});

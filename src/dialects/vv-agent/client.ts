@@ -12,7 +12,8 @@ import type { Thread } from "../contract/thread.js";
 import { type MessageReader, openJsonRpc } from "../json-rpc.js";
 import { maybe, reading, text } from "../wire.js";
 import { Caveats, isStock } from "./caveats.js";
-import { explainMissing, readHistory } from "./history.js";
+import { explainMissing, pageOf, readThread } from "./history.js";
+import { KeptThreads } from "./kept-threads.js";
 import { readNotification } from "./notifications.js";
 import { readRequest } from "./requests.js";
 import { VvThread } from "./thread.js";
@@ -45,6 +46,8 @@ export class VvClient implements Client, MessageReader {
   readonly #caveats: Caveats;
   /** The memo of each thread that this child started. The next child gives the same ids to other threads. */
   readonly #started = new Map<string, string>();
+  /** Only for the stock command. */
+  readonly #kept: KeptThreads | undefined;
   #lifecycle = true;
 
   constructor(options: ServerOptions, surroundings: Surroundings) {
@@ -53,6 +56,7 @@ export class VvClient implements Client, MessageReader {
     this.#connection = line.rpc;
     this.#options = options;
     this.#caveats = new Caveats(options);
+    this.#kept = isStock(options.args) ? new KeptThreads() : undefined;
   }
 
   async handshake(): Promise<ServerInfo> {
@@ -78,7 +82,7 @@ export class VvClient implements Client, MessageReader {
     if (this.#lifecycle) {
       this.history = async (id, query, memo) => {
         this.#refuseNamesake(id, memo);
-        return readHistory(connection, this.#trails, id, query);
+        return pageOf(this.#kept?.get(id) ?? (await readThread(connection, id)), this.#trails, id, query);
       };
     }
     if (models) {
@@ -108,6 +112,7 @@ export class VvClient implements Client, MessageReader {
   }
 
   notice(method: string, params: unknown, emit: (notice: Notice) => void): void {
+    this.#kept?.hear(method, params);
     readNotification(method, params, { emit, warn: this.#options.warn, trails: this.#trails, caveats: this.#caveats });
   }
 
@@ -121,16 +126,21 @@ export class VvClient implements Client, MessageReader {
     return this.#connection.request("thread/start", { agentKey, cwd, metadata }, (result) => {
       const { threadId } = readStarted(result);
       this.#started.set(threadId, memo);
+      this.#kept?.add(threadId);
       return this.#thread(threadId, memo);
     });
   }
 
   async resumeThread(threadId: string, _settings: ThreadSettings, memo: string | undefined): Promise<Thread> {
     this.#refuseNamesake(threadId, memo);
-    // Without the lifecycle methods, a thread of this child was never unloaded.
-    if (this.#lifecycle || !this.#started.has(threadId))
+    if (this.#unloads || !this.#started.has(threadId))
       await this.#connection.request("thread/resume", { threadId }).catch(explainMissing);
     return this.#thread(threadId, memo);
+  }
+
+  /** Whether this child's threads are ever unloaded. Resuming one would bring the server's whole record of it. */
+  get #unloads(): boolean {
+    return this.#lifecycle && !this.#kept;
   }
 
   #refuseNamesake(threadId: string, memo: string | undefined): void {
@@ -141,13 +151,15 @@ export class VvClient implements Client, MessageReader {
   }
 
   #thread(id: string, memo: string | undefined): Thread {
-    const recap = isStock(this.#options.args) ? () => this.#recap(id) : undefined;
-    return new VvThread(this.#connection, this.#trails, { id, memo, unloads: this.#lifecycle, recap });
+    const recap = (): string => this.#recap(id);
+    return new VvThread(this.#connection, this.#trails, { id, memo, unloads: this.#unloads, recap, kept: this.#kept });
   }
 
   /** The stock command gives its model no earlier turn, so each turn's input begins with a recap of them. */
-  async #recap(threadId: string): Promise<string> {
-    const { turns } = await readHistory(this.#connection, this.#trails, threadId, {
+  #recap(threadId: string): string {
+    const kept = this.#kept?.get(threadId);
+    if (!kept) return "";
+    const { turns } = pageOf(kept, this.#trails, threadId, {
       limit: Number.POSITIVE_INFINITY,
       order: "oldest",
     });

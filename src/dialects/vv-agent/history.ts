@@ -1,6 +1,5 @@
 import * as z from "zod";
 import type { HistoryItem, HistoryPage, HistoryQuery, HistoryTurn } from "../../conversations/history.js";
-import { RECAP_OPENING } from "../../conversations/recap.js";
 import { defined } from "../../defined.js";
 import { AdapterError, detailsOf } from "../../errors.js";
 import type { Connection } from "../../rpc/connection.js";
@@ -24,16 +23,18 @@ const snapshotShape = z.object({
   items: z.array(maybe(eventShape.extend({ turnId: text }))).catch([]),
 });
 
+/** All that is on record of a thread. */
+export type Snapshot = z.output<typeof snapshotShape>;
+
 /** One page of a thread's turns. The server only gives them all, so the cursor is the id of the page's first. */
-export async function readHistory(
-  connection: Connection,
+export function pageOf(
+  { turns: all, items }: Snapshot,
   trails: Trails,
   threadId: string,
   query: HistoryQuery,
-): Promise<HistoryPage> {
+): HistoryPage {
   const { cursor, limit, order } = query;
-  const { turns, items } = await readThread(connection, threadId);
-  if (order === "newest") turns.reverse();
+  const turns = order === "newest" ? all.toReversed() : all;
   const start = cursor === undefined ? 0 : turns.findIndex(({ turnId }) => turnId === cursor);
   if (start < 0)
     throw new AdapterError("InvalidArgument", "`cursor` is not of this history. Pass the `nextCursor` of a page");
@@ -47,7 +48,7 @@ export async function readHistory(
 }
 
 /** All that the server has recorded of a thread. */
-export function readThread(connection: Connection, threadId: string): Promise<z.output<typeof snapshotShape>> {
+export function readThread(connection: Connection, threadId: string): Promise<Snapshot> {
   return connection.request("thread/read", { threadId }, reading(snapshotShape)).catch(explainMissing);
 }
 
@@ -76,9 +77,7 @@ function toTurn(
     if (call) calls.set(call.id, call);
     if (event.type === "agentMessage") said = event.payload.text ?? said + (event.payload.delta ?? "");
   }
-  const texts = input.flatMap((part) => part.text ?? []);
-  const hasRecap = texts.length > 1 && texts[0]?.startsWith(RECAP_OPENING);
-  const question = texts.slice(hasRecap ? 1 : 0).join("\n");
+  const question = input.flatMap((part) => part.text ?? []).join("\n");
   const answer = (ending && "text" in ending ? ending.text : undefined) ?? said;
   const items: HistoryItem[] = [question, ...steers].map((text) => ({ type: "message", role: "user", text }));
   items.push(...calls.values());

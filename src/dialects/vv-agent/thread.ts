@@ -7,6 +7,7 @@ import type { Thread, TurnSettings } from "../contract/thread.js";
 import { maybe, reading, refused } from "../wire.js";
 import { INTERRUPT_REASON, toEnding } from "./ending.js";
 import { explainMissing, readThread } from "./history.js";
+import type { KeptThreads } from "./kept-threads.js";
 import type { Trails } from "./trail.js";
 
 const NO_ACTIVE_TURN = -32030;
@@ -16,7 +17,7 @@ const readStarted = reading(z.object({ turnId: z.string() }));
 const readVerdict = reading(z.object({ queued: maybe(z.boolean()), cancelled: maybe(z.boolean()) }).catch({}));
 
 /** `recap` gives the text that must go before a turn's input, on a server that forgets the earlier ones. */
-type Opened = { id: string; memo?: string; unloads: boolean; recap?: () => Promise<string> };
+type Opened = { id: string; memo?: string; unloads: boolean; recap(): string; kept: KeptThreads | undefined };
 
 /** A thread loaded in `vv-agent app-server`. */
 export class VvThread implements Thread {
@@ -25,6 +26,7 @@ export class VvThread implements Thread {
   readonly memo: string | undefined;
   readonly #unloads: boolean;
   readonly #recap: Opened["recap"];
+  readonly #kept: Opened["kept"];
   readonly #connection: Connection;
   readonly #trails: Trails;
 
@@ -35,6 +37,7 @@ export class VvThread implements Thread {
     this.memo = opened.memo;
     this.#unloads = opened.unloads;
     this.#recap = opened.recap;
+    this.#kept = opened.kept;
   }
 
   async startTurn(
@@ -43,15 +46,17 @@ export class VvThread implements Thread {
     _settings: TurnSettings,
     named: (turnId: string) => void,
   ): Promise<void> {
-    const recap = this.#recap && (await this.#recap());
+    const recap = this.#recap();
     const input = recap ? [recap, ...own] : own;
     // The turn before may have been given up on, with no `turn/completed`.
     this.#trails.drop(this.id);
     const takeBack = this.#trails.of(this.id).expect(input, receipt);
     try {
-      await this.#connection.request("turn/start", { threadId: this.id, input: toInput(input) }, (result) =>
-        named(readStarted(result).turnId),
-      );
+      await this.#connection.request("turn/start", { threadId: this.id, input: toInput(input) }, (result) => {
+        const { turnId } = readStarted(result);
+        this.#kept?.begin(this.id, turnId, own);
+        named(turnId);
+      });
     } catch (error) {
       takeBack();
       explainMissing(error);
@@ -76,6 +81,7 @@ export class VvThread implements Thread {
     const { thread, turns } = await readThread(this.#connection, this.id);
     const turn = turns.find((each) => each.turnId === turnId);
     if (!turn) throw new AdapterError("Protocol", "the server does not know the turn");
+    if (turn.status !== "running") this.#kept?.update(this.id, { turnId, status: turn.status, result: turn.result });
     // The server records a turn's end a moment before it frees the thread.
     const isRunning = turn.status === "running" || (thread?.status === "running" && turn === turns.at(-1));
     return isRunning ? undefined : toEnding({ ...turn.result, status: turn.status, runId: turn.runId });
