@@ -192,3 +192,10 @@ test.each([[{ model: "mine" }], [{ reasoningEffort: "high" }], [{ config: { "fea
     expect(after).toEqual([plain, plain]);
   },
 );
+
+test("a key whose config turns sub-agents off keeps its thread", async () => {
+  const { adapter } = await onCodex(() => "ok", { cwd: scratch(), config: { "agents.enabled": false } });
+  const { threadId } = await adapter.run("alpha", "first");
+  await adapter.restart();
+  expect(await adapter.run("alpha", "second")).toMatchObject({ threadId });
+});

@@ -6,7 +6,7 @@ import type { Thread } from "../contract/thread.js";
 import { offersReader } from "../shared/host-tools.js";
 import { turnsFrom } from "./history.js";
 import { declares, declareTools } from "./host-tools.js";
-import { lacksSubAgents, type ThreadLoader } from "./loading.js";
+import type { ThreadLoader } from "./loading.js";
 import { readMemo, writeMemo } from "./memo.js";
 import { pathOf } from "./queries.js";
 import { explainThread, forked } from "./refusals.js";
@@ -81,7 +81,7 @@ export class CodexArchive implements Archive {
     const opening = {
       dynamic_tools: declareTools(settings, layout),
       model_provider: providerId,
-      ...((await lacksSubAgents(path, settings)) && {
+      ...((await this.#loader.lacksSubAgents(path, settings)) && {
         multi_agent_version: (await this.#facts.setup())?.subAgentsOf(
           settings.model ?? settings.config?.model?.toString(),
         ),

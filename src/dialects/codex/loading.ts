@@ -116,7 +116,7 @@ export class ThreadLoader {
     // A model with cells would never call a plain tool that is named like one of its own.
     const lacks = (wanted === "namespace" && layout === "plain") || (offersReader(settings) && !declaration.hasReader);
     const { path = "" } = opened.thread;
-    const isOutdated = isHere(path) && ((!!wanted && lacks) || (await lacksSubAgents(path, settings)));
+    const isOutdated = isHere(path) && ((!!wanted && lacks) || (await this.lacksSubAgents(path, settings)));
     return this.#toThread(opened, params, settings, { ...declaration, isOutdated });
   }
 
@@ -124,6 +124,18 @@ export class ThreadLoader {
   async layoutFor({ tools, model, config }: ThreadSettings): Promise<Layout | undefined> {
     const setup = tools.length > 0 ? await this.#facts.setup() : undefined;
     return setup && (setup.knows(model ?? config?.model?.toString()) ? "namespace" : "plain");
+  }
+
+  /**
+   * Whether a new thread would have sub-agents, and this one has none. A thread that began with no built-in tools is
+   * marked as having none, and the server never lifts that mark.
+   */
+  async lacksSubAgents(path: string, { builtinTools, model, config }: ThreadSettings): Promise<boolean> {
+    if (builtinTools === false || (await metaOf(path)).multi_agent_version !== "disabled") return false;
+    const setup = await this.#facts.setup();
+    const enabledIn = (given: Config = {}): unknown => given["agents.enabled"] ?? Object(given.agents).enabled;
+    const isEnabled = enabledIn(config) ?? enabledIn(this.#options.config) ?? setup?.config.agents?.enabled;
+    return isEnabled !== false && setup?.subAgentsOf(model ?? config?.model?.toString()) !== "disabled";
   }
 
   /** The id of the provider that a new thread would get. */
@@ -228,9 +240,4 @@ export class ThreadLoader {
       hooks["hooks.state"] ?? byPath(settings.config)["hooks.state"] ?? byPath(this.#options.config)["hooks.state"];
     return { "hooks.state": { ...(await this.#spawnTrust), ...Object(others) } };
   }
-}
-
-/** A thread that began with no built-in tools is marked as having no sub-agents, and the server never lifts that mark. */
-export async function lacksSubAgents(path: string, { builtinTools }: ThreadSettings): Promise<boolean> {
-  return builtinTools !== false && (await metaOf(path)).multi_agent_version === "disabled";
 }

@@ -20,6 +20,7 @@ const configShape = z.object({
   model_instructions_file: text,
   sqlite_home: text,
   log_dir: text,
+  agents: maybe(z.object({ enabled: maybe(z.boolean()) })),
   windows: maybe(z.object({ sandbox: text })),
   skills: maybe(z.object({ config: maybe(z.array(z.custom<Config>())) })),
   mcp_servers: table(z.object({ enabled: maybe(z.boolean()), command: text, cwd: text })),
