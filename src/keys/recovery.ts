@@ -10,11 +10,14 @@ import type { KeyRecords } from "./records.js";
 const LOST =
   "the job was lost: its host stopped while it ran, so it may or may not have had its effect. It was not run again";
 
+/** A turn that was cut off. */
+export type CutOffTurn = Recovered["turns"][number] & Pick<TurnRecord, "payer">;
+
 /** Finds what dead owners left behind, and keeps it for `recovered()`. */
 export class Recovery {
   readonly #store: RecordStore;
   readonly #outliveHosts: boolean;
-  readonly #turns = new Map<string, Recovered["turns"][number]>();
+  readonly #turns = new Map<string, CutOffTurn>();
   readonly #calls = new Map<string, Recovered["calls"][number]>();
 
   /** Where turns `outliveHosts`, one is cut off only once the server has said so. */
@@ -24,7 +27,11 @@ export class Recovery {
   }
 
   get found(): Recovered {
-    return { turns: [...this.#turns.values()], calls: [...this.#calls.values()] };
+    return { turns: this.turns.map(({ payer, ...turn }) => turn), calls: [...this.#calls.values()] };
+  }
+
+  get turns(): CutOffTurn[] {
+    return [...this.#turns.values()];
   }
 
   /** Looks at every key that has no owner. It changes nothing, so another crash loses no report. */
@@ -81,7 +88,7 @@ export class Recovery {
   }
 
   #note(key: string, turns: TurnRecord[]): void {
-    for (const { id, turnId, idempotencyKey, toolStarted, startedAt } of turns)
-      this.#turns.set(id, defined({ key, turnId, idempotencyKey, toolStarted, startedAt }));
+    for (const { id, turnId, idempotencyKey, toolStarted, startedAt, payer } of turns)
+      this.#turns.set(id, defined({ key, turnId, idempotencyKey, toolStarted, startedAt, payer }));
   }
 }

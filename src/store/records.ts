@@ -75,6 +75,8 @@ export interface TurnRecord {
   outputSchema?: { readonly [keyword: string]: unknown };
   /** Set on one that has settled here while its server was out of reach, and that may still be running there. */
   givenUp?: true;
+  /** For one that a tool has run, the outermost turn that it works for. Its usage is reported as that turn's. */
+  payer?: { key: string; turnId: string | undefined };
   toolStarted: boolean;
   startedAt: number;
 }

@@ -140,3 +140,22 @@ test("the next host reports the model requests of a turn that was cut off, under
   await next.run("alpha", "three");
   expect(after).toMatchObject([...all, { usage: { inputTokens: 10 } }]);
 });
+
+test("a cut-off turn that a tool had run is reported as its caller's, and so is not billed twice", async () => {
+  const tool = (name, execute) => ({ name, description: name, inputSchema: { type: "object" }, execute });
+  const tools = [tool("look", () => "seen"), tool("ask", (_, call) => call.run("helper", "look"))];
+  const codex = await startCodex([{ toolCall: "ask" }, { toolCall: "look" }, { stall: true }]);
+  const [before, after, reported] = [[], [], gate()];
+  const options = { ...codex.options, tools, store: memoryStore() };
+  const onUsage = (it) => void (it.source === "subAgent" && before.push(it) && reported.open());
+  const { adapter, die } = await openMortal({ ...options, onUsage });
+  const turn = await adapter.startTurn("alpha", "ask");
+  await Promise.all([reported.opened, codex.model.nextRequest((it) => codex.model.requests.indexOf(it) === 2)]);
+  await die();
+
+  await open({ ...options, onUsage: (it) => void after.push(it) });
+  expect(after.filter(({ threadId }) => threadId === before[0].threadId)).toMatchObject([
+    before[0],
+    { key: "alpha", turnId: turn.id, source: "subAgent", uncounted: true },
+  ]);
+});

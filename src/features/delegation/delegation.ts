@@ -17,6 +17,8 @@ const delegated = new WeakMap<TurnRequest, Usage>();
 export const delegation: Feature = {
   turn(_, request) {
     const { caller } = request;
+    const payer = callersOf(request).at(-1);
+    if (payer) request.note({ payer: { key: payer.key, turnId: payer.record.turnId } });
     return {
       work: caller && (() => caller.running?.countWork(true)),
       metered:

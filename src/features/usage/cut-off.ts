@@ -3,7 +3,7 @@
 import type { PastRequests } from "../../dialects/contract/client.js";
 import type { Feature } from "../../keys/feature.js";
 import type { Key, Shared } from "../../keys/key.js";
-import type { Recovered } from "../../store/records.js";
+import type { CutOffTurn } from "../../keys/recovery.js";
 import { reportId, type UsageReports } from "./reports.js";
 
 /** Reports the requests of turns that were cut off: those found at the start, and those found as a key is taken over. */
@@ -17,7 +17,7 @@ export class CutOffUsage implements Feature {
 
   /** Does not wait for the keys' next use, which may never come. */
   async resume({ recovery, keys, log }: Shared): Promise<void> {
-    for (const turn of recovery.found.turns)
+    for (const turn of recovery.turns)
       await keys
         .use(turn.key, (key) => this.#report(key, turn))
         .catch((err) =>
@@ -26,10 +26,10 @@ export class CutOffUsage implements Feature {
   }
 
   async owned(key: Key): Promise<void> {
-    for (const turn of key.shared.recovery.found.turns) if (turn.key === key.name) await this.#report(key, turn);
+    for (const turn of key.shared.recovery.turns) if (turn.key === key.name) await this.#report(key, turn);
   }
 
-  async #report({ name: key, server, shared }: Key, { startedAt, ...turn }: Recovered["turns"][number]): Promise<void> {
+  async #report({ name: key, server, shared }: Key, { startedAt, payer, ...turn }: CutOffTurn): Promise<void> {
     const name = `${key} ${startedAt}`;
     if (this.#done.has(name)) return;
     const record = await shared.store.get("conversation", key);
@@ -44,9 +44,10 @@ export class CutOffUsage implements Feature {
       .then(({ client }) => client.requestsSince?.(threadId, startedAt))
       .catch(() => undefined);
     const { turnId = turn.turnId, model, ended = [], wasOpen = true } = past ?? {};
-    const about = { key, threadId, turnId, model, source: "turn", recovered: true, context: undefined } as const;
+    const source = payer ? "subAgent" : "turn";
+    const about = { key, turnId, ...payer, threadId, model, source, recovered: true, context: undefined } as const;
     for (const { usage, position } of ended)
-      this.#reports.send({ id: reportId(turnId, threadId, position), ...about, usage });
+      this.#reports.send({ id: reportId(about.turnId, threadId, position), ...about, usage });
     const usage = { inputTokens: 0, outputTokens: 0 };
     if (wasOpen) this.#reports.send({ id: `${threadId}:${startedAt}:open`, ...about, usage, uncounted: true });
   }
