@@ -2,7 +2,7 @@
 // would run whatever an agent wrote there, so these are read-only to it, as `.git/hooks` and `.git/config` are.
 
 import { execFile } from "node:child_process";
-import { mkdirSync, readdirSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readlinkSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, resolve } from "node:path";
 import { AdapterError } from "../errors.js";
 import { isWithin, realOr } from "../paths.js";
@@ -17,7 +17,7 @@ type Named = { hooks?: string; files: string[] };
 const SETTINGS = "^(core\\.hookspath|core\\.fsmonitor|include\\.path|includeif\\..*\\.path)$";
 /** The sandbox keeps these read-only, unless it is told that one is writable. */
 const NEVER_OPENED = /\/\.(git|codex|agents|claude|gemini|opencode)(\/|$)/;
-const [GIT_MS, REMEMBERED] = [10_000, 1000];
+const [GIT_MS, REMEMBERED, MAX_LINKS] = [10_000, 1000, 40];
 
 /** By repository, what its config named when it was last read. */
 const known = new Map<string, { stamp: string; named: Promise<Named> }>();
@@ -32,7 +32,7 @@ export async function accessAroundPrograms(cwd: string, folders: GitFolders, hid
   const scripts = basename(hooks) === "_" ? dirname(hooks) : hooks;
   const isOpen = (path: string): boolean =>
     path !== cwd && isWithin(path, cwd) && ![...hidden, join(folders.common, "hooks")].some((it) => isWithin(path, it));
-  const [folder, ...others] = [scripts, ...files, ...linked].map(followed);
+  const [folder, ...others] = [scripts, ...files, ...linked].map((path) => followed(path));
   const paths = [folder ?? cwd, ...others].filter((path) => isOpen(path) && ensure(path, path === folder));
   const access: Access = {};
   for (const path of paths.filter((each) => !paths.some((other) => other !== each && isWithin(each, other)))) {
@@ -79,12 +79,15 @@ async function readConfig(cwd: string, own: string): Promise<Named> {
   return named;
 }
 
-/** A path with its links resolved, also if its end does not exist yet. */
-function followed(path: string): string {
-  return look(path) || dirname(path) === path ? realOr(path) : join(followed(dirname(path)), basename(path));
+/** A path with its links resolved, also if it or a link's target does not exist yet. */
+function followed(path: string, links = { left: MAX_LINKS }): string {
+  if (existsSync(path) || dirname(path) === path) return realOr(path);
+  const place = join(followed(dirname(path), links), basename(path));
+  const target = look(place)?.isSymbolicLink() && links.left-- > 0 && ifReachable(() => readlinkSync(place));
+  return target ? followed(resolve(dirname(place), target), links) : place;
 }
 
-/** Only what exists can be kept read-only, so this makes what is missing. False for a link that leads nowhere. */
+/** Only what exists can be kept read-only, so this makes what is missing. False for links that form a loop. */
 function ensure(path: string, isFolder: boolean): boolean {
   try {
     if (!look(path)) mkdirSync(isFolder ? path : dirname(path), { recursive: true });
