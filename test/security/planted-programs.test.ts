@@ -1,7 +1,8 @@
-import { existsSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
-import { beforeEach, expect, test } from "vitest";
+import { beforeEach, expect, test, vi } from "vitest";
 import { checkout, git } from "../support/checkout.js";
+import { onCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
 import { shell } from "../support/steps.js";
 import { host, LINUX } from "./host.js";
@@ -41,4 +42,26 @@ test("a rebase that the agent leaves runs no command for the host, and a check t
 
   const failure = { code: "repositoryUnchecked", retryable: false };
   await expect(it.attempt(adapter, slow("echo damaged > .git/index"))).rejects.toMatchObject(failure);
+});
+
+test("a hook's link that leads nowhere cannot be given its script", async () => {
+  const [it, cwd] = [await host(), await checkout(scratch({ "tools/other": "" }))];
+  mkdirSync(join(cwd, ".git/hooks"), { recursive: true });
+  symlinkSync("../../tools/check", join(cwd, ".git/hooks/pre-push"));
+  symlinkSync("post-commit", join(cwd, ".git/hooks/post-commit"));
+  const adapter = await it.start({ cwd, sandbox: "workspace-write" });
+  await it.attempt(adapter, slow("echo '#' > tools/check; echo '#' > tools/other"));
+  expect(readFileSync(join(cwd, "tools/check"), "utf8")).toBe("");
+  expect(readFileSync(join(cwd, "tools/other"), "utf8")).toBe("#\n");
+});
+
+test("a command that is stopped leaves nothing in a folder on the way to the hooks", async () => {
+  const cwd = await checkout(scratch({ "tools/hooks/pre-push": "" }));
+  await git(cwd, ["config", "core.hooksPath", "tools/hooks"]);
+  const { adapter } = await onCodex([slow("touch running; sleep 100")], { cwd, sandbox: "workspace-write" });
+  const turn = await adapter.startTurn("alice", "go");
+  await vi.waitUntil(() => existsSync(join(cwd, "running")), 20_000);
+  await turn.interrupt();
+  await adapter.close();
+  await expect.poll(() => readdirSync(join(cwd, "tools"))).toEqual(["hooks"]);
 });

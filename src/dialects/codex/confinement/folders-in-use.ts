@@ -1,3 +1,5 @@
+import { join, relative } from "node:path";
+import { realOr } from "../../../paths.js";
 import type { ThreadSettings } from "../../contract/settings.js";
 import { useFolder } from "../../shared/confinement/mount-points.js";
 import { PROTECTED } from "./sandbox.js";
@@ -11,11 +13,17 @@ export class FoldersInUse {
 
   /** Loads a thread, and has its folder tidied once the thread is gone. */
   async during<Opened extends { thread: { id: string } }>(
-    { builtinTools, cwd = "." }: ThreadSettings,
+    { builtinTools, cwd = ".", gitPrograms = {} }: ThreadSettings,
     load: () => Promise<Opened>,
   ): Promise<Opened> {
     if (builtinTools === false) return load();
-    const leave = useFolder(cwd, PROTECTED);
+    // The sandbox makes its mount points in each folder that it is told is writable.
+    const inner = Object.keys(gitPrograms).filter((path) => gitPrograms[path] === "write");
+    const folders = ["", ...inner.map((path) => relative(realOr(cwd), path))];
+    const leave = useFolder(
+      cwd,
+      folders.flatMap((folder) => PROTECTED.map((name) => join(folder, name))),
+    );
     try {
       const opened = await load();
       this.unloaded(opened.thread.id);
