@@ -5,6 +5,7 @@ import { keyLost } from "../store/record-store.js";
 import { ignore } from "../waiting.js";
 import type { Key, Shared } from "./key.js";
 import type { Replies, Request } from "./mailbox/requests.js";
+import { forgetEnlisting } from "./resuming.js";
 
 /** This process's hold on one key. Its callers keep the key in use, and it is given up once it comes to rest unloaded. */
 export class KeyOwnership {
@@ -150,7 +151,9 @@ export class KeyOwnership {
 }
 
 /** Gives up what the store says that this process has lost. */
-export async function giveUpLost({ keys, store, feeds, log }: Shared, names: string[]): Promise<void> {
+export async function giveUpLost(shared: Shared, names: string[]): Promise<void> {
+  const { keys, store, feeds, mailbox, log } = shared;
+  if (names.includes(mailbox.address)) forgetEnlisting(shared);
   log("warn", { count: names.length }, "keys were lost while the connection to the store was down");
   const giveUp = (name: string): Promise<void> =>
     keys.peek(name) ? keys.use(name, ({ ownership }) => ownership.lose()) : store.release(name);

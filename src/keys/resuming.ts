@@ -42,6 +42,11 @@ export function enlistAsWaker(shared: Shared): Promise<void> | undefined {
   return enlisted.get(shared);
 }
 
+/** This process has lost its sign of life, so the others may delete its `waker` row. The next entry writes it again. */
+export function forgetEnlisting(shared: Shared): void {
+  enlisted.delete(shared);
+}
+
 /** Has the other adapters start the turns that this one, which is closing, will not. */
 export async function leaveWaking(shared: Shared): Promise<void> {
   const { store, mailbox, sharesStore } = shared;

@@ -1,6 +1,8 @@
 import { expect, test } from "vitest";
 import { z } from "zod";
+import { memoryStore } from "../../src/index.js";
 import { gate } from "../support/gate.js";
+import { losable } from "../support/mortal.js";
 import { onCodex } from "../support/open.js";
 
 /** A message `ask KEY: TEXT` has the model put TEXT to that key, and pass on what it hears. */
@@ -63,4 +65,16 @@ test("a call that would wait for itself is refused, also when two turns call eac
     "because",
     "refused",
   ]);
+});
+
+test("a key that was lost with the store while it waited for another can be called by that one afterwards", async () => {
+  const { store, lose } = losable(await memoryStore().open());
+  const { adapter, model } = await setUp(({ lastUserText }) => (lastUserText === "hold" ? { stall: true } : "fine"), {
+    store,
+  });
+  const asking = adapter.run("alpha", "ask beta: hold");
+  await model.nextRequest(({ lastUserText }) => lastUserText === "hold");
+  lose();
+  await expect(asking).rejects.toMatchObject({ kind: "Store" });
+  await expect.poll(async () => (await adapter.run("beta", "ask alpha: well?")).text).toBe("fine");
 });

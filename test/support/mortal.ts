@@ -29,3 +29,18 @@ export async function openMortal({ store, ...options }, fatal = (_changes) => fa
 export function writing(op, kind) {
   return (changes) => changes.some((change) => change.op === op && change.kind === kind);
 }
+
+/** A store that can take all its keys from an adapter, as PostgreSQL's does after a long outage. */
+export function losable(session) {
+  const owned = new Set();
+  let onLost;
+  const own = {
+    ...session,
+    claim: async (key) => (await session.claim(key)) && Boolean(owned.add(key)),
+    release: (key) => session.release(key).then(() => void owned.delete(key)),
+    onLost(listener) {
+      onLost = listener;
+    },
+  };
+  return { store: { open: async () => own }, lose: () => onLost([...owned]) };
+}

@@ -4,7 +4,9 @@ import { randomUUID } from "node:crypto";
 import { AdapterError } from "../../errors.js";
 import type { Key, Shared } from "../../keys/key.js";
 import { put, remove } from "../../store/record-store.js";
-import { ignore } from "../../waiting.js";
+import { backoff } from "../../waiting.js";
+
+const [FIRST_PAUSE_MS, LONGEST_PAUSE_MS] = [50, 5000];
 
 /** Runs `work`, in which `key` waits for the key `other`. It is refused if that one is waiting for this one. */
 export async function whileWaiting<Result>(key: Key, other: string, work: () => Promise<Result>): Promise<Result> {
@@ -23,9 +25,17 @@ export async function whileWaiting<Result>(key: Key, other: string, work: () => 
     });
     return await work();
   } finally {
-    // If this fails, it is written later.
-    await records.write("fact", [remove("wait", name, id)]).catch(ignore);
+    await endWait(shared, name, id);
   }
+}
+
+/** Deletes a row, and tries until it is gone. It counts for as long as this process lives, even if that loses the key. */
+function endWait(shared: Shared, key: string, id: string, failures = 0): Promise<void> {
+  const write = ({ records }: Key): Promise<void> => records.write("intent", [remove("wait", key, id)]);
+  return shared.keys.use(key, write).catch(() => {
+    const again = (): unknown => shared.state !== "closed" && endWait(shared, key, id, failures + 1);
+    setTimeout(again, Math.min(backoff(failures, FIRST_PAUSE_MS), LONGEST_PAUSE_MS)).unref();
+  });
 }
 
 /** The keys by which `from` waits for `goal`, if it does. The rows of a process that has died do not count. */
