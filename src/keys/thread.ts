@@ -267,7 +267,7 @@ export function allThreads({ threadId, formerThreads = [] }: ConversationRecord)
 export function unlessLost({ hasHistory }: ConversationRecord, error: unknown): undefined {
   unlessMissing(error);
   if (!hasHistory) return undefined;
-  const message = `the history of this key is gone from the server (${messageOf(error)}). Restore its home folder, or call closeConversation to start afresh`;
+  const message = `the history of this key is gone from the server (${messageOf(error)}). Start it with the home folder that it had before, or call closeConversation to start afresh`;
   throw new AdapterError("Server", message, detailsOf(error as AdapterError));
 }
 
