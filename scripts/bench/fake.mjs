@@ -54,12 +54,20 @@ export function entries(rounds) {
   });
 }
 
-/** Watchers of one turn with 100 deltas. */
-export function watchers(rounds) {
-  return bySize(rounds, (client, count) => {
+/** Watchers of one turn with 100 deltas, and for comparison as many loops over an iterator that does nothing. */
+export async function watchers(rounds) {
+  const watched = await bySize(rounds, (client, count) => {
     const watching = Array.from({ length: count }, () => host.watchOneTurn(client.adapter, "key"));
     return Promise.all([...watching, turn(client, "key", "deltas 1 100", 500)]);
   });
+  const empty = await bySize(rounds, (_, count) => Promise.all(Array.from({ length: count }, emptyLoop)));
+  return { ...watched, "1,000 empty loops": empty["1,000"], "10,000 empty loops": empty["10,000"] };
+}
+
+async function emptyLoop() {
+  let steps = 0;
+  const iterator = { next: () => Promise.resolve({ done: steps++ > 100 }) };
+  for await (const _ of { [Symbol.asyncIterator]: () => iterator });
 }
 
 /** Microseconds for a turn, with 1,000 and with 10,000 keys, or turns on one key. All threads stay loaded. */

@@ -45,6 +45,8 @@ export async function firstToken(rounds) {
 /** Turns a second, for 50 keys of 4 turns each, on a child that has just warmed up. */
 export function manyKeys(names, rounds) {
   return withSetups(names, rounds, async (setup, round) => {
+    // The SDK takes half a minute for a round, and is far from the others.
+    if (round > 3 && setup.module.endsWith(MODULES.sdk)) return undefined;
     const { turn, close } = await open(setup);
     await turn("warm-up");
     const converse = async (_, key) => {

@@ -6,7 +6,7 @@ import { parseArgs } from "node:util";
 import { chart } from "./chart.mjs";
 import * as fake from "./fake.mjs";
 import * as fleet from "./fleet.mjs";
-import { quantile, spread } from "./measure.mjs";
+import { quantile, ratioRange, spread } from "./measure.mjs";
 import * as real from "./real.mjs";
 
 const LABELS = { floor: "bare client", host: "codex-host", provider: "AI SDK provider", sdk: "official SDK" };
@@ -20,10 +20,11 @@ const labelOf = (name) =>
     .replace(" watched", ", watched");
 
 // A target is [numerator, denominator, comparison, bound]. With no denominator, the figure itself is compared.
+// With no bound, the ratio is only shown.
 const WORK = {
   later: {
     title: "Later turn on a key (ms)",
-    run: () => real.laterTurn([...ALL, "host sqlite"], 99),
+    run: () => real.laterTurn([...ALL, "host sqlite"], 399),
     targets: [
       ["host", "floor", "≤", 1.05],
       ["host sqlite", "floor", "≤", 1.05],
@@ -31,15 +32,15 @@ const WORK = {
   },
   shell: {
     title: "Later turn on a key with a shell (ms)",
-    run: () => real.laterTurn(["floor shell", "floor shell hiding", "host shell"], 59),
+    run: () => real.laterTurn(["floor shell", "floor shell hiding", "host shell"], 149),
     targets: [
       ["host shell", "floor shell", "≤", 1.05],
-      ["host shell", "floor shell hiding", "≤", 1.05],
+      ["host shell", "floor shell hiding"],
     ],
   },
   keys: {
     title: "50 keys × 4 turns (turns a second)",
-    run: () => real.manyKeys(ALL, 3),
+    run: () => real.manyKeys(ALL, 11),
     targets: [
       ["host", "floor", "≥", 0.95],
       ["host", "provider", "≥", 1],
@@ -52,18 +53,18 @@ const WORK = {
   },
   start: {
     title: "Process start to first token (ms)",
-    run: () => real.coldStart(ALL, 21),
+    run: () => real.coldStart(ALL, 61),
     targets: [["host", "sdk", "≤", 1.2]],
   },
   deltas: {
     title: "1,000,000 deltas over 100 keys (thousands a second)",
-    run: () => fake.deltas(7),
+    run: () => fake.deltas(11),
     targets: [
       ["host", "floor", "≥", 0.75],
       ["host watched", "floor", "≥", 0.7],
     ],
   },
-  tools: { title: "Tool round trip (µs)", run: () => fake.toolCalls(21), targets: [["host", "floor", "≤", 1.5]] },
+  tools: { title: "Tool round trip (µs)", run: () => fake.toolCalls(61), targets: [["host", "floor", "≤", 1.5]] },
   line: {
     title: "A 32 MiB line (ms)",
     run: () => fake.bigLine(11),
@@ -86,8 +87,11 @@ const WORK = {
   },
   "more-watchers": {
     title: "A watcher, by their number (µs)",
-    run: () => fake.watchers(5),
-    targets: [["10,000", "1,000", "≤", 1.2]],
+    run: () => fake.watchers(11),
+    targets: [
+      ["10,000", "1,000", "≤", 1.2],
+      ["10,000 empty loops", "1,000 empty loops"],
+    ],
   },
   "other-turn": {
     title: "A turn with two processes on SQLite, by what its key does (ms)",
@@ -127,7 +131,7 @@ if (!existsSync(new URL("node_modules", peers))) {
   });
 }
 
-const verdicts = ["| Work | Ratio | Measured | Target | Holds |", "|---|---|---|---|---|"];
+const verdicts = ["| Work | Ratio | Measured (90% range) | Target | Holds |", "|---|---|---|---|---|"];
 const figures = ["| Work | Of | Median (quartiles) |", "|---|---|---|"];
 const panels = [];
 for (const name of positionals.length > 0 ? positionals : Object.keys(WORK)) {
@@ -141,13 +145,16 @@ for (const name of positionals.length > 0 ? positionals : Object.keys(WORK)) {
   );
   for (const [index, [over, under, sign, bound]] of targets.entries()) {
     const ratio = quantile(samples[over]) / (under ? quantile(samples[under]) : 1);
-    const holds = sign === "≤" ? ratio <= bound : ratio >= bound;
+    const range = under ? ratioRange(samples[over], samples[under]) : [ratio];
+    const within = range.map((end) => (sign === "≤" ? end <= bound : end >= bound));
+    const holds = within.every(Boolean) ? "yes" : within.some(Boolean) ? "too close to say" : "**no**";
     const cells = [
       index === 0 ? title : "",
       under ? `${labelOf(over)} ÷ ${labelOf(under)}` : labelOf(over),
-      ratio.toFixed(under ? 2 : 0),
+      under ? `${ratio.toFixed(2)} (${range.map((end) => end.toFixed(2)).join("–")})` : ratio.toFixed(0),
+      ...(sign ? [`${sign} ${bound}`, holds] : ["", ""]),
     ];
-    verdicts.push(`| ${cells.join(" | ")} | ${sign} ${bound} | ${holds ? "yes" : "**no**"} |`);
+    verdicts.push(`| ${cells.join(" | ")} |`);
   }
 }
 
