@@ -180,7 +180,9 @@ export async function runFleet({ fleet, seed, keys, steps, killEvery }) {
     const { key, step } = marksIn(JSON.stringify(input[start])).findLast(({ kind }) => kind === "turn");
     const said = input.filter((item) => item.role === "user" || item.type === "function_call_output");
     const seen = new Set();
-    for (const mark of marksIn(JSON.stringify(said))) {
+    // An answer has its mark several times. A note that quotes a lost turn's answer tells it once.
+    const once = (text) => text.replace(/(<text [^>]+>)\1+/g, "$1");
+    for (const mark of marksIn(once(JSON.stringify(said)))) {
       const name = `${mark.kind} ${mark.key} ${mark.step}`;
       if (mark.key !== key) crossed.add(`${key} saw ${name}`);
       // A turn that is tried again repeats its prompt, and a note repeats a call.

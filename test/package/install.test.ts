@@ -10,6 +10,7 @@ import { transformWithOxc } from "vite";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { offlineCodex } from "../../src/testkit/offline-codex.js";
 import { pages, root, samplesOf } from "../docs/pages.js";
+import { startCodex } from "../support/open.js";
 
 const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
 const INSTALL_MS = 600_000;
@@ -50,7 +51,11 @@ describe.runIf(process.env.CI)("installed from a tarball, with the optional pack
       .flatMap(samplesOf)
       .filter(({ runs }) => runs);
     expect(samples.some(({ code }) => code.includes("codex-host/ai-sdk"))).toBe(true);
-    for (const { code } of samples) await run((await transformWithOxc(code, "sample.ts")).code);
+    for (const { code } of samples) {
+      // A sample that is written for the reader's own login gets a scripted model in its place.
+      const codex = await startCodex(() => "Done.");
+      await run((await transformWithOxc(code, "sample.ts")).code, codex.options.env);
+    }
   });
 
   test.runIf(process.env.CODEX_HOST_TEST_TEMPORAL)(
@@ -64,10 +69,10 @@ describe.runIf(process.env.CI)("installed from a tarball, with the optional pack
       import { startWorker, temporalConversation } from "codex-host/temporal";
       import { offlineCodex } from "codex-host/testkit";
 
-      const address = process.env.CODEX_HOST_TEST_TEMPORAL;
+      const address = "${process.env.CODEX_HOST_TEST_TEMPORAL}";
       const codex = await offlineCodex(["From the fleet"]);
       const [connection, native] = [await Connection.connect({ address }), await NativeConnection.connect({ address })];
-      const store = postgresStore(process.env.CODEX_HOST_TEST_POSTGRES);
+      const store = postgresStore("${process.env.CODEX_HOST_TEST_POSTGRES}");
       const name = "packed-" + process.pid;
       const worker = await startWorker({ connection: native, taskQueue: name, adapter: { ...codex.options, store } });
       console.log((await temporalConversation(new Client({ connection }), name, name).run("Hello")).text);
@@ -87,7 +92,8 @@ function install(source, others) {
     writeFileSync(join(app, "main.mjs"), program);
     // Nothing on PATH leads back to the checkout's own codex.
     const PATH = "/usr/bin:/bin";
-    return (await execa(process.execPath, ["main.mjs"], { cwd: app, env: { ...env, PATH } })).stdout;
+    const options = { cwd: app, env: { HOME: scratch, ...env, PATH }, extendEnv: false };
+    return (await execa(process.execPath, ["main.mjs"], options)).stdout;
   };
 
   beforeAll(async () => {

@@ -15,6 +15,8 @@ const DENIED =
 const ACCOUNTED_FOR = /by PreToolUse hook|"session_id":|running with session ID/;
 /** An output that tells of a command which never began. */
 const REFUSED = /^(unsupported|failed to parse)|rejected|approval policy/;
+/** What the server tells the model of a call that was cut off, after a crash too. The command did not print it. */
+const ABORTED = /^(Wall time.*\n)?aborted/;
 /** A command that is spelled out in a cell, in JavaScript or in JSON within a string. */
 const COMMAND = /\bcmd["']?\s*:\s*(["'`])((?:\\.|(?!\1)[^\\])*)\1/gs;
 
@@ -138,8 +140,9 @@ function deniedIn({ id, source, listed, output }: ShellCall, isOver: boolean): I
   if (!isDenied && (listed.length > 0 || isOpen || neverBegan || ACCOUNTED_FOR.test(output ?? ""))) return [];
   // A cell may compute its command, and then stands for it.
   const commands = spelled.length > 0 ? spelled.filter((each) => !listed.includes(each)) : listed[0] ? [] : [source];
+  const printed = ABORTED.test(output ?? "") ? undefined : output;
   return commands.map((command, index) =>
-    defined({ type: "command", id: index > 0 ? `${id}-${index}` : id, status: "failed", command, output }),
+    defined({ type: "command", id: index > 0 ? `${id}-${index}` : id, status: "failed", command, output: printed }),
   );
 }
 
