@@ -5,6 +5,16 @@ export const SECRET_NAME =
 /** Tables in the server's configuration whose values may be secret whatever their names. */
 export const SECRET_TABLE = /(^|\.)(http_headers|query_params|env|set)(\.|$)/;
 
+/** An address, less its login and its query. */
+export function bareAddress(url: string): string {
+  return url.replace(/:\/\/(?:[^/?]*@)?([^?]*).*/s, "://$1");
+}
+
+/** Makes each address in a text bare. A server quotes them whole when a request fails, and hosts show that to users. */
+export function withBareAddresses(text: string): string {
+  return text.replace(/:\/\/\S+/g, bareAddress);
+}
+
 /** The variables that hold a key of codex's provider. */
 export const CODEX_KEYS = ["CODEX_API_KEY", "OPENAI_API_KEY", "CODEX_ACCESS_TOKEN", "CODEX_HOST_API_KEY"];
 

@@ -4,6 +4,7 @@ import type { Progress } from "../conversations/events.js";
 import type { Notice, Request } from "../conversations/signals.js";
 import { AdapterError } from "../errors.js";
 import type { RequestId } from "../rpc/connection.js";
+import { withBareAddresses } from "../secrets.js";
 
 /** A field that we can do without: absent, null, or of a shape we don't know, it reads as undefined. */
 export function maybe<Schema extends z.ZodType>(
@@ -15,6 +16,9 @@ export function maybe<Schema extends z.ZodType>(
 
 /** An optional string. */
 export const text = maybe(z.string());
+
+/** An optional string that tells of a failure, and may quote an address with a secret in it. */
+export const failureText = maybe(z.string().transform(withBareAddresses));
 
 /** The thread and turn that a message names, whatever else is wrong with it. */
 const address = z.object({ threadId: text, turnId: text }).catch({});

@@ -1,4 +1,5 @@
 import { AdapterError, asAdapterError } from "../errors.js";
+import { withBareAddresses } from "../secrets.js";
 import { backoff, type Deferred, deferred } from "../waiting.js";
 import { Reader, type Shortcut } from "./reader.js";
 import type { Transcript } from "./transcript.js";
@@ -258,7 +259,7 @@ export class Connection {
 
   #refused(id: unknown, error: { code?: unknown; message?: unknown; data?: unknown }): void {
     const pending = this.#pending.get(id);
-    const reason = typeof error.message === "string" ? error.message : "no reason given";
+    const reason = typeof error.message === "string" ? withBareAddresses(error.message) : "no reason given";
     const rpcCode = typeof error.code === "number" ? error.code : undefined;
     if (!pending) return void this.#listener.noise(`an error for no open request: ${reason}`);
     if (rpcCode === OVERLOADED && pending.attempt < OVERLOAD_RETRIES && !this.#options.sendsOnce) {

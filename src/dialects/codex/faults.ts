@@ -1,9 +1,13 @@
 import * as z from "zod";
 import { AdapterError, type ErrorCode } from "../../errors.js";
-import { maybe, text } from "../wire.js";
+import { failureText, maybe } from "../wire.js";
 
 /** The server's account of a failure. */
-export const faultShape = z.object({ message: text, additionalDetails: text, codexErrorInfo: z.unknown().optional() });
+export const faultShape = z.object({
+  message: failureText,
+  additionalDetails: failureText,
+  codexErrorInfo: z.unknown().optional(),
+});
 
 const withStatus = maybe(z.object({ httpStatusCode: z.number() }));
 

@@ -2,7 +2,7 @@ import * as z from "zod";
 import type { Item, MessageLabel } from "../../conversations/events.js";
 import type { FileChange } from "../../conversations/requests.js";
 import { defined } from "../../defined.js";
-import { maybe, text } from "../wire.js";
+import { failureText, maybe, text } from "../wire.js";
 
 const id = z.string().catch("");
 const change = z
@@ -55,7 +55,7 @@ const knownItem = z.discriminatedUnion("type", [
     tool: z.string(),
     arguments: z.unknown().optional(),
     result: maybe(z.object({ content: z.array(part).catch([]), structuredContent: z.unknown().optional() })),
-    error: maybe(z.object({ message: text })),
+    error: maybe(z.object({ message: failureText })),
   }),
   z.object({
     type: z.literal("dynamicToolCall"),

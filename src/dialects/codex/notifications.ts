@@ -3,7 +3,8 @@ import type { Item, Warning } from "../../conversations/events.js";
 import type { Ending, Notice } from "../../conversations/signals.js";
 import { defined } from "../../defined.js";
 import { AdapterError } from "../../errors.js";
-import { type Handler, malformed, maybe, on, progress, text } from "../wire.js";
+import { withBareAddresses } from "../../secrets.js";
+import { failureText, type Handler, malformed, maybe, on, progress, text } from "../wire.js";
 import { faultShape, toError } from "./faults.js";
 import { itemKey, itemShape, phaseOf, toWork, type WireItem } from "./items.js";
 import { receiptIn } from "./outgoing.js";
@@ -126,14 +127,15 @@ const HANDLERS = new Map(
         else emit({ type: "quiet", ...where, error });
       },
     ),
-    warning: on({ threadId: text, message: z.string() }, ({ threadId, message }, reading) => {
+    warning: on({ threadId: text, message: z.string() }, ({ threadId, message: said }, reading) => {
+      const message = withBareAddresses(said);
       const code = message.startsWith("Failed to save the conversation transcript") ? "historyUnsaved" : undefined;
       if (!threadId) reading.warn(message);
       else if (reading.announcesTurns && !code) warnTurn(threadId, { message }, reading);
       else reading.emit(progress({ threadId }, defined({ type: "warning", message, code })));
     }),
     "mcpServer/startupStatus/updated": on(
-      { threadId: text, name: text, status: text, error: text },
+      { threadId: text, name: text, status: text, error: failureText },
       ({ threadId, name, status, error }, reading) => {
         if (status !== "failed") return;
         const message = `the MCP server ${name} could not start, so its tools are missing (${error}). Check its entry in \`config\` or config.toml`;
@@ -141,7 +143,7 @@ const HANDLERS = new Map(
         if (threadId) warnTurn(threadId, { code: "mcpServerFailed", message }, reading);
       },
     ),
-    configWarning: on({ summary: z.string() }, ({ summary }, { warn }) => warn(summary)),
+    configWarning: on({ summary: z.string() }, ({ summary }, { warn }) => warn(withBareAddresses(summary))),
     "model/rerouted": on(
       { ...at, fromModel: text, toModel: z.string(), reason: text },
       ({ fromModel, toModel, reason, ...where }, { emit }) => {
