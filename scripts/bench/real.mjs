@@ -2,7 +2,8 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { offlineHome, scriptedModel } from "codex-host/testkit";
@@ -93,15 +94,14 @@ async function withClients(names, rounds, sample) {
 async function withSetups(names, rounds, sample, cleanUp) {
   const model = await scriptedModel(() => ({ text: DELTAS }), { record: false, stock: true });
   const homes = await Promise.all(names.map(() => offlineHome(model.url, { stock: true })));
+  const scratch = mkdtempSync(join(tmpdir(), "codex-host-bench-"));
   const contenders = names.map((name, index) => {
     const [client, ...words] = name.split(" ");
     const [shell, hiding, sqlite] = ["shell", "hiding", "sqlite"].map((word) => words.includes(word) || undefined);
     const { path, env: offline } = homes[index];
-    const cwd = join(path, "work");
-    mkdirSync(cwd);
+    const cwd = mkdtempSync(join(scratch, "work-"));
     // The server starts a login shell for each thread. With an empty profile that costs the least, and the same anywhere.
-    const HOME = join(path, "user");
-    mkdirSync(HOME);
+    const HOME = mkdtempSync(join(scratch, "user-"));
     // The test kit trusts one root certificate, and users have all of theirs.
     const certificates = { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
     const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates, HOME }, false)));
@@ -122,6 +122,7 @@ async function withSetups(names, rounds, sample, cleanUp) {
     await cleanUp?.();
     await model.close();
     for (const home of homes) await home.remove();
+    rmSync(scratch, { recursive: true });
   }
 }
 
