@@ -12,6 +12,7 @@ import { gate } from "../support/gate.js";
 import { openMortal } from "../support/mortal.js";
 import { onCodex, open, startCodex } from "../support/open.js";
 import { scratch } from "../support/scratch.js";
+import { spawn } from "../support/steps.js";
 
 const DENIED = `await tools.exec_command({ cmd: "echo x >> log; echo x > .git/no", login: false });`;
 const FOR_EVER = "await new Promise((resolve) => setTimeout(resolve, 1e6));";
@@ -157,5 +158,30 @@ test("a cut-off turn that a tool had run is reported as its caller's, and so is 
   expect(after.filter(({ threadId }) => threadId === before[0].threadId)).toMatchObject([
     before[0],
     { key: "alpha", turnId: turn.id, source: "subAgent", uncounted: true },
+  ]);
+});
+
+test("the next host reports the requests of a cut-off turn's sub-agents too, under the ids that they had", async () => {
+  const look = { name: "look", description: "Looks", inputSchema: { type: "object" }, execute: () => "seen" };
+  const [before, after, reported, stalled] = [[], [], gate(), gate()];
+  const codex = await startCodex(({ lastUserText, lastToolOutput }) => {
+    if (lastUserText === "one") return "first";
+    if (lastUserText === "two") return lastToolOutput === undefined ? spawn("help") : { toolCall: "wait_agent" };
+    if (lastToolOutput !== "seen") return [{ toolCall: "look" }, { usage: { inputTokens: 77 } }];
+    stalled.open();
+    return { stall: true };
+  });
+  const options = { ...codex.options, cwd: scratch(), tools: [look], store: memoryStore() };
+  const onUsage = (it) => void (it.source === "subAgent" && before.push(it) && reported.open());
+  const { adapter, die } = await openMortal({ ...options, onUsage });
+  await adapter.run("alpha", "one");
+  const turn = await adapter.startTurn("alpha", "two");
+  await Promise.all([reported.opened, stalled.opened]);
+  await die();
+
+  await open({ ...options, onUsage: (it) => void after.push(it) });
+  expect(after.filter(({ source }) => source === "subAgent")).toMatchObject([
+    { ...before[0], usage: { inputTokens: 77 }, recovered: true },
+    { key: "alpha", turnId: turn.id, threadId: before[0].threadId, uncounted: true },
   ]);
 });

@@ -235,8 +235,8 @@ class CodexClient implements Client, MessageReader {
     return history(this.#server, threadId, query, this.#facts.version !== undefined);
   }
 
-  async requestsSince(threadId: string, time: number): Promise<PastRequests> {
-    return requestsSince(await pathOf(this.#server, threadId), threadId, time);
+  requestsSince(threadId: string, time: number): Promise<PastRequests[]> {
+    return requestsSince((id) => pathOf(this.#server, id), threadId, time);
   }
 
   models(): Promise<Model[]> {

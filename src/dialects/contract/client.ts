@@ -41,8 +41,9 @@ export interface Model {
   reasoningEfforts?: string[];
 }
 
-/** The model requests of a turn that was cut off. */
+/** The model requests that one thread made for a turn that was cut off. */
 export interface PastRequests {
+  threadId: string;
   turnId?: string;
   model?: string;
   /** Each with the thread's total input after it. */
@@ -72,8 +73,8 @@ export interface Client {
   greetAgain?(through: Requester): Promise<void>;
   /** Rejects with the code `threadMissing` if the server has nothing on the thread. */
   history?(id: string, query: HistoryQuery, memo: string | undefined): Promise<HistoryPage>;
-  /** The model requests of the first turn that a thread began after this time. */
-  requestsSince?(id: string, time: number): Promise<PastRequests>;
+  /** The model requests of the first turn that a thread began after this time, and then those of its sub-agents. */
+  requestsSince?(id: string, time: number): Promise<PastRequests[]>;
   models?(): Promise<Model[]>;
   /** Where there is an `archive`, this is the archive. */
   readonly deletion?: Deletion;

@@ -38,17 +38,19 @@ export class CutOffUsage implements Feature {
     const supervisor = await server.holding(record).catch(() => undefined);
     // An adapter that closed under the turn has seen its end, and reported it.
     if (record.updatedAt > startedAt && !supervisor?.outlivesHosts) return;
-    const { threadId } = record;
-    const past: PastRequests | undefined = await supervisor
+    const found = await supervisor
       ?.session()
-      .then(({ client }) => client.requestsSince?.(threadId, startedAt))
+      .then(({ client }) => client.requestsSince?.(record.threadId, startedAt))
       .catch(() => undefined);
-    const { turnId = turn.turnId, model, ended = [], wasOpen = true } = past ?? {};
-    const source = payer ? "subAgent" : "turn";
-    const about = { key, turnId, ...payer, threadId, model, source, recovered: true, context: undefined } as const;
-    for (const { usage, position } of ended)
-      this.#reports.send({ id: reportId(about.turnId, threadId, position), ...about, usage });
-    const usage = { inputTokens: 0, outputTokens: 0 };
-    if (wasOpen) this.#reports.send({ id: `${threadId}:${startedAt}:open`, ...about, usage, uncounted: true });
+    const past: PastRequests[] = found ?? [{ threadId: record.threadId, ended: [], wasOpen: true }];
+    const turnId = past[0]?.turnId ?? turn.turnId;
+    for (const { threadId, model, ended, wasOpen } of past) {
+      const source = payer || threadId !== record.threadId ? "subAgent" : "turn";
+      const about = { key, turnId, ...payer, threadId, model, source, recovered: true, context: undefined } as const;
+      for (const { usage, position } of ended)
+        this.#reports.send({ id: reportId(about.turnId, threadId, position), ...about, usage });
+      const usage = { inputTokens: 0, outputTokens: 0 };
+      if (wasOpen) this.#reports.send({ id: `${threadId}:${startedAt}:open`, ...about, usage, uncounted: true });
+    }
   }
 }
