@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Adapter, AdapterError, Shim } from "codex-host";
 import { offlineCodex } from "codex-host/testkit";
+import { useThrowawayHome } from "./throwaway-home.mjs";
 
 const CITIES = {
   lisbon: "Lisbon climbs seven hills above the Tagus.",
@@ -25,7 +26,9 @@ if (flags.some((flag) => flag !== "--live")) {
   console.error("Usage: npm start [-- --live]");
   process.exit(2);
 }
-const offline = flags.includes("--live") ? undefined : await offlineCodex(scriptedReply);
+const isLive = flags.includes("--live");
+if (!isLive) useThrowawayHome();
+const offline = isLive ? undefined : await offlineCodex(scriptedReply);
 console.log(
   offline
     ? "Running the real codex binary, as it comes, with a scripted model. For your own Codex login: npm start -- --live"

@@ -2,8 +2,10 @@
 import { Adapter, defineTool } from "codex-host";
 import { fakeServer, offlineCodex } from "codex-host/testkit";
 import { z } from "zod";
+import { useThrowawayHome } from "../throwaway-home.mjs";
 import { interleave, spread, timed } from "./measure.mjs";
 
+useThrowawayHome();
 const next = defineTool({
   name: "next",
   description: "Gives the number after n",

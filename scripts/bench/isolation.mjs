@@ -6,8 +6,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { Adapter } from "codex-host";
 import { offlineCodex } from "codex-host/testkit";
+import { useThrowawayHome } from "../throwaway-home.mjs";
 import { interleave, quantile, spread, timed } from "./measure.mjs";
 
+useThrowawayHome();
 const KEYS = Array.from({ length: 50 }, (_, index) => `key-${index}`);
 const command = { toolCall: "exec_command", arguments: { cmd: "true", login: false } };
 const script = ({ lastToolOutput }) => (lastToolOutput === undefined ? command : "done");

@@ -100,11 +100,9 @@ async function withSetups(names, rounds, sample, cleanUp) {
     const [shell, hiding, sqlite] = ["shell", "hiding", "sqlite"].map((word) => words.includes(word) || undefined);
     const { path, env: offline } = homes[index];
     const cwd = mkdtempSync(join(scratch, "work-"));
-    // The server starts a login shell for each thread. With an empty profile that costs the least, and the same anywhere.
-    const HOME = mkdtempSync(join(scratch, "user-"));
     // The test kit trusts one root certificate, and users have all of theirs.
     const certificates = { SSL_CERT_FILE: undefined, SSL_CERT_DIR: undefined };
-    const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates, HOME }, false)));
+    const env = JSON.parse(JSON.stringify(childEnvironment({ ...offline, ...certificates }, false)));
     const options = {
       executable: locateCodex(thisMachine()),
       env,

@@ -3,6 +3,7 @@ import { execSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
+import { useThrowawayHome } from "../throwaway-home.mjs";
 import { chart } from "./chart.mjs";
 import * as fake from "./fake.mjs";
 import * as fleet from "./fleet.mjs";
@@ -130,6 +131,8 @@ if (!existsSync(new URL("node_modules", peers))) {
     stdio: ["ignore", 2, 2],
   });
 }
+
+useThrowawayHome();
 
 const verdicts = ["| Work | Ratio | Measured (90% range) | Target | Holds |", "|---|---|---|---|---|"];
 const figures = ["| Work | Of | Median (quartiles) |", "|---|---|---|"];

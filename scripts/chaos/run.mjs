@@ -8,7 +8,8 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { offlineCodex } from "codex-host/testkit";
-import { locateCodex, thisMachine } from "../../dist/internals.js";
+import { childEnvironment, locateCodex, thisMachine } from "../../dist/internals.js";
+import { useThrowawayHome } from "../throwaway-home.mjs";
 import { runFleet } from "./fleet.mjs";
 import { chance, hasShell, marksIn, modeOf } from "./plan.mjs";
 import { judge, processes } from "./verdict.mjs";
@@ -20,6 +21,7 @@ const { values } = parseArgs({ options: { ...Object.fromEntries(options), ...mod
 const { seed, connect, fleet } = values;
 const [keys, turns, killEvery] = [values.keys, values.turns, values["kill-every"]].map(Number);
 const steps = Math.ceil(turns / keys);
+useThrowawayHome();
 if (fleet !== undefined) {
   if (connect || !["sqlite", "postgres"].includes(fleet))
     throw new Error("--fleet takes sqlite or postgres, and does not go with --connect");
@@ -53,7 +55,7 @@ const socket = join(folder, "server", "socket");
 const server =
   connect &&
   spawn(locateCodex(thisMachine(process.env.PATH)), ["app-server", "--listen", `unix://${socket}`], {
-    env: { ...process.env, ...codex.options.env },
+    env: childEnvironment(codex.options.env, false),
     stdio: "ignore",
   });
 try {

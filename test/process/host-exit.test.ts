@@ -11,7 +11,7 @@ const HOST = `
   const codex = await offlineCodex(["Hello", { stall: true }], { stock: true });
   const hour = 3_600_000;
   const timeouts = { handshakeMs: hour, requestMs: hour, interruptMs: hour, graceMs: hour, closeMs: hour };
-  const adapter = await Adapter.open({ ...codex.options, timeouts });
+  const adapter = await Adapter.open({ env: { ...codex.options.env, HOME: process.cwd() }, timeouts });
   console.log((await adapter.run("finished", "go")).text);
   await adapter.startTurn("left running", "go");
   await adapter.close();

@@ -2,17 +2,17 @@
 
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, test } from "vitest";
 import { SessionFile } from "../../src/dialects/claude/thread-files/session-file.js";
 import { memoryStore } from "../../src/index.js";
 import { watchKey } from "../../src/integrations/temporal/watching.js";
 import { OWN_SERVER } from "../../src/servers/setting.js";
 import { postgresStore } from "../../src/store/postgres/index.js";
 import { put } from "../../src/store/record-store.js";
-import { offlineCodex, offlineHome } from "../../src/testkit/index.js";
+import { offlineHome } from "../../src/testkit/index.js";
 import { notesIn, saidIn } from "../integrations/temporal/fleet.js";
 import { gate } from "../support/gate.js";
-import { onCodex, open } from "../support/open.js";
+import { onCodex, open, startCodex } from "../support/open.js";
 import { failureOf } from "../support/outcomes.js";
 import { emptySchema, POSTGRES, unreliableNetwork } from "../support/postgres.js";
 import { scratch } from "../support/scratch.js";
@@ -194,8 +194,7 @@ test("a key does not go on in an empty folder, nor from a damaged history", asyn
 test("the test kit's home lasts, and a conversation from before the store kept histories moves once it is used", async () => {
   const [home, store] = [join(scratch(), "home"), memoryStore()];
   for (const keepsHistory of [false, true]) {
-    const codex = await offlineCodex(() => "ok", { home });
-    onTestFinished(() => codex.close());
+    const codex = await startCodex(() => "ok", { home });
     const adapter = await open({ ...codex.options, store: { ...store, keepsHistory } });
     await adapter.run("key", String(keepsHistory));
     await adapter.close();

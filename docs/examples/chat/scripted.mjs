@@ -1,6 +1,6 @@
 // A stand-in for the model, so that the chat runs with no account. The Codex binary, its commands and its edits are real.
 import { randomUUID } from "node:crypto";
-import { cp } from "node:fs/promises";
+import { cp, mkdir } from "node:fs/promises";
 import { resolve } from "node:path";
 import { Adapter } from "codex-host";
 import { offlineHome, scriptedModel } from "codex-host/testkit";
@@ -25,7 +25,10 @@ export async function startScripted(folder) {
   await cp(fresh.path, home, { recursive: true });
   await fresh.remove();
   const env = Object.entries(fresh.env).map(([name, value]) => [name, value.replace(fresh.path, () => home)]);
-  return { env: Object.fromEntries(env), close: model.close };
+  // The server starts a login shell, which should not run your own profile.
+  const HOME = resolve(folder, "user");
+  await mkdir(HOME, { recursive: true });
+  return { env: { ...Object.fromEntries(env), HOME }, close: model.close };
 }
 
 const WRITE = `*** Add File: total.sh

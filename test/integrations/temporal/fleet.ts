@@ -7,6 +7,7 @@ import { temporalConversation } from "../../../src/integrations/temporal/index.j
 import { postgresStore } from "../../../src/store/postgres/index.js";
 import { offlineHome, scriptedModel } from "../../../src/testkit/index.js";
 import { emptySchema, POSTGRES } from "../../support/postgres.js";
+import { scratch } from "../../support/scratch.js";
 
 const address = process.env.CODEX_HOST_TEST_TEMPORAL;
 
@@ -29,7 +30,14 @@ export async function startFleet(script, options = {}) {
     const home = former?.home ?? (await offlineHome(model.url, { stock: true }));
     if (!former) onTestFinished(() => home.remove());
     const database = { ...config, application_name: randomUUID() };
-    const settings = { address, database, env: home.env, taskQueue, failoverMs: 3000, ...options };
+    const settings = {
+      address,
+      database,
+      env: { ...home.env, HOME: scratch() },
+      taskQueue,
+      failoverMs: 3000,
+      ...options,
+    };
     const child = fork(new URL("worker.mjs", import.meta.url), {
       env: { ...process.env, WORKER: JSON.stringify(settings) },
       execArgv: [],
