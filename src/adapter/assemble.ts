@@ -1,5 +1,6 @@
 // Where an adapter's parts are made and each is given what it uses, and where they are taken down again.
 
+import { setImmediate } from "node:timers/promises";
 import { checkKey } from "../checking.js";
 import type { Input, Parts } from "../conversations/input.js";
 import type { Dialect } from "../dialects/dialect.js";
@@ -250,7 +251,8 @@ async function close(
   parts.timed.close();
   // A drain spares each key's first waiting turn, which counts as started: its compaction may be running already.
   for (const { runner } of keys.all()) runner.dropWaiting(dropped, drainMs > 0 ? 1 : 0);
-  if (drainMs > 0) await within(keys.quiet(), drainMs);
+  // With no drain, a handler that has just answered, such as with "defer", is still heard.
+  await (drainMs > 0 ? within(keys.quiet(), drainMs) : setImmediate());
   parts.state = "closed";
   parts.questions.drop();
   const stopped = parts.servers.close(closed);

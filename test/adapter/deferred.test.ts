@@ -162,3 +162,18 @@ test("an adapter that waits to repeat the turn can decide for it", async () => {
   for (let round = 0; round < 2; round++) expect(await other.decide((await pending(other)).id, "accept")).toBe(true);
   expect((await repeat).text).toBe("done");
 });
+
+test("a request that was deferred is kept, though the host closes the moment it hears of it", async () => {
+  const codex = await startCodex(() => shell("echo x >> log"));
+  const options = { ...codex.options, ...deferring, cwd: scratch(), store: memoryStore() };
+  const adapter = await open(options);
+  const watching = adapter.watch("alpha");
+  adapter.run("alpha", "go").catch(() => {});
+  let request;
+  for await (const { event } of watching) {
+    if (event.type !== "approval") continue;
+    request = event.request;
+    await adapter.close();
+  }
+  expect(await (await open(options)).pendingApprovals()).toEqual([request]);
+});
