@@ -20,7 +20,9 @@ function obliging({ userTexts, lastToolOutput }) {
   if (lastUserText === "Stall") return [...halves("w".repeat(300), undefined, "").slice(0, 2), { stall: true }];
   if (!call) return `Heard ${lastUserText}`;
   if (!lastToolOutput || lastToolOutput.includes("now accepted")) return call;
-  return /denied|declined/.test(lastToolOutput) ? "Left alone." : "Did it.";
+  if (/denied|declined/.test(lastToolOutput)) return "Left alone.";
+  // When its host is killed, the server fails the call and may ask the model once more before it ends.
+  return /Saved|"exit_code":0/.test(lastToolOutput) ? "Did it." : { stall: true };
 }
 
 describe.skipIf(!CHROMIUM)("the chat page", () => {
