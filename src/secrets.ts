@@ -5,9 +5,9 @@ export const SECRET_NAME =
 /** Tables in the server's configuration whose values may be secret whatever their names. */
 export const SECRET_TABLE = /(^|\.)(http_headers|query_params|env|set)(\.|$)/;
 
-/** An address, less its login and its query. */
+/** An address, less its login and its query. A password may have `?` or `@` in it. */
 export function bareAddress(url: string): string {
-  return url.replace(/:\/\/(?:[^/?]*@)?([^?]*).*/s, "://$1");
+  return url.replace(/:\/\/(?:[^/?:]*:[^/]*@|[^/?]*@)?([^?]*).*/s, "://$1");
 }
 
 /** Makes each address in a text bare. A server quotes them whole when a request fails, and hosts show that to users. */

@@ -3,6 +3,7 @@
 import { createServer } from "node:http";
 import { inspect } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { withoutSecrets } from "../../src/dialects/codex/secret-config.js";
 import { listenOnLoopback } from "../../src/testkit/loopback.js";
 import { deferred } from "../../src/waiting.js";
 import { onCodex } from "../support/open.js";
@@ -58,3 +59,8 @@ test("so does the warning for one that is not required", async () => {
   expect(await warned.promise).toContain(`${host}/mcp`);
   expect(await warned.promise).not.toContain("hunter2");
 });
+
+test.each(["http://me:hun?ter2@host/v1", "http://me:hun@ter2@host/v1", "http://host/v1?key=hun@ter2"])(
+  "no part of the secret in %s goes on the command line",
+  (base_url) => expect(withoutSecrets({ base_url })).toEqual({ base_url: "http://host/v1" }),
+);
