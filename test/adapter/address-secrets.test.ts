@@ -5,7 +5,7 @@ import { inspect } from "node:util";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { withoutSecrets } from "../../src/dialects/codex/secret-config.js";
 import { listenOnLoopback } from "../../src/testkit/loopback.js";
-import { deferred } from "../../src/waiting.js";
+import { gate } from "../support/gate.js";
 import { onCodex } from "../support/open.js";
 
 /** The host and port of a server that answers each request with 404, or else drops it. */
@@ -50,14 +50,14 @@ test("a required MCP server's failure names its address, less the query", async 
 
 test("so does the warning for one that is not required", async () => {
   const host = await failingServer(true);
-  const warned = deferred();
+  const warned = gate();
   const config = { "mcp_servers.crm": { url: `http://${host}/mcp?key=hunter2` } };
   await told(
     config,
-    vi.fn((_, message) => message.includes("crm") && warned.resolve(message)),
+    vi.fn((_, message) => message.includes("crm") && warned.open(message)),
   );
-  expect(await warned.promise).toContain(`${host}/mcp`);
-  expect(await warned.promise).not.toContain("hunter2");
+  expect(await warned.opened).toContain(`${host}/mcp`);
+  expect(await warned.opened).not.toContain("hunter2");
 });
 
 test.each(["http://me:hun?ter2@host/v1", "http://me:hun@ter2@host/v1", "http://host/v1?key=hun@ter2"])(

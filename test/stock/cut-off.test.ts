@@ -16,6 +16,7 @@ import { spawn } from "../support/steps.js";
 
 const DENIED = `await tools.exec_command({ cmd: "echo x >> log; echo x > .git/no", login: false });`;
 const FOR_EVER = "await new Promise((resolve) => setTimeout(resolve, 1e6));";
+const look = { name: "look", description: "Looks", inputSchema: { type: "object" }, execute: () => "seen" };
 
 /** A store so slow that the write of a turn's id is still on its way when the host dies. */
 function withoutTurnIds(store) {
@@ -117,7 +118,6 @@ test.skipIf(process.platform !== "linux")(
 );
 
 test("the next host reports the model requests of a turn that was cut off, under the ids that they had", async () => {
-  const look = { name: "look", description: "Looks", inputSchema: { type: "object" }, execute: () => "seen" };
   const codex = await startCodex([
     "first",
     [{ toolCall: "look" }, { usage: { inputTokens: 77 } }],
@@ -162,7 +162,6 @@ test("a cut-off turn that a tool had run is reported as its caller's, and so is 
 });
 
 test("the next host reports the requests of a cut-off turn's sub-agents too, under the ids that they had", async () => {
-  const look = { name: "look", description: "Looks", inputSchema: { type: "object" }, execute: () => "seen" };
   const [before, after, reported, stalled] = [[], [], gate(), gate()];
   const codex = await startCodex(({ lastUserText, lastToolOutput }) => {
     if (lastUserText === "one") return "first";
